@@ -1,0 +1,13 @@
+//go:build !faults
+
+// Package fault marks the places where a test build can crash or mislead a node. In a release
+// build, which lacks the "faults" tag, it does nothing.
+package fault
+
+import "time"
+
+// Point names a phase of work at which a test build can kill the process.
+func Point(string) {}
+
+// Now reads the wall clock, which a test build can make jump.
+func Now() time.Time { return time.Now() }

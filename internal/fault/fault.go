@@ -11,3 +11,9 @@ func Point(string) {}
 
 // Now reads the wall clock, which a test build can make jump.
 func Now() time.Time { return time.Now() }
+
+// Route gives the address to dial in order to reach a peer. A test build can put a proxy between.
+func Route(addr string) string { return addr }
+
+// Tune gives value, a threshold that a test build can lower so that rare work happens often.
+func Tune[T ~int | ~int64 | ~uint64](_ string, value T) T { return value }

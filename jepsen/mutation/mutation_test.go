@@ -1,0 +1,103 @@
+package mutation_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/keyload/keyload/jepsen/mutation"
+)
+
+func TestEveryInvariantHasAMutantThatApplies(t *testing.T) {
+	if _, err := mutation.Pair("../.."); err != nil {
+		t.Fatal(err)
+	}
+}
+
+const (
+	comment = "\t// INVARIANT(floor): Never below zero.\n"
+	source  = "package toy\n\nfunc Floor(n int) int {\n" + comment + "\treturn max(n, 0)\n}\n"
+	tests   = `package toy
+
+import "testing"
+
+func TestFloor(t *testing.T) {
+	if Floor(-1) != 0 {
+		t.Fail()
+	}
+}
+
+func TestBroken(t *testing.T) { t.Fail() }
+`
+)
+
+// patch claims a line that is far from the true one.
+func patch(test, from, to string) string {
+	return "Test: ./ " + test + "\n\n--- a/toy.go\n+++ b/toy.go\n@@ -90,2 +90,2 @@\n-\treturn " + from + "\n+\treturn " + to + "\n }\n"
+}
+
+func toyModule(t *testing.T, source, patch string) string {
+	t.Helper()
+	files := fstest.MapFS{
+		"go.mod":      {Data: []byte("module toy\n\ngo 1.26\n")},
+		"toy.go":      {Data: []byte(source)},
+		"toy_test.go": {Data: []byte(tests)},
+	}
+	if patch != "" {
+		files["jepsen/mutants/floor.patch"] = &fstest.MapFile{Data: []byte(patch)}
+	}
+	root, err := filepath.EvalSymlinks(t.TempDir())
+	if err == nil {
+		err = os.CopyFS(root, files)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return root
+}
+
+func TestStaleMutantsAreRefused(t *testing.T) {
+	good := patch("TestFloor", "max(n, 0)", "n")
+	for _, c := range []struct{ want, source, patch string }{
+		{"has no mutant", source, ""},
+		{"no comment says", strings.Replace(source, comment, "", 1), good},
+		{"more than once", source + comment, good},
+		{"first line", source, "--- a/toy.go\n"},
+		{"no longer applies", source, patch("TestFloor", "min(n, 0)", "n")},
+		{"has no TestGone", source, patch("TestGone", "max(n, 0)", "n")},
+		{"did not run", source, patch("TestFloor/gone", "max(n, 0)", "n")},
+		{"does not pass without", source, patch("TestBroken", "max(n, 0)", "n")},
+		{"does not compile", source, patch("TestFloor", "max(n, 0)", "m")},
+		{"survived", source, patch("TestFloor", "max(n, 0)", "max(0, n)")},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			t.Parallel()
+			root := toyModule(t, c.source, c.patch)
+			mutants, err := mutation.Pair(root)
+			if err == nil {
+				_, err = (&mutation.Prover{Root: root}).Prove(t.Context(), mutants[0])
+			}
+			if err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Fatalf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestMutantIsCaughtAndTheSourceStays(t *testing.T) {
+	root := toyModule(t, source, patch("TestFloor", "max(n, 0)", "n"))
+	mutants, err := mutation.Pair(root, "floor")
+	if err != nil {
+		t.Fatal(err)
+	}
+	caughtBy, err := (&mutation.Prover{Root: root}).Prove(t.Context(), mutants[0])
+	if err != nil || !slices.Equal(caughtBy, []string{"TestFloor"}) {
+		t.Fatalf("caught by %v: %v", caughtBy, err)
+	}
+	if after, _ := os.ReadFile(filepath.Join(root, "toy.go")); string(after) != source {
+		t.Fatalf("the source became:\n%s", after)
+	}
+}

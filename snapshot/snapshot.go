@@ -1,8 +1,11 @@
-// Package snapshot writes and reads the cut: the logical content of a store.
+// Package snapshot writes and reads the cut: the logical content of a store at one mark. Raft
+// installs and backups share this format, which docs/storage.md describes.
 package snapshot
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/keyload/keyload/internal/store"
@@ -23,13 +26,118 @@ var (
 type Info struct {
 	Mark          store.Mark
 	Records, Keys uint64
-	Bytes         int64 // Size of the stream.
+	ListEntries   uint64
+	IDs           uint64
+	Bytes         int64 // Of the stream.
 }
 
-func Write(w io.Writer, v *store.View) (Info, error) { return Info{}, errors.ErrUnsupported }
-func Restore(r io.Reader, path string) (Info, error) { return Info{}, errors.ErrUnsupported }
-func Verify(r io.Reader, table func(key, value []byte) error) (Info, error) {
-	return Info{}, errors.ErrUnsupported
+// Write streams a view. The same view always gives the same bytes.
+func Write(w io.Writer, v *store.View) (Info, error) {
+	f, t := frameWriter{w: w}, tally{Info: Info{Mark: v.Mark()}}
+	if err := f.start(); err != nil {
+		return Info{}, err
+	}
+	if err := f.frame(v.Mark().Append(nil)); err != nil {
+		return Info{}, err
+	}
+	err := v.Export(func(batch []byte) error {
+		return errors.Join(store.ReadBatch(batch, &t), f.frame(batch))
+	})
+	if err != nil {
+		return Info{}, err
+	}
+	if err := f.frame(nil); err != nil {
+		return Info{}, err
+	}
+	t.Bytes = f.bytes
+	return t.Info, nil
 }
-func Peek(r io.Reader) (store.Mark, error)   { return store.Mark{}, errors.ErrUnsupported }
-func Digest(v *store.View) ([32]byte, error) { return [32]byte{}, errors.ErrUnsupported }
+
+// Restore builds a synced, closed store file at a path where there is none yet. After an error,
+// it has left no file.
+func Restore(r io.Reader, path string) (Info, error) {
+	builder, err := store.Build(path)
+	if err != nil {
+		return Info{}, err
+	}
+	defer builder.Discard()
+	info, err := read(r, nil, builder.Load)
+	if err != nil {
+		return Info{}, err
+	}
+	if err := builder.Finish(info.Mark); err != nil {
+		return Info{}, err
+	}
+	return info, nil
+}
+
+// Verify checks every byte. Unless table is nil, it is given each key and value in order; they are
+// valid only during the call, and its error ends the check.
+func Verify(r io.Reader, table func(key, value []byte) error) (Info, error) {
+	return read(r, table, func([]byte) error { return nil })
+}
+
+// Peek reads and checks only the header.
+func Peek(r io.Reader) (store.Mark, error) { return readHeader(&frameReader{r: r}) }
+
+// Digest hashes a view's content, without its mark. Replicas that applied the same writes have
+// the same digest, whenever they checkpointed, compacted or were restored.
+func Digest(v *store.View) ([32]byte, error) {
+	hash := sha256.New()
+	err := v.Export(func(batch []byte) error {
+		_, err := hash.Write(batch)
+		return err
+	})
+	if err != nil {
+		return [32]byte{}, err
+	}
+	return [32]byte(hash.Sum(nil)), nil
+}
+
+func readHeader(f *frameReader) (store.Mark, error) {
+	if err := f.start(); err != nil {
+		return store.Mark{}, err
+	}
+	header, err := f.frame()
+	if err != nil {
+		return store.Mark{}, err
+	}
+	mark, err := store.ParseMark(header)
+	if err != nil {
+		return store.Mark{}, f.damaged("the header is malformed")
+	}
+	return mark, nil
+}
+
+func read(r io.Reader, table func(key, value []byte) error, load func(batch []byte) error) (Info, error) {
+	f := &frameReader{r: r}
+	mark, err := readHeader(f)
+	if err != nil {
+		return Info{}, err
+	}
+	t := tally{Info: Info{Mark: mark}, table: table}
+	for {
+		batch, err := f.frame()
+		if err != nil {
+			return Info{}, err
+		}
+		// INVARIANT(snapshot-is-whole): A snapshot counts only if its last frame arrives, with nothing after it.
+		if len(batch) == 0 {
+			break
+		}
+		if store.ReadBatch(batch, &t) != nil || t.disorder {
+			return Info{}, f.damaged("the content is malformed")
+		}
+		if t.refusal != nil {
+			return Info{}, t.refusal
+		}
+		if err := load(batch); err != nil {
+			return Info{}, fmt.Errorf("load the snapshot: %w", err)
+		}
+	}
+	if err := f.end(); err != nil {
+		return Info{}, err
+	}
+	t.Bytes = f.bytes
+	return t.Info, nil
+}

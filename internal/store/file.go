@@ -1,0 +1,124 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+const (
+	pageBytes = 4096
+	// maxFileBytes is mapped from the start. To grow its map, bbolt would wait for every reader.
+	maxFileBytes = 1 << 40
+	lockTimeout  = 200 * time.Millisecond
+)
+
+var bucketName = []byte("keyload")
+
+// file is an open bbolt database. It closes when its last disk is released.
+type file struct {
+	db       *bbolt.DB
+	disks    atomic.Int64
+	replaced atomic.Bool // Another file has taken its name.
+}
+
+func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
+		ReadOnly:        readOnly,
+		Timeout:         lockTimeout,
+		PageSize:        pageBytes,
+		InitialMmapSize: maxFileBytes,
+		MaxSize:         maxFileBytes,
+		FreelistType:    bbolt.FreelistMapType,
+		NoStatistics:    true,
+	})
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, ErrLocked
+	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum), errors.Is(err, bolterrors.ErrVersionMismatch):
+		return nil, corrupt("neither meta page is valid")
+	case err != nil:
+		return nil, err
+	}
+	db.AllocSize = 0 // A checkpoint grows the file once, by what it needs.
+	return db, nil
+}
+
+// openDisk opens an existing store file at its last checkpoint.
+func openDisk(path string) (*disk, error) {
+	if err := audit(path); err != nil {
+		return nil, err
+	}
+	db, err := openBolt(path, false)
+	if err != nil {
+		return nil, err
+	}
+	d, err := (&file{db: db}).latest(nil)
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return d, nil
+}
+
+// createIfMissing makes an empty store. It appears whole, so a short file is always damage.
+func createIfMissing(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	temp, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".new")
+	if err != nil {
+		return err
+	}
+	defer discard(temp.Name())
+	if err := errors.Join(temp.Close(), format(temp.Name())); err != nil {
+		return err
+	}
+	// Unlike a rename, a link cannot replace a store that another process has just made.
+	if err := os.Link(temp.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(path)
+}
+
+func format(path string) error {
+	db, err := openBolt(path, false)
+	if err != nil {
+		return err
+	}
+	write := func(tx *bbolt.Tx) error {
+		bucket, err := tx.CreateBucketIfNotExists(bucketName)
+		if err != nil {
+			return err
+		}
+		u := update{bucket: bucket}
+		return errors.Join(u.putBlock(nil, treeEnd, nil), u.put(rootKey, u.root.encode()))
+	}
+	// Twice, so that either meta page leads to a store.
+	return errors.Join(db.Update(write), db.Update(write), db.Close())
+}
+
+// syncFolder makes the creation or renaming of the file at path durable.
+func syncFolder(path string) error {
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(folder.Sync(), folder.Close()); err != nil {
+		return fmt.Errorf("sync the folder of %s: %w", path, err)
+	}
+	return nil
+}
+
+// discard removes scratch files, which need not exist.
+func discard(paths ...string) {
+	for _, path := range paths {
+		_ = os.Remove(path)
+	}
+}

@@ -1,0 +1,112 @@
+package store
+
+import (
+	"slices"
+	"sort"
+)
+
+// layer reads an overlay as it was at one moment.
+type layer struct {
+	*overlay
+	at     moment
+	order  *liveKeys
+	shared bool // Another goroutine may be writing.
+}
+
+// whole is the layer of the writer, and of everyone once the overlay is frozen.
+func (o *overlay) whole() layer { return layer{overlay: o, at: always, order: o.live} }
+
+func (l *layer) lock() {
+	if l.shared {
+		l.mu.Lock()
+	}
+}
+
+func (l *layer) unlock() {
+	if l.shared {
+		l.mu.Unlock()
+	}
+}
+
+// written returns a cell's value, if it had one at the layer's moment. The caller locks.
+func (l *layer) written(c int32) ([]byte, bool) {
+	v := l.cells[c].newest
+	// INVARIANT(views-are-frozen): A view never sees a write that was published after it was taken.
+	for v > l.at.versions {
+		v = l.versions[v-1].previous
+	}
+	if v == 0 {
+		return nil, false
+	}
+	return l.value(l.versions[v-1].value), true
+}
+
+// get reports whether the layer knows the answer, which may be that the key is absent.
+func (l *layer) get(key []byte) ([]byte, bool) {
+	l.lock()
+	defer l.unlock()
+	c, ok := l.keys[string(key)]
+	if !ok {
+		return nil, false
+	}
+	if value, ok := l.written(c); ok || !l.cells[c].cached {
+		return value, ok
+	}
+	return l.value(l.cells[c].below), true
+}
+
+// record returns nil if the record is only in lower layers.
+func (l *layer) record(n uint64) []byte {
+	l.lock()
+	defer l.unlock()
+	if c, ok := l.rewritten[n]; ok {
+		if record, ok := l.written(c); ok {
+			return record
+		}
+	}
+	if n > l.base {
+		return l.memory.at(l.records[n-l.base-1])
+	}
+	return nil
+}
+
+func (l *layer) list(name []byte) list {
+	l.lock()
+	defer l.unlock()
+	i, ok := l.names[string(name)]
+	if !ok {
+		return list{}
+	}
+	part := l.lists[i]
+	part.links = part.links[:sort.Search(len(part.links), func(i int) bool { return part.links[i].extended > l.at.extended })]
+	return part
+}
+
+// listNames appends the names of lists, some of which may be empty, to dst.
+func (l *layer) listNames(dst [][]byte) [][]byte {
+	l.lock()
+	defer l.unlock()
+	dst = slices.Grow(dst, len(l.lists))
+	for _, part := range l.lists {
+		dst = append(dst, part.name)
+	}
+	return dst
+}
+
+// find appends the records filed under a hash to dst.
+func (l *layer) find(dst []uint64, hash uint64) []uint64 {
+	l.lock()
+	defer l.unlock()
+	for i := *l.bucket(hash); i != 0; i = l.ids[i-1].previous {
+		if f := l.ids[i-1]; f.hash == hash && i <= l.at.ids {
+			dst = append(dst, f.record)
+		}
+	}
+	return dst
+}
+
+func (l *layer) filings() []filing {
+	l.lock()
+	defer l.unlock()
+	return l.ids[:min(len(l.ids), int(l.at.ids))]
+}

@@ -1,0 +1,242 @@
+package store
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/tidwall/btree"
+)
+
+// overlay holds the writes since the last checkpoint began, as four logs that only grow. So the
+// logs' lengths name a moment: readers ignore what lies past theirs, and undoing cuts back to one.
+type overlay struct {
+	// mu is held for one lookup or write at a time. The writer reads without it.
+	mu     sync.Mutex
+	memory arena
+
+	versions  []version
+	cells     []cell
+	keys      map[string]int32 // To cells.
+	rewritten map[uint64]int32 // From record numbers to cells.
+	live      *liveKeys        // The writer's own: readers get a copy.
+	reordered bool             // live has changed since it was copied.
+	skips     map[int32][]skip // By cell.
+	skipped   []int32          // The cells that the open Txn has added skips to.
+
+	base    uint64 // The number of the last record below the overlay.
+	records []span
+
+	extended []int32 // The list of each Extend.
+	lists    []list
+	names    map[string]int32 // To lists.
+	slab     []link
+
+	ids     []filing
+	buckets []int32 // The newest filing of each.
+}
+
+// liveKeys orders the cells of the keys that exist. A deleted key leaves it.
+type liveKeys = btree.Map[string, int32]
+
+// moment is the length of each log.
+type moment struct{ versions, records, extended, ids int32 }
+
+var always = moment{math.MaxInt32, math.MaxInt32, math.MaxInt32, math.MaxInt32}
+
+// References into logs count from 1, so that zero is none.
+type (
+	// cell is a table key or a rewritten record.
+	cell struct {
+		key    span
+		newest int32
+		below  span // What the layers below hold for the key, if cached.
+		cached bool
+		record bool
+	}
+	version struct {
+		value          span
+		cell, previous int32
+	}
+	// list is the part of a list from position first on.
+	list struct {
+		name  []byte
+		first uint64
+		links []link
+	}
+	link struct {
+		record   uint64
+		extended int32
+	}
+	filing struct {
+		id
+		previous int32
+	}
+)
+
+// absent stands for the value of a deleted key.
+var absent = span{chunk: math.MaxUint32}
+
+func (l list) last() uint64 { return l.first + uint64(len(l.links)) - 1 }
+
+func (l list) appendRecords(dst []uint64) []uint64 {
+	for _, link := range l.links {
+		dst = append(dst, link.record)
+	}
+	return dst
+}
+
+// newOverlay expects about as much as the overlay before it held.
+func newOverlay(base uint64, capacity int, before *overlay) *overlay {
+	return &overlay{
+		versions:  sizedLike(before.versions),
+		cells:     sizedLike(before.cells),
+		keys:      make(map[string]int32, len(before.keys)),
+		rewritten: map[uint64]int32{},
+		live:      btree.NewMap[string, int32](8),
+		skips:     map[int32][]skip{},
+		base:      base,
+		records:   sizedLike(before.records),
+		extended:  sizedLike(before.extended),
+		lists:     sizedLike(before.lists),
+		names:     make(map[string]int32, len(before.names)),
+		ids:       sizedLike(before.ids),
+		buckets:   make([]int32, min(capacity/128+1, 1<<20)),
+	}
+}
+
+func sizedLike[T any](s []T) []T { return make([]T, 0, len(s)+len(s)/8) }
+
+func (o *overlay) now() moment {
+	return moment{int32(len(o.versions)), int32(len(o.records)), int32(len(o.extended)), int32(len(o.ids))}
+}
+
+// bytes estimates the memory in use.
+func (o *overlay) bytes() int {
+	return o.memory.bytes + 20*len(o.versions) + 96*len(o.cells) + 12*len(o.records) +
+		32*len(o.extended) + 96*len(o.lists) + 24*len(o.ids)
+}
+
+func (o *overlay) value(s span) []byte {
+	if s == absent {
+		return nil
+	}
+	return o.memory.at(s)
+}
+
+// cellOf finds or makes the cell of a key. The lock must be held, as for all that write.
+func (o *overlay) cellOf(key []byte) int32 {
+	c, ok := o.keys[string(key)]
+	if !ok {
+		c = int32(len(o.cells))
+		o.cells = append(o.cells, cell{key: o.memory.add(key)})
+		o.keys[o.keyOf(c)] = c
+	}
+	return c
+}
+
+func (o *overlay) keyOf(c int32) string { return asString(o.memory.at(o.cells[c].key)) }
+
+func (o *overlay) set(c int32, value span) {
+	o.versions = append(o.versions, version{value: value, cell: c, previous: o.cells[c].newest})
+	o.point(c, int32(len(o.versions)))
+}
+
+// point makes a version the cell's newest.
+func (o *overlay) point(c, newest int32) {
+	exists := func(v int32) bool { return v != 0 && o.versions[v-1].value != absent }
+	was, is := exists(o.cells[c].newest), exists(newest)
+	o.cells[c].newest = newest
+	if was == is || o.cells[c].record {
+		return
+	}
+	if o.reordered = true; is {
+		o.live.Set(o.keyOf(c), c)
+	} else {
+		o.live.Delete(o.keyOf(c))
+	}
+}
+
+func (o *overlay) rewrite(n uint64, record []byte) {
+	c, ok := o.rewritten[n]
+	if !ok {
+		c = int32(len(o.cells))
+		o.cells = append(o.cells, cell{record: true})
+		o.rewritten[n] = c
+	}
+	o.set(c, o.memory.add(record))
+}
+
+func (o *overlay) extend(name []byte, position, record uint64) error {
+	i, ok := o.names[string(name)]
+	if !ok {
+		i = int32(len(o.lists))
+		o.lists = append(o.lists, list{name: o.memory.clone(name)})
+		o.names[asString(o.lists[i].name)] = i
+	}
+	l := &o.lists[i]
+	if len(l.links) == 0 {
+		l.first = max(position, 1)
+	}
+	if position != l.last()+1 {
+		return errMisplaced(position, l.last())
+	}
+	// Short lists grow within a shared slab, to spare an allocation each.
+	if size := max(2, 2*len(l.links)); len(l.links) == cap(l.links) && size <= 32 {
+		if len(o.slab) < size {
+			o.slab = make([]link, 1024)
+		}
+		l.links, o.slab = append(o.slab[:0:size], l.links...), o.slab[size:]
+	}
+	o.extended = append(o.extended, i)
+	l.links = append(l.links, link{record, int32(len(o.extended))})
+	return nil
+}
+
+func (o *overlay) bucket(hash uint64) *int32 {
+	i, _ := bits.Mul64(hash*spread, uint64(len(o.buckets)))
+	return &o.buckets[i]
+}
+
+func (o *overlay) file(x id) {
+	newest := o.bucket(x.hash)
+	o.ids = append(o.ids, filing{x, *newest})
+	*newest = int32(len(o.ids))
+}
+
+// undo takes back all writes after a moment.
+func (o *overlay) undo(to moment) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, v := range slices.Backward(o.versions[to.versions:]) {
+		o.point(v.cell, v.previous)
+	}
+	for _, c := range o.skipped {
+		o.skips[c] = slices.DeleteFunc(o.skips[c], func(s skip) bool { return s.since > to.versions })
+	}
+	for _, i := range o.extended[to.extended:] {
+		o.lists[i].links = o.lists[i].links[:len(o.lists[i].links)-1]
+	}
+	for _, f := range slices.Backward(o.ids[to.ids:]) {
+		*o.bucket(f.hash) = f.previous
+	}
+	o.versions, o.records = o.versions[:to.versions], o.records[:to.records]
+	o.extended, o.ids = o.extended[:to.extended], o.ids[:to.ids]
+}
+
+// tableChanges lists the last write to each key of a frozen overlay.
+func (o *overlay) tableChanges() []change {
+	var (
+		memory arena
+		key    []byte
+	)
+	changes := make([]change, 0, len(o.keys)+len(o.lists)+len(o.extended)/chunkLength)
+	for _, c := range o.cells {
+		if c.newest != 0 && !c.record {
+			key = append(append(key[:0], spaceTable), o.memory.at(c.key)...)
+			changes = append(changes, change{memory.clone(key), o.value(o.versions[c.newest-1].value)})
+		}
+	}
+	return changes
+}

@@ -1,0 +1,125 @@
+// Package disk stands between a process and its data folder. It can slow, hang or fill the disk,
+// and cut the power, which discards what the process had not synced.
+//
+// It sees the process's real system calls through seccomp, so it needs neither root nor any help
+// from the program under test. Only Linux has that: see Supported.
+package disk
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Health is how a disk behaves. The zero value is a sound disk.
+type Health struct {
+	SyncDelay time.Duration
+	Hung      bool // Syncs wait until the health changes.
+	Full      bool // Writes and allocations fail with ENOSPC.
+}
+
+// A Disk holds one folder. Like the kernel's cache, it outlasts the processes that use it: a write
+// that a killed process left unsynced can still be lost later.
+type Disk struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	health  Health
+	tearAt  []byte
+	platter *platter
+	err     error
+}
+
+// New makes a disk for the folder dir, and takes all that it holds as synced.
+func New(dir string) (*Disk, error) {
+	platter, err := newPlatter(dir)
+	d := &Disk{platter: platter}
+	d.changed.L = &d.mu
+	return d, err
+}
+
+// Set changes how the disk behaves.
+func (d *Disk) Set(health Health) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.health = health
+	d.changed.Broadcast()
+}
+
+// TearAt kills the process halfway through its next write that contains marker.
+func (d *Disk) TearAt(marker []byte) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tearAt = marker
+}
+
+// CutPower discards what was not synced, and gives the number of bytes. With luck, a random part of
+// it survives. No process may be using the disk.
+func (d *Disk) CutPower(luck *rand.Rand) (discarded int64, err error) {
+	l := loss{luck: luck}
+	err = d.Offline(func() error { return l.restoreDir(d.platter.root, d.platter.top) })
+	return l.discarded, err
+}
+
+// Offline lets change alter the folder while no process uses it, and takes the result as synced.
+// It also reports any earlier failure to keep track of the process.
+func (d *Disk) Offline(change func() error) (err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := errors.Join(d.err, change()); err != nil {
+		return err
+	}
+	d.platter, err = newPlatter(d.platter.root)
+	return err
+}
+
+// A call is a system call that waits for the disk's verdict.
+type call struct {
+	path    string      // Leads to the file that the call's descriptor has open.
+	pending func() bool // False once the caller was interrupted or killed.
+}
+
+// sync records the file as durable in place of a real sync, which the test does not need.
+func (d *Disk) sync(c call) {
+	d.mu.Lock()
+	delay := d.health.SyncDelay
+	d.mu.Unlock()
+	time.Sleep(delay)
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.health.Hung {
+		d.changed.Wait()
+	}
+	if c.pending() {
+		d.note(c, d.platter.sync(c.path))
+	}
+}
+
+// write prepares for a write. It gives the error that the write must fail with, if any, and
+// whether to tear it. content is called only if the bytes matter.
+func (d *Disk) write(c call, offset, length int64, content func() []byte) (refusal syscall.Errno, tear bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.health.Full {
+		return syscall.ENOSPC, false
+	}
+	if !c.pending() {
+		return 0, false
+	}
+	d.note(c, d.platter.beforeWrite(c.path, offset, length))
+	if tear = d.tearAt != nil && bytes.Contains(content(), d.tearAt); tear {
+		d.tearAt = nil
+	}
+	return 0, tear
+}
+
+// note keeps an error, unless it only says that the caller has died.
+func (d *Disk) note(c call, err error) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && c.pending() && d.err == nil {
+		d.err = err
+	}
+}

@@ -1,0 +1,119 @@
+// Package commands is keyload's vocabulary: the requests and replies, the catalog of operations,
+// their checks and limits, their JSON form and the problems that they can end in.
+package commands
+
+//go:generate go run -C .. ./internal/protogen
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Message is any request or reply.
+type Message interface {
+	proto.Message
+	SizeVT() int
+	MarshalVT() ([]byte, error)
+	MarshalToSizedBufferVT(buffer []byte) (int, error)
+	UnmarshalVT(data []byte) error
+	UnmarshalVTUnsafe(data []byte) error
+}
+
+// Request is the request of an operation.
+type Request interface {
+	Message
+	GetMeta() *Meta
+	check() *flaw
+}
+
+// Kind says how an operation is served.
+type Kind string
+
+// The kinds of operation.
+const (
+	KindRead    Kind = "read"    // answered from one view of the state
+	KindWrite   Kind = "write"   // goes through the log, and has a receipt
+	KindStream  Kind = "stream"  // answered by many messages, the last of which is an End
+	KindCluster Kind = "cluster" // concerns the nodes rather than the data
+)
+
+// Operation is one entry of the catalog. OperationOptions explains its fields.
+type Operation struct {
+	Name        string
+	Number      uint32
+	Kind        Kind
+	Destructive bool
+	Admin       bool
+	Dispatch    bool
+	// Method is the rpc, and Path its address on gRPC.
+	Method protoreflect.MethodDescriptor
+	Path   string
+
+	NewRequest func() Request
+	NewReply   func() Message
+}
+
+// Op is an operation with the types of its request and its reply.
+type Op[Q Request, R Message] struct{ *Operation }
+
+var (
+	operations []*Operation
+	byNumber   = map[uint32]*Operation{}
+	byName     = map[string]*Operation{}
+)
+
+// Operations lists the catalog in the order of its declaration.
+func Operations() []*Operation { return slices.Clone(operations) }
+
+// ByName finds an operation such as "streams/read", or returns nil.
+func ByName(name string) *Operation { return byName[name] }
+
+// ByNumber finds an operation by its number in the log, or returns nil.
+func ByNumber(number uint32) *Operation { return byNumber[number] }
+
+// Describe returns the comment on an rpc, a message or a field.
+func Describe(d protoreflect.Descriptor) string { return comments[string(d.FullName())] }
+
+// RuleOf returns the rule of a field. The getters of a nil rule give its defaults.
+func RuleOf(field protoreflect.FieldDescriptor) *Rule {
+	return proto.GetExtension(field.Options(), E_Rule).(*Rule)
+}
+
+// Fields lists the fields of a message as they appear in JSON: with those of embedded messages
+// in their place.
+func Fields(message protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
+	var fields []protoreflect.FieldDescriptor
+	for i := range message.Fields().Len() {
+		if field := message.Fields().Get(i); RuleOf(field).GetEmbed() {
+			fields = append(fields, Fields(field.Message())...)
+		} else {
+			fields = append(fields, field)
+		}
+	}
+	return fields
+}
+
+func declare[Q, R any, PQ interface {
+	*Q
+	Request
+}, PR interface {
+	*R
+	Message
+}](rpc protoreflect.Name) Op[PQ, PR] {
+	// Variables are initialized before the init functions that would load the descriptors.
+	file_keyload_v1_service_proto_init()
+	method := File_keyload_v1_service_proto.Services().Get(0).Methods().ByName(rpc)
+	options := proto.GetExtension(method.Options(), E_Operation).(*OperationOptions)
+	op := &Operation{
+		Name: options.Name, Number: options.Number, Kind: Kind(options.Kind),
+		Destructive: options.Destructive, Admin: options.Admin, Dispatch: options.Dispatch,
+		Method: method, Path: fmt.Sprintf("/%s/%s", method.Parent().FullName(), rpc),
+		NewRequest: func() Request { return PQ(new(Q)) },
+		NewReply:   func() Message { return PR(new(R)) },
+	}
+	operations, byNumber[op.Number], byName[op.Name] = append(operations, op), op, op
+	return Op[PQ, PR]{op}
+}

@@ -1,0 +1,25 @@
+package commands
+
+// Encoding is the form in which a caller receives a reply, and so the one that a page must fit.
+type Encoding uint8
+
+// The encodings.
+const (
+	Protobuf Encoding = iota
+	JSON
+)
+
+// Fits reports whether a reply that lists this many items takes at most limit bytes.
+func (e Encoding) Fits(reply Message, items, limit int) bool {
+	size := reply.SizeVT()
+	if e == Protobuf {
+		return size <= limit
+	}
+	// Most pages are far below their limit, and need not be encoded to know it. An escape makes
+	// six bytes of one, and no item has a kilobyte of field names.
+	if 6*size+1024*(items+1) <= limit {
+		return true
+	}
+	encoded, err := EncodeJSON(reply)
+	return err == nil && len(encoded) <= limit
+}

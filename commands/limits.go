@@ -1,0 +1,40 @@
+package commands
+
+import "time"
+
+// The limits. Those on a single field, such as limit, wait and lease, are its rule in the .proto.
+const (
+	MaxNameBytes    = 256
+	MaxTextBytes    = 4096
+	MaxPayloadBytes = 1 << 20 // one data with its headers, or a state
+	MaxPayloadDepth = 64
+	MaxCommandBytes = 8 << 20
+	MaxMutations    = 1000
+	MaxEvents       = 1000 // in one command
+
+	DefaultPageItems = 100
+	MaxPageItems     = 1000
+	MaxReplyBytes    = 8 << 20
+
+	// MaxMessageBytes is what a transport must carry: the largest request or reply, in its envelope.
+	MaxMessageBytes = MaxCommandBytes + 1<<20
+
+	// MaxWork is how many events or rows one request may read, purge, erase or scan.
+	MaxWork = 10_000
+
+	MaxFeeds       = 1000 // of one principal
+	MaxOpenStreams = 1000 // of one principal, on one node
+
+	MaxWait        = time.Minute
+	CursorLifetime = 24 * time.Hour
+
+	// MaxDuration and MaxYear keep every due time within 64 bits of nanoseconds.
+	MaxDuration = 100 * 365 * 24 * time.Hour
+	MaxYear     = 2200
+)
+
+// Names with a fixed meaning.
+const (
+	Default = "default" // the tenant, database, partition or domain where none is named
+	Admin   = "admin"   // the principal that can do everything
+)

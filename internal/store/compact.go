@@ -8,12 +8,8 @@ import (
 	"github.com/keyload/keyload/internal/fault"
 )
 
-const (
-	compactSuffix = ".compact"
-	spoolSuffix   = ".spool"
-	// catchUpRounds bounds how often a compaction chases checkpoints before it holds them up.
-	catchUpRounds = 16
-)
+// catchUpRounds bounds how often a compaction chases checkpoints before it holds them up.
+const catchUpRounds = 16
 
 var errReplaced = errors.New("the store was replaced meanwhile")
 
@@ -33,13 +29,13 @@ func (s *Store) compact() error {
 	if s.isClosed() {
 		return ErrClosed
 	}
-	defer s.discardCompaction()
-	spool, err := newSpool(s.path + spoolSuffix)
+	defer discardLeftovers(s.path)
+	spool, err := newSpool(s.path + ".spool")
 	if err != nil {
 		return err
 	}
 	defer spool.close()
-	builder, err := Build(s.path + compactSuffix)
+	builder, err := Build(s.path + ".compact")
 	if err != nil {
 		return err
 	}
@@ -104,10 +100,6 @@ func (s *Store) stillOn(f *file) error {
 		return errReplaced
 	}
 	return s.unwritable()
-}
-
-func (s *Store) discardCompaction() {
-	discard(s.path+spoolSuffix, s.path+compactSuffix, s.path+compactSuffix+partSuffix)
 }
 
 // Adopt replaces all content by that of the closed store file at path, which it moves into place.

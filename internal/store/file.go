@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +22,10 @@ const (
 	lockTimeout  = 200 * time.Millisecond
 )
 
-var bucketName = []byte("keyload")
+var (
+	bucketName = []byte("keyload")
+	leftover   = regexp.MustCompile(`^(\.new\d+|\.spool|\.compact(\.part(\.new\d+)?)?)$`)
+)
 
 // file is an open bbolt database. It closes when its last disk is released.
 type file struct {
@@ -60,6 +65,10 @@ func openDisk(path string) (*disk, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A killed process may have left its last checkpoint in the page cache only.
+	if err := errors.Join(db.Sync(), syncFolder(path)); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	d, err := (&file{db: db}).latest(nil)
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -84,7 +93,7 @@ func createIfMissing(path string) error {
 	if err := os.Link(temp.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncFolder(path)
+	return nil
 }
 
 func format(path string) error {
@@ -116,9 +125,16 @@ func syncFolder(path string) error {
 	return nil
 }
 
-// discard removes scratch files, which need not exist.
-func discard(paths ...string) {
-	for _, path := range paths {
-		_ = os.Remove(path)
+// discardLeftovers removes what a crash in a creation or a compaction left beside a store.
+func discardLeftovers(path string) {
+	folder, name := filepath.Split(path)
+	entries, _ := os.ReadDir(filepath.Dir(path))
+	for _, e := range entries {
+		if rest, ok := strings.CutPrefix(e.Name(), name); ok && leftover.MatchString(rest) {
+			discard(folder + e.Name())
+		}
 	}
 }
+
+// discard removes a scratch file, which need not exist.
+func discard(path string) { _ = os.Remove(path) }

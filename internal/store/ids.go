@@ -73,7 +73,7 @@ func (r *run) load(c *cursor) error {
 		return err
 	}
 	words := make([]uint64, len(summary)/8)
-	if len(words) <= r.segments() {
+	if len(words) < r.segments()+2 {
 		return corrupt("malformed filter")
 	}
 	for i := range words {
@@ -86,14 +86,14 @@ func (r *run) load(c *cursor) error {
 
 // find appends the records filed under a hash to dst.
 func (c *cursor) find(dst []uint64, hash uint64) ([]uint64, error) {
-	shard, bits := shardOf(hash), filterBits(hash)
+	shard, pattern := shardOf(hash), patternOf(hash)
 	for _, r := range c.runs[shard] {
 		if !r.loaded.Load() {
 			if err := r.load(c); err != nil {
 				return nil, err
 			}
 		}
-		if *r.filter.word(hash)&bits != bits {
+		if !r.filter.mayHold(hash, pattern) {
 			continue
 		}
 		// INVARIANT(colliding-ids-are-kept): Every record under a hash is found, across segments too.
@@ -220,7 +220,7 @@ func (u *update) putRun(ids []id) (*run, error) {
 		s := make(segment, 0, len(stretch)*idBytes+checksumBytes)
 		for _, x := range stretch {
 			s = s.append(x)
-			*r.filter.word(x.hash) |= filterBits(x.hash)
+			r.filter.add(x.hash)
 		}
 		r.fences = append(r.fences, stretch[len(stretch)-1].hash)
 		if err := u.put(r.key(len(r.fences)), s); err != nil {

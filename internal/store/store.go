@@ -90,7 +90,7 @@ func Open(path string, o Options) (*Store, error) {
 	s := &Store{path: path, options: o, wake: make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{})}
 	s.changed.L = &s.mu
 	s.startFrom(d)
-	s.discardCompaction()
+	discardLeftovers(path)
 	go s.saveInBackground()
 	return s, nil
 }

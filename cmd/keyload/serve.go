@@ -1,0 +1,124 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	_ "net/http/pprof" // Registers on the default mux, which only --pprof serves.
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyload/keyload/internal/cli/heap"
+	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/server"
+)
+
+func initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "init DIR",
+		Short:   "Write the secrets of a new cluster",
+		Long:    "Writes the admin key and the certificate authority that the members of one cluster share.\nIt never replaces existing secrets.",
+		Example: "  keyload init secrets",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			dir := args[0]
+			if err := secrets.Init(dir); err != nil {
+				return err
+			}
+			fmt.Printf("Wrote a cluster's secrets. Copy %s to each member, and name it with `keyload serve --secrets`.\n", dir)
+			fmt.Printf("  %s  the admin's key\n", filepath.Join(dir, secrets.AdminKeyFile))
+			fmt.Printf("  %s     what clients trust; no secret\n", filepath.Join(dir, secrets.CAFile))
+			fmt.Printf("  %s     for members only\n", filepath.Join(dir, secrets.CAKeyFile))
+			return nil
+		},
+	}
+}
+
+func serveCommand() *cobra.Command {
+	var (
+		config   = server.Config{Version: version()}
+		profiles string
+		logJSON  bool
+		logLevel slog.Level
+	)
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run one node",
+		Long: `Runs one node until SIGTERM or Ctrl-C, on which it hands over leadership and stops.
+
+With no flags it is a cluster of one, and other keyload commands find it by themselves.
+With --secrets and --peers it is one member of a larger cluster.`,
+		Example: `  keyload serve
+  keyload serve --name n1 --data /var/lib/keyload --secrets /etc/keyload --advertise db1 \
+    --grpc :7400 --http :7401 --raft :7402 --peers db1:7402,db2:7402,db3:7402`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options := &slog.HandlerOptions{Level: logLevel}
+			config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options))
+			if logJSON {
+				config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
+			}
+			if profiles != "" {
+				if err := serveProfiles(profiles); err != nil {
+					return err
+				}
+			}
+			heap.Tune()
+			return serve(cmd, config)
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&config.Name, "name", server.DefaultName, "this member's `NAME`, unique in the cluster")
+	f.StringVar(&config.Data, "data", server.DefaultData, "the `DIR` that holds this node's data")
+	f.StringVar(&config.Secrets, "secrets", "", "the `DIR` written by keyload init (default: its own, in DATA/secrets)")
+	f.StringVar(&config.GRPC, "grpc", server.DefaultGRPC, "the `ADDR` to listen on for gRPC and the CLI")
+	f.StringVar(&config.HTTP, "http", server.DefaultHTTP, "the `ADDR` to listen on for HTTP")
+	f.StringVar(&config.Raft, "raft", server.DefaultRaft, "the `ADDR` to listen on for other members")
+	f.StringSliceVar(&config.Peers, "peers", nil, "the Raft `ADDRS` of all members, with commas")
+	f.StringVar(&config.Advertise, "advertise", "", "the `HOST` by which others reach this node")
+	f.BoolVar(&config.Plaintext, "plaintext", false, "no TLS on client ports, because a proxy provides it")
+	f.StringVar(&config.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate for client ports")
+	f.StringVar(&config.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
+	f.StringVar(&profiles, "pprof", "", "serve Go profiles, without a key, on this loopback `ADDR`")
+	f.BoolVar(&logJSON, "log-json", false, "write the log as JSON")
+	f.TextVar(&logLevel, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
+	fromEnvironment(f, "name", "data", "secrets", "grpc", "http", "raft", "peers", "advertise",
+		"plaintext", "tls-cert", "tls-key", "pprof", "log-json", "log-level")
+	return cmd
+}
+
+func serve(cmd *cobra.Command, config server.Config) error {
+	ctx := untilSignal(cmd)
+	node, err := server.Start(config)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+	case <-node.Done():
+	}
+	closed := node.Close()
+	if failure := node.Err(); failure != nil {
+		return failure
+	}
+	return closed
+}
+
+// Profiles need no key, so they stay on this machine.
+func serveProfiles(addr string) error {
+	tcp, err := net.ResolveTCPAddr("tcp", addr)
+	if err != nil || !tcp.IP.IsLoopback() {
+		return errors.New("--pprof takes a loopback address, such as 127.0.0.1:6060")
+	}
+	listener, err := net.ListenTCP("tcp", tcp)
+	if err != nil {
+		return fmt.Errorf("--pprof: %w", err)
+	}
+	go func() { _ = (&http.Server{ReadHeaderTimeout: 10 * time.Second}).Serve(listener) }()
+	return nil
+}

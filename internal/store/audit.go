@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+
+	"go.etcd.io/bbolt"
 )
 
 // The parts of bbolt's file format, version 2, that the audit reads.
@@ -30,43 +33,54 @@ var native = binary.NativeEndian
 
 // audit looks for the damage that checksums on values cannot catch: a pointer to a freed page,
 // which may hold an older but valid block, and loops and lengths that would make bbolt exhaust
-// the stack or the memory, which no recover survives.
-func audit(path string) (err error) {
+// the stack or the memory, which no recover survives. It returns the free pages.
+//
+// Given those of the checkpoint before, it reads only the branches written since. bbolt leaves a
+// stale pointer in a branch that it rewrites, if a key there was damaged.
+func (f *file) audit(tx *bbolt.Tx, freeBefore pageSet) (free pageSet, err error) {
+	info, err := f.handle.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case f.db.Info().PageSize != pageBytes:
+		return nil, errForeign
+	case info.Size() < tx.Size():
+		return nil, corrupt("the file has %d of its %d bytes", info.Size(), tx.Size())
+	}
+	pages := uint64(tx.Size() / pageBytes)
+	a := auditor{file: f.handle, pages: pages, claimed: make(pageSet, pages/64+1), freeBefore: freeBefore}
+	if freeBefore == nil {
+		a.leaves = auditedLeaves
+	}
+	err = guarded(func() error {
+		meta, err := a.read(uint64(tx.ID()%2), pageBytes)
+		if err != nil {
+			return err
+		}
+		if err := a.freelist(native.Uint64(meta[metaFreeOffset:])); err != nil {
+			return err
+		}
+		free = slices.Clone(a.claimed)
+		free[pages/64] |= ^uint64(0) << (pages % 64)
+		return a.bucket(native.Uint64(meta[metaRootOffset:]))
+	})
+	return free, err
+}
+
+// pageSet has a bit for each page of a file. All pages past its end count as members.
+type pageSet []uint64
+
+func (s pageSet) has(id uint64) bool { return id/64 >= uint64(len(s)) || s[id/64]>>(id%64)&1 == 1 }
+
+var errForeign = fmt.Errorf("%w: the file is not a keyload store", ErrFormat)
+
+// checkMagic tells a foreign file from a damaged one, and keeps bbolt from formatting an empty one.
+func checkMagic(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	if err := checkMagic(f); err != nil {
-		return err
-	}
-	db, err := openBolt(path, true) // Takes the lock and picks the meta page, but follows no pointer.
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, db.Close()) }()
-	tx, err := db.Begin(false)
-	if err != nil {
-		return err
-	}
-	size, meta := tx.Size(), uint64(tx.ID()%2)
-	info, err := f.Stat()
-	if err = errors.Join(err, tx.Rollback()); err != nil {
-		return err
-	}
-	switch {
-	case db.Info().PageSize != pageBytes:
-		return errForeign
-	case info.Size() < size:
-		return corrupt("the file has %d of its %d bytes", info.Size(), size)
-	}
-	a := auditor{file: f, claimed: make([]bool, size/pageBytes)}
-	return guarded(func() error { return a.run(meta) })
-}
-
-var errForeign = fmt.Errorf("%w: the file is not a keyload store", ErrFormat)
-
-func checkMagic(f *os.File) error {
+	defer func() { _ = f.Close() }()
 	head := make([]byte, 2*pageBytes)
 	n, err := f.ReadAt(head, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -83,9 +97,11 @@ func checkMagic(f *os.File) error {
 }
 
 type auditor struct {
-	file    *os.File
-	claimed []bool // By page: it is free, or part of the tree.
-	leaves  int
+	file       *os.File
+	pages      uint64
+	claimed    pageSet // Free, or part of the tree.
+	freeBefore pageSet
+	leaves     int // How many more to read.
 }
 
 type page struct {
@@ -97,15 +113,8 @@ type page struct {
 
 func (p page) element(i int) []byte { return p.data[pageHeaderBytes+i*elementBytes:] }
 
-func (a *auditor) run(metaPage uint64) error {
-	meta, err := a.read(metaPage, pageBytes)
-	if err != nil {
-		return err
-	}
-	if err := a.freelist(native.Uint64(meta[metaFreeOffset:])); err != nil {
-		return err
-	}
-	top, err := a.page(native.Uint64(meta[metaRootOffset:]))
+func (a *auditor) bucket(rootPage uint64) error {
+	top, err := a.page(rootPage)
 	if err != nil {
 		return err
 	}
@@ -153,13 +162,13 @@ func (a *auditor) tree(id uint64) (leaf bool, err error) {
 		return false, corrupt("page %d is malformed", id)
 	}
 	if p.kind == leafPage {
-		a.leaves++
+		a.leaves--
 		return true, nil
 	}
 	aboveLeaves := false
 	for i := 0; i < p.count && err == nil; i++ {
 		child := native.Uint64(p.element(i)[8:])
-		if aboveLeaves && a.leaves >= auditedLeaves {
+		if aboveLeaves && a.leaves <= 0 || !a.freeBefore.has(child) {
 			err = a.claim(child)
 		} else {
 			aboveLeaves, err = a.tree(child)
@@ -210,10 +219,10 @@ func (a *auditor) page(id uint64) (page, error) {
 
 func (a *auditor) claim(id uint64) error {
 	// INVARIANT(pages-have-one-owner): A file whose tree reaches a free page, or one page twice, is refused.
-	if id < 2 || id >= uint64(len(a.claimed)) || a.claimed[id] {
+	if id < 2 || id >= a.pages || a.claimed.has(id) {
 		return corrupt("page %d is out of range, or has two owners", id)
 	}
-	a.claimed[id] = true
+	a.claimed[id/64] |= 1 << (id % 64)
 	return nil
 }
 

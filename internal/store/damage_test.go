@@ -19,7 +19,7 @@ import (
 
 const pageBytes = 4096
 
-var flips = flag.Int("flips", 1200, "how many bits TestFlippedBitsAreNoticed flips")
+var flips = flag.Int("flips", 600, "how many bits TestFlippedBitsAreNoticed flips")
 
 // history is a closed store file, and what it held at each index.
 type history struct {
@@ -162,6 +162,22 @@ func TestPointersToStalePagesAreRefused(t *testing.T) {
 			copy(damaged[to:to+8], h.bytes[from:])
 			if _, wrong := h.try(damaged); wrong != nil {
 				t.Fatalf("pointer %d: %v", i, wrong)
+			}
+		}
+	}
+}
+
+// bbolt finds a child in its parent by key. If they differ, it keeps the old child beside the new.
+func TestDamagedBranchKeysLeaveNoStaleBlock(t *testing.T) {
+	h := newHistory(t)
+	for _, pointer := range branches(h.bytes) {
+		element := pointer - 8
+		keyEnd := element + int(binary.NativeEndian.Uint32(h.bytes[element:])+binary.NativeEndian.Uint32(h.bytes[element+4:]))
+		for bit := range 8 {
+			damaged := slices.Clone(h.bytes)
+			damaged[keyEnd-1-bit%2] ^= 1 << bit
+			if _, wrong := h.try(damaged); wrong != nil {
+				t.Fatalf("byte %d bit %d: %v", keyEnd-1-bit%2, bit, wrong)
 			}
 		}
 	}

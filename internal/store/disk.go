@@ -71,17 +71,22 @@ type disk struct {
 	tx     *bbolt.Tx
 	bucket *bbolt.Bucket
 	bytes  int64
+	free   pageSet
 	users  atomic.Int64
 }
 
 // latest opens the newest checkpoint. Passing the root just written keeps its loaded filters.
-func (f *file) latest(known *root) (*disk, error) {
+func (f *file) latest(known *root, freeBefore pageSet) (*disk, error) {
 	tx, err := f.db.Begin(false)
 	if err != nil {
 		return nil, err
 	}
 	d := &disk{root: known, file: f, tx: tx, bytes: tx.Size()}
-	err = guarded(func() error {
+	err = guarded(func() (err error) {
+		// INVARIANT(checkpoints-are-audited): No reader gets a checkpoint that points to a freed page.
+		if d.free, err = f.audit(tx, freeBefore); err != nil {
+			return err
+		}
 		if d.bucket = tx.Bucket(bucketName); d.bucket == nil {
 			return corrupt("the bucket is missing")
 		}
@@ -127,6 +132,7 @@ type cursor struct {
 	probe   []byte
 	block   block
 	journal journalBlock
+	fetched uintptr // Where the last read-ahead began.
 }
 
 // seek finds the first bbolt key at or after key. It must be guarded.

@@ -30,11 +30,13 @@ var (
 // file is an open bbolt database. It closes when its last disk is released.
 type file struct {
 	db       *bbolt.DB
+	handle   *os.File
 	disks    atomic.Int64
 	replaced atomic.Bool // Another file has taken its name.
 }
 
-func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
+func openFile(path string, readOnly bool) (*file, error) {
+	f := new(file)
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
 		ReadOnly:        readOnly,
 		Timeout:         lockTimeout,
@@ -43,6 +45,10 @@ func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
 		MaxSize:         maxFileBytes,
 		FreelistType:    bbolt.FreelistMapType,
 		NoStatistics:    true,
+		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			f.handle, err = os.OpenFile(name, flag, mode)
+			return f.handle, err
+		},
 	})
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
@@ -53,27 +59,45 @@ func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
 		return nil, err
 	}
 	db.AllocSize = 0 // A checkpoint grows the file once, by what it needs.
-	return db, nil
+	f.db = db
+	return f, nil
 }
 
 // openDisk opens an existing store file at its last checkpoint.
 func openDisk(path string) (*disk, error) {
-	if err := audit(path); err != nil {
+	free, err := inspect(path)
+	if err != nil {
 		return nil, err
 	}
-	db, err := openBolt(path, false)
+	f, err := openFile(path, false)
 	if err != nil {
 		return nil, err
 	}
 	// A killed process may have left its last checkpoint in the page cache only.
-	if err := errors.Join(db.Sync(), syncFolder(path)); err != nil {
-		return nil, errors.Join(err, db.Close())
+	if err := errors.Join(f.db.Sync(), syncFolder(path)); err != nil {
+		return nil, errors.Join(err, f.db.Close())
 	}
-	d, err := (&file{db: db}).latest(nil)
+	d, err := f.latest(nil, free)
 	if err != nil {
-		return nil, errors.Join(err, db.Close())
+		return nil, errors.Join(err, f.db.Close())
 	}
 	return d, nil
+}
+
+// inspect audits a whole file. Opened read-only, bbolt locks it but follows no pointer.
+func inspect(path string) (free pageSet, err error) {
+	if err := checkMagic(path); err != nil {
+		return nil, err
+	}
+	f, err := openFile(path, true)
+	if err != nil {
+		return nil, err
+	}
+	err = f.db.View(func(tx *bbolt.Tx) error {
+		free, err = f.audit(tx, nil)
+		return err
+	})
+	return free, errors.Join(err, f.db.Close())
 }
 
 // createIfMissing makes an empty store. It appears whole, so a short file is always damage.
@@ -97,7 +121,7 @@ func createIfMissing(path string) error {
 }
 
 func format(path string) error {
-	db, err := openBolt(path, false)
+	f, err := openFile(path, false)
 	if err != nil {
 		return err
 	}
@@ -110,7 +134,7 @@ func format(path string) error {
 		return errors.Join(u.putBlock(nil, treeEnd, nil), u.put(rootKey, u.root.encode()))
 	}
 	// Twice, so that either meta page leads to a store.
-	return errors.Join(db.Update(write), db.Update(write), db.Close())
+	return errors.Join(f.db.Update(write), f.db.Update(write), f.db.Close())
 }
 
 // syncFolder makes the creation or renaming of the file at path durable.

@@ -45,6 +45,9 @@ func (c *cursor) journalBlockOf(n uint64) (journalBlock, error) {
 	c.probe = numberedKey(c.probe[:0], spaceJournal, n)
 	if key, value := c.seek(c.probe); len(key) == len(c.probe) && key[0] == spaceJournal {
 		last, count := binary.BigEndian.Uint64(key[1:]), uint64(binary.LittleEndian.Uint16(value))
+		if c.journal.starts != nil && last-count == c.journal.last {
+			c.readAhead(value)
+		}
 		c.journal = journalBlock{first: last - count + 1, last: last, starts: value[2 : 2+2*count], body: value[2+2*count:]}
 	}
 	if !c.journal.holds(n) {

@@ -48,7 +48,7 @@ func (d *disk) next(o *overlay, mark Mark) (*disk, error) {
 		return nil, err
 	}
 	root := u.root
-	return d.file.latest(&root)
+	return d.file.latest(&root, d.free)
 }
 
 func (u *update) write(o *overlay) error {

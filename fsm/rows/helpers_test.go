@@ -1,0 +1,108 @@
+package rows_test
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/keyload/keyload/fsm/rows"
+	"github.com/keyload/keyload/internal/store"
+)
+
+const (
+	second = int64(1e9)
+	start  = 1_800_000_000 * second
+	budget = 9000
+)
+
+var (
+	prefix = []byte("table/")
+	policy = rows.Policy{Lease: 30 * second, MaxAttempts: 3, Backoff: second, MaxBackoff: 3 * second}
+)
+
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+func check(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+func openStore(t testing.TB) *store.Store {
+	s, err := store.Open(filepath.Join(t.TempDir(), "store"), store.Options{})
+	check(t, err)
+	t.Cleanup(func() { check(t, s.Close()) })
+	return s
+}
+
+// fixture is a table in an open transaction, with a clock. It counts the keys that are touched.
+type fixture struct {
+	*store.Txn
+	t       failer
+	now     int64
+	last    uint64 // The last ID or claim.
+	touched int
+}
+
+func begin(t failer, s *store.Store) *fixture {
+	txn, err := s.Begin()
+	check(t, err)
+	return &fixture{Txn: txn, t: t, now: start}
+}
+
+func newFixture(t testing.TB) *fixture {
+	f := begin(t, openStore(t))
+	t.Cleanup(func() { f.Abort() })
+	return f
+}
+
+func (f *fixture) Get(key []byte) ([]byte, error) {
+	f.touched++
+	return f.Txn.Get(key)
+}
+
+func (f *fixture) Scan(from, to []byte, visit func(key, value []byte) bool) error {
+	f.touched++
+	return f.Txn.Scan(from, to, func(key, value []byte) bool {
+		f.touched++
+		return visit(key, value)
+	})
+}
+
+func (f *fixture) table() *rows.Table {
+	table, err := rows.Write(f, prefix, f.now, budget)
+	check(f.t, err)
+	return table
+}
+
+func (f *fixture) serial() uint64 {
+	f.last++
+	return f.last
+}
+
+func (f *fixture) add(key string, due, expires int64) uint64 {
+	id := f.serial()
+	check(f.t, f.table().Add(&rows.Row{Id: id, Key: key, Due: due, Expires: expires}))
+	return id
+}
+
+func (f *fixture) receive(p rows.Policy, most int) []*rows.Row {
+	taken, err := f.table().Receive(rows.Request{Policy: p, Claim: f.serial(), Max: most})
+	check(f.t, err)
+	return taken
+}
+
+func (f *fixture) count() rows.Counts {
+	counts, err := f.table().Count()
+	check(f.t, err)
+	return counts
+}
+
+func (f *fixture) nextDue() int64 {
+	next, err := f.table().NextDue()
+	check(f.t, err)
+	return next
+}

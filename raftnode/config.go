@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode/raftlog"
 )
 
 var (
@@ -23,7 +24,7 @@ var (
 	ErrRefused = errors.New("refused")
 	// ErrDamaged is wrapped by the error of a node that stopped, or would not start, because its
 	// files are damaged.
-	ErrDamaged = errors.New("this node's data is damaged")
+	ErrDamaged = raftlog.ErrDamaged
 	// ErrRemoved is wrapped by the error of a node that stopped because it is no longer a member.
 	ErrRemoved = errors.New("this node is no longer a member of its cluster")
 )

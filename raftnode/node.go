@@ -3,102 +3,200 @@ package raftnode
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/keyload/keyload/internal/store"
-	"github.com/keyload/keyload/snapshot"
+	"github.com/keyload/keyload/raftnode/peer"
+	"github.com/keyload/keyload/raftnode/raftlog"
+	"github.com/keyload/keyload/raftnode/transport"
+)
+
+// The requests between nodes, beside Raft's own.
+const (
+	kindForward = transport.FirstFreeKind + iota
+	kindFence
+	kindProbe
+	kindReport
+	kindOrder
+	kindTask
 )
 
 // Node is one running member. Its methods are safe for concurrent use.
-type Node struct{}
+type Node struct {
+	cfg    Config
+	id     raft.ServerID
+	logger *slog.Logger
+	warned sync.Map
 
-// Open starts a member, without waiting for a cluster: see Ready.
-func Open(cfg Config, newMachine func(*store.Store) Machine) (*Node, error) {
-	return nil, errors.ErrUnsupported
+	folder    *folder
+	store     *store.Store
+	log       *raftlog.Log
+	network   *peer.Network
+	transport *transport.Transport
+	raft      *raft.Raft
+
+	applier   applier
+	applied   counter
+	committed atomic.Pointer[configuration]
+	clock     clock
+	line      line
+	rounds    rounds
+	roster    roster
+	captures  captures
+
+	reignMu sync.Mutex
+	reign   atomic.Pointer[reign]
+
+	writing    chan struct{} // Held for each entry, and throughout a change of leader.
+	ordering   sync.Mutex
+	staging    sync.Mutex
+	compacting sync.Mutex
+
+	quorumHeard                      atomic.Pointer[time.Time]
+	caughtUp, lowDisk, leaderLowDisk atomic.Bool
+	leaderChanges, installs          atomic.Uint64
+	freeBytes                        atomic.Int64
+
+	// A node ends in three steps. Done closes at a failure or at Close. Then it hands over
+	// leadership, and ctx ends: it is silent. Close lastly releases the files.
+	done      chan struct{}
+	doneOnce  sync.Once
+	failure   atomic.Pointer[error]
+	ctx       context.Context
+	cancel    context.CancelFunc
+	tasks     sync.WaitGroup
+	closeOnce sync.Once
+	closeErr  error
 }
 
-// Submit sends a command to the leader and calls done exactly once, perhaps before it returns. done
-// must not block. The node owns command from now on. The error matches ErrUnavailable or ErrUnknown.
-// On a follower, the entry at index may not be applied locally yet: see WaitApplied.
-func (n *Node) Submit(command []byte, done func(outcome []byte, index uint64, err error)) {}
-
-// Propose is Submit that waits.
-func (n *Node) Propose(ctx context.Context, command []byte) (outcome []byte, index uint64, err error) {
-	return
+func (n *Node) handle(r peer.Request) ([]byte, error) {
+	switch r.Kind {
+	case kindForward:
+		return n.answerForward(r)
+	case kindFence:
+		return n.answerFence(r)
+	case kindProbe:
+		return peer.AppendNumbers(nil, n.raft.CurrentTerm()), nil
+	case kindReport:
+		return peer.AnswerJSON(r, n.answerReport)
+	case kindOrder:
+		return peer.AnswerJSON(r, n.answerOrder)
+	case kindTask:
+		return peer.AnswerJSON(r, n.perform)
+	}
+	return n.transport.Handle(r)
 }
-
-// Fence returns, with the leader's time, once this node has applied all that was committed before the call.
-func (n *Node) Fence(ctx context.Context) (leaderNow time.Time, err error) { return }
-
-// WaitApplied returns once this node has applied the entry at index.
-func (n *Node) WaitApplied(ctx context.Context, index uint64) error { return nil }
-
-// Now estimates the cluster's time. It is never behind the last applied stamp.
-func (n *Node) Now() time.Time { return time.Time{} }
-
-// Contact is the time since a leader, or on the leader a quorum, was last heard.
-func (n *Node) Contact() time.Duration { return 0 }
-
-// IsLeader reports whether this node believes that it leads.
-func (n *Node) IsLeader() bool { return false }
-
-// Leader returns the member that this node believes to lead.
-func (n *Node) Leader() (Member, bool) { return Member{}, false }
-
-// Ready reports whether this node votes and can serve.
-func (n *Node) Ready() bool { return false }
-
-// Done is closed when the node has failed or was closed. Call Close in either case.
-func (n *Node) Done() <-chan struct{} { return nil }
-
-// Err says why the node failed, and how to mend it. It is nil otherwise.
-func (n *Node) Err() error { return nil }
-
-// Close hands over leadership, stops the node and closes its store.
-func (n *Node) Close() error { return nil }
 
 // Store returns the node's store, for reading.
-func (n *Node) Store() *store.Store { return nil }
+func (n *Node) Store() *store.Store { return n.store }
 
 // Stats returns figures for metrics.
-func (n *Node) Stats() Stats { return Stats{} }
-
-// Format is the newest format of commands that every member can apply.
-func (n *Node) Format() uint32 { return 1 }
-
-// LowDisk reports whether this node or the leader is short of disk space.
-func (n *Node) LowDisk() bool { return false }
-
-// Status asks every member how it is. It works without a leader.
-func (n *Node) Status(ctx context.Context) (Status, error) { return Status{}, nil }
-
-// Remove retires a member.
-func (n *Node) Remove(ctx context.Context, name string) error { return nil }
-
-// Transfer moves leadership to the named member, or to any other if name is empty.
-func (n *Node) Transfer(ctx context.Context, name string) error { return nil }
-
-// Verify compares all replicas at one log entry.
-func (n *Node) Verify(ctx context.Context) (Verification, error) { return Verification{}, nil }
-
-// Compact has every member rewrite its files without dead bytes, and names those that did not.
-func (n *Node) Compact(ctx context.Context) (missed []string, err error) { return }
-
-// BackupInfo describes a backup of a stopped node.
-type BackupInfo struct {
-	snapshot.Info
-	// Unconfirmed counts the entries included that this node did not know to be committed.
-	Unconfirmed uint64
+func (n *Node) Stats() Stats {
+	return Stats{
+		Leader: n.IsLeader(), Term: n.raft.CurrentTerm(),
+		LastIndex: n.raft.LastIndex(), CommitIndex: n.raft.CommitIndex(), AppliedIndex: n.applied.value.Load(),
+		LeaderChanges: n.leaderChanges.Load(), SnapshotsInstalled: n.installs.Load(),
+		WaitingBytes: n.line.size(), LogBytes: n.log.Bytes(), FreeBytes: n.freeBytes.Load(),
+	}
 }
 
-// Backup writes a snapshot of a stopped node's state and whole log, and leaves dir unchanged.
-func Backup(w io.Writer, dir string, newMachine func(*store.Store) Machine) (BackupInfo, error) {
-	return BackupInfo{}, errors.ErrUnsupported
+// Done is closed when the node has failed or is being closed. Call Close in either case.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// Err says why the node failed, and how to mend it. It is nil otherwise.
+func (n *Node) Err() error {
+	if err := n.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
-// Restore makes dir, which must be empty or absent, the folder of a new one-node cluster.
-// prepare changes the restored state, and may write into stagingDir/SecretsDir.
-func Restore(r io.Reader, dir string, prepare func(tx *store.Txn, now time.Time, stagingDir string) error) (snapshot.Info, error) {
-	return snapshot.Info{}, errors.ErrUnsupported
+// fail stops the node. It does not wait, as Raft's own goroutines call it.
+func (n *Node) fail(cause error) {
+	if err := n.advise(cause); n.ctx.Err() == nil && n.failure.CompareAndSwap(nil, &err) {
+		n.doneOnce.Do(func() { close(n.done) })
+	}
+}
+
+// advise adds to an error what the operator should do about it.
+func (n *Node) advise(err error) error {
+	mend := fmt.Sprintf("set %s aside and start the node again with its peers, so that it copies their data; with no healthy peers, restore a backup", n.cfg.Dir)
+	switch {
+	case errors.Is(err, ErrRemoved):
+		return fmt.Errorf("%w; to join again, set %s aside and start the node empty", err, n.cfg.Dir)
+	case errors.Is(err, ErrDamaged):
+		return fmt.Errorf("%w; %s", err, mend)
+	case errors.Is(err, store.ErrCorrupt):
+		return fmt.Errorf("%w: %w; %s", ErrDamaged, err, mend)
+	case errors.Is(err, errNotApplied), errors.Is(err, store.ErrFormat):
+		return fmt.Errorf("%w; if this keyload is older than the one that wrote the data, upgrade it, and otherwise %s", err, mend)
+	}
+	return err
+}
+
+func (n *Node) haltWhenDone() {
+	<-n.done
+	if !errors.Is(n.Err(), errHung) && n.log.Err() == nil {
+		_ = n.handOver(n.ctx, anyone) // Failing that, the others hold an election.
+		await(n.ctx, transferWait, func() bool { return n.line.size() == 0 || n.reign.Load().leader == "" })
+	}
+	n.cancel()
+	n.network.Close()
+	n.line.close()
+	n.log.Abandon()
+}
+
+// Close hands over leadership, stops the node and closes its store. If the disk hangs, it gives up
+// waiting, and the folder stays locked until the disk answers or the process ends.
+func (n *Node) Close() error {
+	n.closeOnce.Do(func() {
+		n.doneOnce.Do(func() { close(n.done) })
+		released := make(chan error, 1)
+		go func() {
+			<-n.ctx.Done()
+			released <- n.release()
+		}()
+		for {
+			select {
+			case n.closeErr = <-released:
+				return
+			case <-time.After(time.Second):
+				if waited, _ := n.log.Stalled(); waited > hungAfter || errors.Is(n.Err(), errHung) {
+					n.closeErr = errHung
+					return
+				}
+			}
+		}
+	})
+	return n.closeErr
+}
+
+// release closes as much as was opened, once ctx has ended.
+func (n *Node) release() (err error) {
+	if n.store != nil {
+		err = n.store.Close() // First, since Raft may be waiting for it on a full disk.
+	}
+	if n.raft != nil {
+		// Raft never answers what is under way when it shuts down, so all who wait for it go first.
+		n.network.Wait()
+		n.tasks.Wait()
+		n.ordering.Lock()
+		err = errors.Join(err, n.raft.Shutdown().Error())
+		n.ordering.Unlock()
+		n.log.SyncWatermark(n.raft.CommitIndex())
+	}
+	n.captures.discardAll()
+	if n.log != nil {
+		err = errors.Join(err, n.log.Close())
+	}
+	if n.folder != nil {
+		err = errors.Join(err, n.folder.close())
+	}
+	return err
 }

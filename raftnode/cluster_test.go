@@ -1,0 +1,379 @@
+package raftnode
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/internal/store"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const patience = 60 * time.Second
+
+// register is a machine of keys and values. "k=v" sets k unless it is set, and answers its value
+// and the number of keys set before it. "-k" blanks the value.
+type register struct {
+	// before runs ahead of each command, and its error is the machine's.
+	before   atomic.Pointer[func(command []byte) error]
+	replaced atomic.Int64
+}
+
+func (m *register) Apply(tx *store.Txn, _ time.Time, commands [][]byte) ([][]byte, error) {
+	outcomes := make([][]byte, len(commands))
+	for i, command := range commands {
+		key, value, _ := bytes.Cut(command, []byte("="))
+		stored, err := tx.Get(key)
+		if erased, ok := bytes.CutPrefix(key, []byte("-")); ok {
+			tx.Put(erased, []byte("0:"))
+		} else if stored == nil {
+			stored = fmt.Appendf(nil, "%d:%s", tx.Append([]byte{1})-1, value)
+			tx.Put(key, stored)
+		}
+		tx.Keep()
+		if before := m.before.Load(); before != nil {
+			err = errors.Join(err, (*before)(command))
+		}
+		if err != nil {
+			return nil, err
+		}
+		outcomes[i] = bytes.Clone(stored[:min(len(stored), 32)])
+	}
+	return outcomes, nil
+}
+
+func (*register) Published()  {}
+func (m *register) Replaced() { m.replaced.Add(1) }
+
+func (m *register) onCommand(before func(command []byte) error) { m.before.Store(&before) }
+
+func newRegister(*store.Store) Machine { return &register{} }
+
+// port is a listener that keeps its address across restarts, and can turn callers away.
+type port struct {
+	net.Listener
+	mu     sync.Mutex
+	taker  *taker
+	deaf   bool
+	served []net.Conn
+}
+
+func newPort(t testing.TB) *port {
+	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	check(t, err)
+	p := &port{Listener: l}
+	t.Cleanup(func() { _ = l.Close() })
+	go func() {
+		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
+			p.pass(c)
+		}
+	}()
+	return p
+}
+
+func (p *port) pass(c net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.taker != nil && !p.deaf {
+		select {
+		case p.taker.conns <- c:
+			p.served = append(p.served, c)
+			return
+		case <-p.taker.closed:
+		}
+	}
+	_ = c.Close()
+}
+
+// setDeaf breaks and refuses all connections to this port. Its node can still call others.
+func (p *port) setDeaf(deaf bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.deaf = deaf
+	for _, c := range p.served {
+		_ = c.Close()
+	}
+	p.served = nil
+}
+
+func (p *port) take() net.Listener {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.taker = &taker{Listener: p.Listener, conns: make(chan net.Conn), closed: make(chan struct{})}
+	return p.taker
+}
+
+type taker struct {
+	net.Listener
+	conns  chan net.Conn
+	closed chan struct{}
+}
+
+func (l *taker) Accept() (net.Conn, error) {
+	select {
+	case c := <-l.conns:
+		return c, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *taker) Close() error {
+	close(l.closed)
+	return nil
+}
+
+// member is a node of a test's cluster, running or not.
+type member struct {
+	*Node
+	t       testing.TB
+	config  Config
+	port    *port
+	machine *register
+}
+
+type cluster struct {
+	t       testing.TB
+	secrets *secrets.Secrets
+	tune    []func(*Config)
+	nodes   []*member
+}
+
+func newSecrets(t testing.TB) *secrets.Secrets {
+	dir := t.TempDir()
+	check(t, secrets.Init(dir))
+	s, err := secrets.Load(dir)
+	check(t, err)
+	return s
+}
+
+// smallLog makes cuts and snapshots happen after some tens of kilobytes.
+func smallLog(c *Config) { c.LogBytes = 64 << 10 }
+
+// plan returns a cluster whose nodes have not been started.
+func plan(t testing.TB, size int, tune ...func(*Config)) *cluster {
+	c := &cluster{t: t, secrets: newSecrets(t), tune: tune}
+	for i := range size {
+		c.add(fmt.Sprintf("n%d", i+1))
+	}
+	for _, m := range c.nodes {
+		m.config.Peers = c.addrs()
+	}
+	return c
+}
+
+func launch(t testing.TB, size int, tune ...func(*Config)) *cluster {
+	c := plan(t, size, tune...)
+	c.start(c.nodes...)
+	return c
+}
+
+func (c *cluster) addrs() (addrs []string) {
+	for _, m := range c.nodes {
+		addrs = append(addrs, m.port.Addr().String())
+	}
+	return addrs
+}
+
+func (c *cluster) add(name string) *member {
+	m := &member{t: c.t, port: newPort(c.t), config: Config{
+		Name: name, Dir: filepath.Join(c.t.TempDir(), name), Secrets: c.secrets, Peers: c.addrs(),
+		GRPC: name + ":7400", HTTP: name + ":7401", Version: "v1", LogBytes: 1 << 20, MinFreeBytes: 1,
+		Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name),
+	}}
+	for _, tune := range c.tune {
+		tune(&m.config)
+	}
+	c.t.Cleanup(m.stop)
+	c.nodes = append(c.nodes, m)
+	return m
+}
+
+func (m *member) open() (err error) {
+	m.config.Listener, m.machine = m.port.take(), &register{}
+	m.Node, err = Open(m.config, func(*store.Store) Machine { return m.machine })
+	return err
+}
+
+func (c *cluster) start(nodes ...*member) {
+	c.t.Helper()
+	for _, m := range nodes {
+		check(c.t, m.open())
+	}
+	for _, m := range nodes {
+		eventually(c.t, m.config.Name+" is ready", m.Ready)
+	}
+}
+
+func (m *member) stop() {
+	if m.Node != nil {
+		check(m.t, m.Close())
+		m.Node = nil
+	}
+}
+
+// kill stops the node with no hand-over and no last checkpoint. Its store must be idle.
+func (m *member) kill() {
+	state := filepath.Join(m.config.Dir, stateFile)
+	m.cancel()
+	before, err := os.ReadFile(state)
+	check(m.t, err)
+	m.stop()
+	check(m.t, os.WriteFile(state, before, 0o600))
+}
+
+func (m *member) wipe() {
+	m.stop()
+	check(m.t, os.RemoveAll(m.config.Dir))
+}
+
+func (c *cluster) leader() (leader *member) {
+	c.t.Helper()
+	eventually(c.t, "there is a leader", func() bool {
+		i := slices.IndexFunc(c.nodes, func(m *member) bool { return m.Node != nil && m.IsLeader() && m.established(m.reign.Load()) })
+		if i >= 0 {
+			leader = c.nodes[i]
+		}
+		return i >= 0
+	})
+	return leader
+}
+
+// roles returns the leader and two other nodes.
+func (c *cluster) roles() (leader, second, third *member) {
+	leader = c.leader()
+	others := slices.DeleteFunc(slices.Clone(c.nodes), func(m *member) bool { return m == leader })
+	return leader, others[0], others[1]
+}
+
+// retry repeats what a busy machine can make fail for a while.
+func retry(t testing.TB, try func() error) {
+	t.Helper()
+	err := try()
+	for deadline := time.Now().Add(patience); (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrUnknown)) && time.Now().Before(deadline); err = try() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	check(t, err)
+}
+
+func (m *member) write(command string) string {
+	m.t.Helper()
+	var outcome []byte
+	retry(m.t, func() (err error) {
+		outcome, _, err = m.Propose(m.t.Context(), []byte(command))
+		return err
+	})
+	return string(outcome)
+}
+
+// fill writes count values of four kilobytes.
+func (m *member) fill(prefix string, count int) {
+	m.t.Helper()
+	for i := range count {
+		m.write(fmt.Sprintf("%s%d=%s", prefix, i, strings.Repeat("x", 4<<10)))
+	}
+}
+
+func (m *member) read(key string) string {
+	m.t.Helper()
+	retry(m.t, func() error {
+		_, err := m.Fence(m.t.Context())
+		return err
+	})
+	return m.peek(key)
+}
+
+// peek reads without a fence.
+func (m *member) peek(key string) string {
+	m.t.Helper()
+	view, err := m.Store().View()
+	check(m.t, err)
+	defer view.Close()
+	value, err := view.Get([]byte(key))
+	check(m.t, err)
+	return string(value)
+}
+
+// roll lists the members that a node knows, with a star on each voter.
+func (m *member) roll() string {
+	status, err := m.Status(m.t.Context())
+	check(m.t, err)
+	var names []string
+	for _, member := range status.Members {
+		names = append(names, member.Name+map[bool]string{true: "*"}[member.Voter])
+	}
+	return strings.Join(names, " ")
+}
+
+func (m *member) verify() (v Verification) {
+	m.t.Helper()
+	retry(m.t, func() (err error) {
+		v, err = m.Verify(m.t.Context())
+		return err
+	})
+	return v
+}
+
+func (m *member) failure() error {
+	m.t.Helper()
+	eventually(m.t, m.config.Name+" stops", func() bool { return m.Err() != nil })
+	<-m.Done()
+	return m.Err()
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same[T comparable](t testing.TB, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func is(t testing.TB, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got the error %v, want %v", err, want)
+	}
+}
+
+func says(t testing.TB, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Fatalf("got the error %v, want one that says %q", err, want)
+	}
+}
+
+func eventually(t testing.TB, what string, met func() bool) {
+	t.Helper()
+	if !await(t.Context(), patience, met) {
+		t.Fatalf("gave up waiting until %s", what)
+	}
+}
+
+// never fails if a condition comes true within a few election timeouts.
+func never(t testing.TB, what string, met func() bool) {
+	t.Helper()
+	if await(t.Context(), 6*electionTimeout, met) {
+		t.Fatal(what)
+	}
+}

@@ -1,0 +1,135 @@
+package raftlog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/coreos/etcd/pkg/fileutil"
+	"github.com/hashicorp/raft-wal/fs"
+	"github.com/hashicorp/raft-wal/types"
+)
+
+const roomPoll = 100 * time.Millisecond
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// disk is the file system as raft-wal sees it. It waits out a full disk, because raft-wal never
+// recovers from a failed change of segment, and it times writes for the watchdog.
+type disk struct {
+	fs.FS
+	patient atomic.Bool // Whether to wait for room: not while opening or closing.
+	full    atomic.Bool
+	busy    atomic.Pointer[time.Time] // When the write that Raft waits for began.
+}
+
+// withRoom repeats write, which must be safe to repeat, for as long as the disk is full.
+func (d *disk) withRoom(write func() error) error {
+	err := write()
+	// INVARIANT(full-disk-waits): A full disk delays a log write, and does not fail it.
+	for d.patient.Load() && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
+		d.full.Store(true)
+		time.Sleep(roomPoll)
+		if since, now := d.busy.Load(), time.Now(); since != nil {
+			d.busy.CompareAndSwap(since, &now) // A disk that answers "full" is not hung.
+		}
+		err = write()
+		d.full.Store(false)
+	}
+	return err
+}
+
+// watched runs a write for which Raft's main loop waits.
+func (d *disk) watched(write func() error) error {
+	now := time.Now()
+	d.busy.Store(&now)
+	defer d.busy.Store(nil)
+	return write()
+}
+
+func (d *disk) Create(dir, name string, size uint64) (types.WritableFile, error) {
+	var f *os.File
+	err := d.withRoom(func() (err error) {
+		if f, err = os.OpenFile(filepath.Join(dir, name), os.O_CREATE|os.O_TRUNC|os.O_RDWR, 0o600); err != nil {
+			return err
+		}
+		if err = errors.Join(fileutil.Preallocate(f, int64(size), true), Sync(dir)); err != nil {
+			return errors.Join(err, f.Close(), os.Remove(f.Name()))
+		}
+		return nil
+	})
+	return segmentFile{f, d}, err
+}
+
+func (d *disk) OpenWriter(dir, name string) (types.WritableFile, error) {
+	f, err := os.OpenFile(filepath.Join(dir, name), os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	return segmentFile{f, d}, nil
+}
+
+type segmentFile struct {
+	*os.File
+	disk *disk
+}
+
+func (f segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
+	err = f.disk.withRoom(func() error {
+		n, err = f.File.WriteAt(p, offset)
+		return err
+	})
+	return n, err
+}
+
+// Sync is never repeated: after a failure the kernel may have dropped the pages.
+func (f segmentFile) Sync() error { return fileutil.Fdatasync(f.File) }
+
+// Sync makes a file's content, or the names in a folder, durable.
+func Sync(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// withChecksum appends a checksum, which checked verifies and removes.
+func withChecksum(record []byte) []byte {
+	return binary.BigEndian.AppendUint32(record, crc32.Checksum(record, castagnoli))
+}
+
+func checked(stored []byte) ([]byte, error) {
+	end := len(stored) - crc32.Size
+	if end < 0 || binary.BigEndian.Uint32(stored[end:]) != crc32.Checksum(stored[:end], castagnoli) {
+		return nil, errors.New("wrong checksum")
+	}
+	return stored[:end], nil
+}
+
+// survive turns the panics and memory faults of libraries that trust their files into ErrDamaged.
+func survive(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		}
+	}()
+	return use()
+}
+
+// damaged blames the content of a file for err, unless the system refused to read or write it.
+func damaged(what string, err error) error {
+	var errno syscall.Errno
+	if errors.Is(err, ErrDamaged) || errors.As(err, &errno) && errno != syscall.ENOENT && errno != syscall.EIO {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return fmt.Errorf("%w: %s: %w", ErrDamaged, what, err)
+}

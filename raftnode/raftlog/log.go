@@ -1,0 +1,330 @@
+// Package raftlog keeps Raft's entries on raft-wal and its term and vote on raft-boltdb, and adds
+// what a node needs to trust them: checksums, proof that nothing was lost, and no panics.
+package raftlog
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	wal "github.com/hashicorp/raft-wal"
+
+	"github.com/keyload/keyload/internal/fault"
+)
+
+// ErrDamaged is wrapped by errors that come from files with missing or wrong content.
+var ErrDamaged = errors.New("this node's data is damaged")
+
+// Stub is the type of an entry that has an index and a term but no content, and must never be sent
+// or applied. Nothing else here writes barriers, and Raft hands none to a state machine.
+const Stub = raft.LogBarrier
+
+// Recent entries stay in memory, as Raft reads each one back to send or apply it.
+const (
+	recentEntries = 1024
+	recentBytes   = 16 << 20
+)
+
+// Position names an entry.
+type Position struct{ Index, Term uint64 }
+
+// Log implements raft.LogStore.
+type Log struct {
+	options   Options
+	disk      *disk
+	manifest  *manifest
+	filer     *filer
+	wal       *wal.WAL
+	watermark *watermark
+	stable    *Stable
+
+	failOnce sync.Once
+	failure  atomic.Pointer[error]
+
+	// files is held to delete entries, and shared to read or append them: raft-wal can close a
+	// segment under a reader.
+	files sync.RWMutex
+
+	mu          sync.Mutex
+	first, last uint64   // Both 0 when there are no entries.
+	floor       Position // Applied and durable. Every entry after it is held.
+	forgotten   uint64   // The last index before Reset, which Raft goes on believing in.
+	recent      []raft.Log
+	recentSize  int
+}
+
+// Stable returns the store for the term and vote.
+func (l *Log) Stable() *Stable { return l.stable }
+
+// Err returns the failure after which the node must say nothing more to its peers.
+func (l *Log) Err() error {
+	if err := l.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (l *Log) fail(err error) error {
+	if err != nil {
+		l.failOnce.Do(func() {
+			l.failure.Store(&err)
+			if l.options.OnFailure != nil {
+				l.options.OnFailure(err)
+			}
+		})
+	}
+	return err
+}
+
+// Stalled returns how long the current write has taken, and whether the disk is full.
+func (l *Log) Stalled() (waited time.Duration, full bool) {
+	if since := l.disk.busy.Load(); since != nil {
+		waited = time.Since(*since)
+	}
+	return waited, l.disk.full.Load()
+}
+
+// Floor returns a committed entry after which the log is complete.
+func (l *Log) Floor() Position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.floor
+}
+
+func (l *Log) bounds() (first, last uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.first, l.last
+}
+
+// FirstIndex implements raft.LogStore.
+func (l *Log) FirstIndex() (uint64, error) {
+	first, _ := l.bounds()
+	return first, nil
+}
+
+// LastIndex implements raft.LogStore.
+func (l *Log) LastIndex() (uint64, error) {
+	_, last := l.bounds()
+	return last, nil
+}
+
+// IsMonotonic implements raft.MonotonicLogStore.
+func (*Log) IsMonotonic() bool { return true }
+
+// GetLog implements raft.LogStore. Raft panics if it cannot read an entry that it wants to apply,
+// so damage fails the log and yields a Stub.
+func (l *Log) GetLog(index uint64, entry *raft.Log) error {
+	if l.fromMemory(index, entry) {
+		return nil
+	}
+	l.files.RLock()
+	defer l.files.RUnlock()
+	if first, last := l.bounds(); last == 0 || index < first || index > last {
+		if l.fromMemory(index, entry) { // The floor may just have moved here.
+			return nil
+		}
+		return raft.ErrLogNotFound
+	}
+	if l.fail(l.read(index, entry)) != nil {
+		*entry = raft.Log{Index: index, Type: Stub}
+	}
+	return nil
+}
+
+func (l *Log) fromMemory(index uint64, entry *raft.Log) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case index <= l.last && l.last-index < uint64(len(l.recent)):
+		*entry = l.recent[len(l.recent)-1-int(l.last-index)]
+	case index >= l.first && index <= l.last:
+		return false
+	// INVARIANT(floor-has-a-term): A leader can name the entry before its log's start, so a
+	// follower that has reached it needs no snapshot.
+	case index == l.floor.Index:
+		*entry = raft.Log{Index: index, Term: l.floor.Term, Type: Stub}
+	// INVARIANT(install-forgets-suffix): After an install Raft keeps its old last index, and takes
+	// no entry up to it unless it finds one of another term there.
+	case index > l.floor.Index && index <= l.forgotten:
+		*entry = raft.Log{Index: index, Type: Stub}
+	default:
+		return false
+	}
+	return true
+}
+
+func (l *Log) read(index uint64, entry *raft.Log) error {
+	err := survive(func() error { return l.wal.GetLog(index, entry) })
+	// INVARIANT(log-entries-are-checked): A damaged entry is never applied or sent.
+	if err == nil && (entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry))) {
+		err = errors.New("wrong checksum")
+	}
+	if err != nil {
+		return damaged(fmt.Sprintf("entry %d in %s", index, l.manifest.dir), err)
+	}
+	return nil
+}
+
+func checksum(entry *raft.Log) []byte {
+	head := make([]byte, 0, 17)
+	head = append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(head, entry.Index), entry.Term), byte(entry.Type))
+	return binary.BigEndian.AppendUint32(head[:0], crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, entry.Data))
+}
+
+// StoreLog implements raft.LogStore.
+func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
+
+// StoreLogs implements raft.LogStore. The entries are on the disk when it returns.
+func (l *Log) StoreLogs(entries []*raft.Log) error {
+	records := make([]*raft.Log, len(entries))
+	for i, e := range entries {
+		records[i] = &raft.Log{Index: e.Index, Term: e.Term, Type: e.Type, Data: e.Data, Extensions: checksum(e)}
+	}
+	return l.write(func() error {
+		l.files.RLock()
+		defer l.files.RUnlock()
+		fault.Point("before-log-write")
+		if err := l.wal.StoreLogs(records); err != nil {
+			return err
+		}
+		fault.Point("after-log-sync")
+		return l.disk.withRoom(func() error { return l.watermark.setHeld(l.remember(records)) })
+	})
+}
+
+func (l *Log) write(change func() error) error {
+	if err := l.Err(); err != nil {
+		return err
+	}
+	if err := l.disk.watched(change); err != nil {
+		return l.fail(fmt.Errorf("write the log in %s: %w", l.manifest.dir, err))
+	}
+	return nil
+}
+
+func (l *Log) remember(entries []*raft.Log) (last uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.last == 0 {
+		l.first = entries[0].Index
+	}
+	for _, e := range entries {
+		if e.Index > l.last {
+			l.recent, l.recentSize, l.last = append(l.recent, *e), l.recentSize+len(e.Data), e.Index
+		}
+	}
+	for len(l.recent) > recentEntries || len(l.recent) > 1 && l.recentSize > recentBytes {
+		l.recentSize -= len(l.recent[0].Data)
+		l.recent[0] = raft.Log{}
+		l.recent = l.recent[1:]
+	}
+	l.forgotten = 0
+	return l.last
+}
+
+// keep narrows the log to the given entries, which may be none. The caller holds files.
+func (l *Log) keep(from, to uint64) error {
+	l.mu.Lock()
+	first, last := l.first, l.last
+	l.first, l.last = max(first, from), min(last, to)
+	if l.first > l.last || l.last == 0 {
+		l.first, l.last = 0, 0
+	}
+	kept := l.last
+	if kept != last || uint64(len(l.recent)) > l.last-l.first {
+		l.recent, l.recentSize = nil, 0
+	}
+	l.mu.Unlock()
+	switch {
+	case last == 0:
+		return nil
+	case kept == 0:
+		return l.wal.DeleteRange(first, last)
+	case kept < last:
+		return l.wal.DeleteRange(kept+1, last)
+	}
+	return l.wal.DeleteRange(first, from-1)
+}
+
+// DeleteRange implements raft.LogStore. Raft takes no snapshots of its own here, so it only ever
+// drops a suffix that the leader has overruled.
+func (l *Log) DeleteRange(from, _ uint64) error {
+	return l.write(func() error {
+		l.files.Lock()
+		defer l.files.Unlock()
+		// INVARIANT(overruled-is-not-lost): Entries dropped on the leader's word are not missed.
+		if err := l.watermark.lower(from - 1); err != nil {
+			return err
+		}
+		return l.keep(0, from-1)
+	})
+}
+
+// Reset drops every entry, once a snapshot up to the given one is durably installed.
+func (l *Log) Reset(installed Position) error {
+	l.files.Lock()
+	defer l.files.Unlock()
+	l.mu.Lock()
+	l.floor, l.forgotten = installed, max(l.last, l.forgotten)
+	l.mu.Unlock()
+	if err := l.watermark.lower(installed.Index); err != nil {
+		return l.fail(err)
+	}
+	return l.fail(l.keep(0, 0))
+}
+
+// Cut drops the entries up to and including index, whose effects must be durable elsewhere.
+func (l *Log) Cut(index uint64) error {
+	l.files.Lock()
+	defer l.files.Unlock()
+	if first, last := l.bounds(); last == 0 || index < first || index > last {
+		return l.Err()
+	}
+	var entry raft.Log
+	if err := l.read(index, &entry); err != nil {
+		return l.fail(err)
+	}
+	l.mu.Lock()
+	if index > l.floor.Index {
+		l.floor = Position{index, entry.Term}
+	}
+	last := l.last
+	l.mu.Unlock()
+	return l.fail(l.keep(index+1, last))
+}
+
+// EndSegment makes the next append the last of its file, so that a Cut at or after it leaves no
+// byte of any earlier entry on the disk.
+func (l *Log) EndSegment() { l.filer.endSoon.Store(true) }
+
+// Bytes is about how much room the log takes.
+func (l *Log) Bytes() (total int64) {
+	for _, s := range l.manifest.segments() {
+		total += int64(s.SizeLimit)
+	}
+	return total
+}
+
+// Excess returns the last index to Cut so that about keep bytes of whole files remain, or 0.
+func (l *Log) Excess(keep int64) uint64 {
+	segments := l.manifest.segments()
+	for i := len(segments) - 2; i >= 0; i-- {
+		if keep -= int64(segments[i+1].SizeLimit); keep <= 0 {
+			return segments[i].MaxIndex
+		}
+	}
+	return 0
+}
+
+// SyncWatermark makes the record of how far the log reaches, and is committed, survive a loss of
+// power. It writes nothing if neither has moved.
+func (l *Log) SyncWatermark(committed uint64) {
+	_ = l.fail(l.disk.withRoom(func() error { return l.watermark.sync(committed) })) // OnFailure reports it.
+}

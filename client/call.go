@@ -107,7 +107,7 @@ func (e *exchange) run(ctx context.Context) ([]byte, error) {
 		return nil, e.giveUp(err)
 	}
 	for {
-		s, err := e.router.session(ctx)
+		s, err := e.router.session(ctx, e.interrupt)
 		if isRefusal(err) {
 			return nil, e.refused(commands.AsProblem(err))
 		} else if err != nil {

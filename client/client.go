@@ -109,3 +109,10 @@ func (c *Client) Local(minPosition uint64) *Client {
 	derived.local, derived.minPosition = true, minPosition
 	return &derived
 }
+
+// linearizable undoes Local, for reads on which a write depends.
+func (c *Client) linearizable() *Client {
+	derived := *c
+	derived.local = false
+	return &derived
+}

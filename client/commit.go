@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/keyload/keyload/commands"
@@ -38,6 +39,28 @@ func (c *Client) commit(ctx context.Context, id string, mutations ...*commands.M
 	reply, err := c.do(ctx, commands.OpCommit.Operation, &commands.CommitRequest{Mutations: mutations}, id, nil)
 	receipt, _ := reply.(*commands.Receipt)
 	return receipt, err
+}
+
+// Receipt returns what one of the caller's commits came to: its receipt, or the problem that it
+// was refused with, whose Stored is true. For an ID without an outcome, the error is a NotFound
+// that is not Stored.
+func (c *Client) Receipt(ctx context.Context, id string) (*commands.Receipt, error) {
+	outcome, err := Call(ctx, c, commands.OpGetReceipt, &commands.PlainRequest{Meta: &commands.Meta{CommandId: id}})
+	switch {
+	case err != nil:
+		return nil, err
+	case outcome.Operation != commands.OpCommit.Name:
+		return nil, commands.Conflict.Errorf("the command ID %q was used for %s; choose another", id, outcome.Operation)
+	case outcome.Error != nil:
+		return nil, outcome.Error
+	}
+	receipt := &commands.Receipt{}
+	return receipt, commands.DecodeJSON(outcome.Receipt, receipt)
+}
+
+// unheardOf reports whether an error from Receipt says that the command has no outcome.
+func unheardOf(err error) bool {
+	return errors.Is(err, commands.NotFound) && !commands.AsProblem(err).Stored
 }
 
 func (c *Client) unwrap(wire []*commands.Mutation, mutations []Mutation) ([]*commands.Mutation, error) {

@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"iter"
 
 	"google.golang.org/protobuf/proto"
@@ -81,12 +79,6 @@ func following(request commands.Request, reply commands.Message) commands.Reques
 		}
 	}
 	return next
-}
-
-// stepID derives the ID of a later command of a long job, so that the whole job can be sent again.
-func stepID(id string, step int) string {
-	sum := sha256.Sum256([]byte(id))
-	return fmt.Sprintf("%x-%d", sum[:16], step)
 }
 
 // items flattens pages, and converts each item. It stops at the first error.

@@ -60,8 +60,8 @@ func (r *router) close() {
 }
 
 // session returns the current session, and waits for one if need be. It fails when ctx ends, when
-// the client is closed, and when every node refuses the client.
-func (r *router) session(ctx context.Context) (*session, error) {
+// the client is closed, when every node refuses the client, and soon after interrupt is ready.
+func (r *router) session(ctx context.Context, interrupt <-chan struct{}) (*session, error) {
 	if s := r.current.Load(); s.alive() {
 		return s, nil
 	}
@@ -71,6 +71,8 @@ func (r *router) session(ctx context.Context) (*session, error) {
 			return s, nil
 		} else if refusal != nil {
 			return nil, refusal
+		} else if isReady(interrupt) && time.Since(start) > time.Second {
+			return nil, errInterrupted
 		}
 		if err := r.wait(ctx, backoff(start), changed); err != nil {
 			return nil, err

@@ -119,7 +119,7 @@ func endOf(end *commands.End) error {
 func (c *Client) resume(ctx context.Context, op *commands.Operation, attempt func(*session) error) error {
 	e := exchange{router: c.router, op: op}
 	for failingSince := time.Now(); ; {
-		s, err := c.router.session(ctx)
+		s, err := c.router.session(ctx, nil)
 		began := time.Now()
 		if err == nil {
 			err = attempt(s)

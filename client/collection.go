@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+)
+
+// A Collection holds documents of type T, as encoding/json writes them.
+type Collection[T any] struct {
+	client *Client
+	name   string
+}
+
+// A Document is one value of a collection.
+type Document[T any] struct {
+	ID       string
+	Revision uint64
+	Data     T
+	// Time is when it was last written.
+	Time time.Time
+	// Redacted says that protected fields were left out.
+	Redacted bool
+}
+
+// NewCollection names a collection in the client's scope. It exists from its first write.
+func NewCollection[T any](c *Client, name string) *Collection[T] {
+	return &Collection[T]{client: c, name: name}
+}
+
+// Put creates or replaces a document. It takes Expect.
+func (c *Collection[T]) Put(id string, value T, options ...Option) Mutation {
+	data, err := encodeJSON(value)
+	return c.client.mutation(&commands.Mutation{PutDocument: &commands.PutDocument{Collection: c.name, Id: id, Data: data}}, err, options)
+}
+
+// Delete removes a document, and fails with NotFound if there is none. It takes Expect.
+func (c *Collection[T]) Delete(id string, options ...Option) Mutation {
+	return c.client.mutation(&commands.Mutation{DeleteDocument: &commands.DeleteDocument{Collection: c.name, Id: id}}, nil, options)
+}
+
+// Get reads a document. With NotFound it returns the zero Document, whose Revision is the one to
+// Expect when creating it.
+func (c *Collection[T]) Get(ctx context.Context, id string) (Document[T], error) {
+	return c.get(ctx, &commands.GetDocumentRequest{Collection: c.name, Id: id})
+}
+
+// Find reads the document that has this value at one of the collection's unique pointers.
+func (c *Collection[T]) Find(ctx context.Context, pointer string, value any) (Document[T], error) {
+	encoded, err := encodeJSON(value)
+	if err != nil {
+		return Document[T]{}, commands.Validation.Errorf("the value to find: %v", err)
+	}
+	return c.get(ctx, &commands.GetDocumentRequest{Collection: c.name, Unique: &commands.UniqueValue{Pointer: pointer, Value: encoded}})
+}
+
+func (c *Collection[T]) get(ctx context.Context, request *commands.GetDocumentRequest) (Document[T], error) {
+	found, err := Call(ctx, c.client, commands.OpGetDocument, request)
+	if err != nil {
+		return Document[T]{}, err
+	}
+	return decodeDocument[T](found.Document)
+}
+
+// List yields the documents whose IDs start with prefix, in ID order.
+func (c *Collection[T]) List(ctx context.Context, prefix string) iter.Seq2[Document[T], error] {
+	request := &commands.ListDocumentsRequest{Collection: c.name, Paging: &commands.Paging{Prefix: prefix, Limit: commands.MaxPageItems}}
+	return items(Pages(ctx, c.client, commands.OpListDocuments, request), (*commands.DocumentList).GetDocuments, decodeDocument[T])
+}
+
+// Configure changes the settings that are given, and keeps the rest.
+func (c *Collection[T]) Configure(ctx context.Context, settings *commands.Settings) error {
+	return c.client.configure(ctx, "collection", c.name, settings)
+}
+
+func (c *Client) configure(ctx context.Context, kind, name string, settings *commands.Settings) error {
+	_, err := Call(ctx, c, commands.OpPutResource, &commands.PutResourceRequest{Kind: kind, Name: name, Settings: settings})
+	return err
+}
+
+func decodeDocument[T any](d *commands.Document) (Document[T], error) {
+	data, err := decodeJSON[T](d.GetData())
+	if err != nil {
+		return Document[T]{}, fmt.Errorf("document %q: %w", d.GetId(), err)
+	}
+	return Document[T]{ID: d.Id, Revision: d.Revision, Data: data, Time: d.Time.AsTime(), Redacted: d.Redacted}, nil
+}

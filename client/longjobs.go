@@ -1,0 +1,123 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"github.com/keyload/keyload/commands"
+)
+
+// Purge drops a log's oldest events, however many they are, and returns the last receipt.
+//
+// A job that is too large for one command takes several, and then also needs the read permission.
+// It is not atomic: after an error a part may be done. Run it again under the same ID to finish it.
+func (c *Client) Purge(ctx context.Context, id string, purge *commands.Purge) (*commands.Receipt, error) {
+	whole := &commands.Mutation{Purge: purge}
+	return c.inSteps(ctx, id, whole, purge.GetLog(), func(head *commands.Head) (plan, error) {
+		if purge.Through > head.Revision {
+			return plan{}, commands.Validation.Errorf("through is above the last revision, %d; purge less", head.Revision)
+		}
+		last := &commands.Purge{Log: pinned(purge.Log, head), Through: purge.Through}
+		return plan{head.FirstRevision, purge.Through, purgeStep, &commands.Mutation{Purge: last}}, nil
+	})
+}
+
+// Erase removes the bodies of events, however many they are. See Purge.
+func (c *Client) Erase(ctx context.Context, id string, erase *commands.Erase) (*commands.Receipt, error) {
+	return c.inSteps(ctx, id, &commands.Mutation{Erase: erase}, erase.GetLog(), func(head *commands.Head) (plan, error) {
+		end := min(cmp.Or(erase.GetThrough(), head.Revision), head.Revision)
+		step := func(log *commands.Log, from, through uint64) *commands.Mutation {
+			return &commands.Mutation{Erase: &commands.Erase{Log: log, From: &from, Through: &through}}
+		}
+		last := &commands.Erase{Log: pinned(erase.Log, head), From: new(max(end, erase.GetFrom(), 1)), Through: erase.Through}
+		return plan{max(erase.GetFrom(), head.FirstRevision), end, step, &commands.Mutation{Erase: last}}, nil
+	})
+}
+
+// DeleteStream deletes a stream, however long it is. See Purge. If an event is appended to a long
+// stream meanwhile, an expected revision stops the job, but what was purged by then is gone.
+func (c *Client) DeleteStream(ctx context.Context, id string, deletion *commands.DeleteStream) (*commands.Receipt, error) {
+	whole, log := &commands.Mutation{DeleteStream: deletion}, &commands.Log{Set: deletion.GetSet(), Stream: deletion.GetStream()}
+	return c.inSteps(ctx, id, whole, log, func(head *commands.Head) (plan, error) {
+		if want := deletion.ExpectedRevision; want != nil && *want != head.Revision {
+			problem := commands.RevisionConflict.Errorf("the stream is at revision %d; read it again", head.Revision)
+			problem.CurrentRevision = &head.Revision
+			return plan{}, problem
+		}
+		return plan{head.FirstRevision, head.Revision, purgeStep, whole}, nil
+	})
+}
+
+// A plan covers the revisions from first up to, but not including, end with steps, and the rest
+// with last.
+type plan struct {
+	first, end uint64
+	step       func(log *commands.Log, from, through uint64) *commands.Mutation
+	last       *commands.Mutation
+}
+
+func purgeStep(log *commands.Log, _, through uint64) *commands.Mutation {
+	return &commands.Mutation{Purge: &commands.Purge{Log: log, Through: through}}
+}
+
+func pinned(log *commands.Log, head *commands.Head) *commands.Log {
+	return &commands.Log{Set: log.Set, Stream: log.Stream, Topic: log.Topic, Generation: &head.Generation}
+}
+
+func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutation, log *commands.Log, makePlan func(*commands.Head) (plan, error)) (*commands.Receipt, error) {
+	id = cmp.Or(id, rand.Text())
+	receipt, err := c.commit(ctx, id, whole)
+	if !errors.Is(err, commands.BudgetExceeded) {
+		return receipt, err
+	}
+	c = c.linearizable()
+	head, err := c.head(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	// INVARIANT(long-job-runs-once): A job that has finished is not run again on what the stream
+	// has come to hold since.
+	lastID := stepID(id, 0)
+	if receipt, err := c.Receipt(ctx, lastID); !unheardOf(err) {
+		return receipt, err
+	}
+	p, err := makePlan(head)
+	if err != nil {
+		return nil, err
+	}
+	for from, size := p.first, uint64(commands.MaxWork); from < p.end; {
+		through := min(from+size, p.end) - 1
+		_, err := c.commit(ctx, "", p.step(pinned(log, head), from, through))
+		switch {
+		case errors.Is(err, commands.BudgetExceeded) && size > 1:
+			size /= 2
+		case err != nil:
+			return nil, fmt.Errorf("the job %q is done below revision %d: %w", id, from, err)
+		default:
+			from = through + 1
+		}
+	}
+	return c.commit(ctx, lastID, p.last)
+}
+
+// stepID derives the ID of a later command of a job, so that the whole job can be sent again.
+func stepID(id string, step int) string {
+	sum := sha256.Sum256([]byte(id))
+	return fmt.Sprintf("%x-%d", sum[:16], step)
+}
+
+// countAll runs a redrive or a discard to its end, and returns how many rows it dealt with.
+func countAll[Q commands.Request](ctx context.Context, c *Client, op commands.Op[Q, *commands.Count], request Q) (uint64, error) {
+	var total uint64
+	for reply, err := range Pages(ctx, c, op, request) {
+		if err != nil {
+			return total, err
+		}
+		total += reply.Count
+	}
+	return total, nil
+}

@@ -21,6 +21,8 @@ const (
 
 	// MaxWork is how many events or rows one request may read, purge, erase or scan.
 	MaxWork = 10_000
+	// MaxWorkBytes is their size together, so that no command holds up the others for long.
+	MaxWorkBytes = 128 << 20
 
 	MaxFeeds       = 1000 // of one principal
 	MaxOpenStreams = 1000 // of one principal, on one node

@@ -1,0 +1,80 @@
+package fsm
+
+import (
+	"cmp"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/state"
+)
+
+func (s *stream) snapshotKey() key { return s.key(snapshotTable).last(s.id) }
+
+func storeSnapshot(tx *txn, set *resource, m *commands.StoreSnapshot) (*commands.Result, error) {
+	tx.change(set)
+	s, err := tx.streamAt(set, m.Stream, m.Generation)
+	if err != nil {
+		return nil, err
+	}
+	var old state.Snapshot
+	tx.load(s.snapshotKey(), &old)
+	if err := checkRevision(m.ExpectedVersion, old.Version, "snapshot's version"); err != nil {
+		return nil, err
+	}
+	// INVARIANT(snapshot-meets-its-tail): A snapshot never goes back, and every event after it is there.
+	if lowest := max(old.Revision, s.head.Purged); *m.Revision < lowest || *m.Revision > s.head.Revision {
+		return nil, commands.Validation.Errorf("a snapshot of %s must have a revision from %d to %d, not %d; replay it again",
+			s, lowest, s.head.Revision, *m.Revision)
+	}
+	version := old.Version + 1
+	tx.save(s.snapshotKey(), &state.Snapshot{Version: version, Revision: *m.Revision, Reducer: m.Reducer, StateSchema: m.StateSchema, State: m.State})
+	return &commands.Result{Version: &version}, nil
+}
+
+func replayStream(v *view, m *commands.ReplayRequest) (*commands.Replay, error) {
+	set, err := v.open(setKind, m.Set, mayReplay)
+	if err != nil {
+		return nil, err
+	}
+	s, err := v.streamAt(set, m.Stream, m.Generation)
+	if err != nil {
+		return nil, err
+	}
+	var stored state.Snapshot
+	found := v.load(s.snapshotKey(), &stored)
+	reply := &commands.Replay{Cut: v.cut(), Head: showHead(&s.head), SnapshotVersion: stored.Version}
+	if found && !m.FromStart {
+		// INVARIANT(snapshot-is-for-its-reducer): State is given only to the code that can read it.
+		if stored.Reducer != m.Reducer || stored.StateSchema != m.StateSchema {
+			return nil, commands.FormatUnsupported.Errorf("the snapshot is from reducer %q with state_schema %d; replay with from_start, and store a new one",
+				stored.Reducer, stored.StateSchema)
+		}
+		reply.Snapshot = &commands.Snapshot{Version: stored.Version, Revision: stored.Revision, State: stored.State}
+	}
+	after := reply.Snapshot.GetRevision()
+	tail, limit := s.head.Revision-after, cmp.Or(m.MaxEvents, commands.MaxWork)
+	switch {
+	case after > s.head.Revision:
+		v.damaged("the snapshot of %s is past its head", s)
+		return nil, v.err
+	case after < s.head.Purged:
+		return nil, commands.HistoryUnavailable.Errorf("%s is purged through revision %d; store a snapshot at that revision or later", s, s.head.Purged)
+	case tail > uint64(limit):
+		return nil, commands.BudgetExceeded.Errorf("%d events follow the snapshot, and the limit is %d; read them in pages, and store a later snapshot", tail, limit)
+	}
+	size := 0
+	v.walk(s.history(), after, s.head.Revision, false, func(e *event) bool {
+		// INVARIANT(replay-is-whole): A replay has every event after its snapshot, with its body, or fails.
+		if e.Erased {
+			err = commands.HistoryUnavailable.Errorf("revision %d of %s is erased; store a snapshot at that revision or later", e.Revision, s)
+		}
+		reply.Events, size = append(reply.Events, v.show(set, e)), size+e.SizeVT()
+		return err == nil && v.spend(e.size) && size <= commands.MaxReplyBytes
+	})
+	if err != nil {
+		return nil, err
+	}
+	if uint64(len(reply.Events)) < tail || !v.encoding.Fits(reply, len(reply.Events), commands.MaxReplyBytes) {
+		return nil, commands.BudgetExceeded.Errorf("the snapshot and its tail are larger than %d MiB; read the events in pages, and store a later snapshot", commands.MaxReplyBytes>>20)
+	}
+	return reply, nil
+}

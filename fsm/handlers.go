@@ -1,0 +1,77 @@
+package fsm
+
+import "github.com/keyload/keyload/commands"
+
+// handlers has the rule for each operation of the catalog, by number.
+var handlers = index(
+	onWrite(commands.OpCommit, commit),
+	onRead(commands.OpGetReceipt, getReceipt),
+
+	onRead(commands.OpReadStream, readStream),
+	onRead(commands.OpListStreams, listStreams),
+	onRead(commands.OpReplayStream, replayStream),
+	onRead(commands.OpReadEvents, readEvents),
+	onOpen(commands.OpFollowEvents, followEvents),
+
+	onRead(commands.OpGetDocument, getDocument),
+	onRead(commands.OpListDocuments, listDocuments),
+
+	onWrite(commands.OpPutResource, putResource),
+	onRead(commands.OpGetResource, getResource),
+	onRead(commands.OpListResources, listResources),
+	onRead(commands.OpListPartitions, listPartitions),
+	onRead(commands.OpListDatabases, listDatabases),
+
+	onWrite(commands.OpPutPrincipal, putPrincipal),
+	onRead(commands.OpListPrincipals, listPrincipals),
+	onWrite(commands.OpCreateKey, createKey),
+	onWrite(commands.OpRevokeKey, revokeKey),
+	onRead(commands.OpListKeys, listKeys),
+	onWrite(commands.OpResumeCluster, resumeCluster),
+)
+
+// The commands that the leader proposes on its own. They have no caller and no receipt, and doing
+// one twice is harmless.
+const (
+	foundChore  = 1000
+	expireChore = 1001
+)
+
+var chores = map[uint32]func(tx *txn, request []byte){foundChore: found, expireChore: expire}
+
+func encodeChore(number uint32, request commands.Message) []byte {
+	command := commands.Command{Format: commands.Format, Operation: number}
+	command.Request, _ = request.MarshalVT() // The generated encoders cannot fail.
+	encoded, _ := command.MarshalVT()
+	return encoded
+}
+
+type writeHandler func(*txn, commands.Request) (commands.Message, error)
+
+type handler struct {
+	number uint32
+	write  writeHandler
+	read   func(*view, commands.Request) (commands.Message, error)
+	open   func(commands.Request) itemSource
+}
+
+func index(list ...handler) map[uint32]handler {
+	byNumber := map[uint32]handler{}
+	for _, h := range list {
+		byNumber[h.number] = h
+	}
+	return byNumber
+}
+
+// onWrite takes a function that returns its reply without the stamp.
+func onWrite[Q commands.Request, R commands.Message](op commands.Op[Q, R], f func(*txn, Q) (R, error)) handler {
+	return handler{number: op.Number, write: func(tx *txn, q commands.Request) (commands.Message, error) { return f(tx, q.(Q)) }}
+}
+
+func onRead[Q commands.Request, R commands.Message](op commands.Op[Q, R], f func(*view, Q) (R, error)) handler {
+	return handler{number: op.Number, read: func(v *view, q commands.Request) (commands.Message, error) { return f(v, q.(Q)) }}
+}
+
+func onOpen[Q commands.Request, R commands.Message](op commands.Op[Q, R], f func(Q) itemSource) handler {
+	return handler{number: op.Number, open: func(q commands.Request) itemSource { return f(q.(Q)) }}
+}

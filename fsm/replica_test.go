@@ -1,0 +1,238 @@
+package fsm_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/snapshot"
+)
+
+// fataler is a *testing.T, a *testing.B or a *rapid.T.
+type fataler interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+var epoch = time.Date(2027, 1, 2, 9, 0, 0, 0, time.UTC)
+
+// replica is a state machine on a real store, driven as a node would drive it. Its clock moves
+// only when told to.
+type replica struct {
+	t       fataler
+	path    string
+	store   *store.Store
+	machine *fsm.Machine
+	now     time.Time
+
+	principal string            // who calls
+	keys      map[string]string // by principal
+	made      int               // command IDs and keys so far
+	// followers are given every entry too.
+	followers []*replica
+}
+
+func newReplica(t fataler, dir string) *replica {
+	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, principal: "admin", keys: map[string]string{}}
+	r.open()
+	_, err := r.apply(fsm.Found(r.identity("first")))
+	r.must(err)
+	return r
+}
+
+func (r *replica) identity(life string) fsm.Identity {
+	r.keys["admin"] = "admin key of the " + life + " life"
+	return fsm.Identity{Incarnation: life, Secret: []byte("secret of the " + life + " life"), AdminKeyHash: commands.HashKey(r.keys["admin"])}
+}
+
+func (r *replica) must(err error) {
+	if err != nil {
+		r.t.Helper()
+		r.t.Fatalf("%v", err)
+	}
+}
+
+func (r *replica) open() {
+	var err error
+	r.store, err = store.Open(r.path, store.Options{})
+	r.must(err)
+	r.machine = fsm.New(r.store)
+}
+
+func (r *replica) close() { r.must(r.store.Close()) }
+
+func (r *replica) reopen() {
+	r.close()
+	r.open()
+}
+
+// write changes the store as one entry would.
+func (r *replica) write(change func(*store.Txn) error) error {
+	tx, err := r.store.Begin()
+	r.must(err)
+	defer tx.Abort()
+	if err := change(tx); err != nil {
+		return err
+	}
+	tx.Keep()
+	tx.Publish(store.Mark{Index: r.store.Applied().Index + 1, Term: 1, Time: r.now.UnixNano()})
+	return nil
+}
+
+func (r *replica) apply(entry ...[]byte) (outcomes [][]byte, err error) {
+	err = r.write(func(tx *store.Txn) (err error) {
+		outcomes, err = r.machine.Apply(tx, r.now, entry)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.machine.Published()
+	for _, follower := range r.followers {
+		follower.now = r.now
+		theirs, err := follower.apply(entry...)
+		if r.must(err); !bytes.Equal(bytes.Join(theirs, nil), bytes.Join(outcomes, nil)) {
+			r.t.Fatalf("replicas decided differently:\n%q\n%q", outcomes, theirs)
+		}
+	}
+	return outcomes, nil
+}
+
+// install replaces the store with a snapshot of itself.
+func (r *replica) install() {
+	view, err := r.store.View()
+	r.must(err)
+	var cut bytes.Buffer
+	_, err = snapshot.Write(&cut, view)
+	view.Close()
+	r.must(err)
+	_, err = snapshot.Restore(&cut, r.path+".new")
+	r.must(err)
+	r.must(r.store.Adopt(r.path + ".new"))
+	r.machine.Replaced()
+}
+
+// restore starts a new life from a backup.
+func (r *replica) restore(life string) {
+	r.install()
+	r.must(r.write(func(tx *store.Txn) error { return fsm.Reincarnate(tx, r.now, r.identity(life)) }))
+	r.reopen()
+}
+
+func (r *replica) digest() [32]byte {
+	view, err := r.store.View()
+	r.must(err)
+	defer view.Close()
+	digest, err := snapshot.Digest(view)
+	r.must(err)
+	return digest
+}
+
+// runChores does what the leader would, until nothing is left, and returns how many there were.
+func (r *replica) runChores() (count int) {
+	for {
+		chores, err := r.machine.Chores(context.Background(), r.now)
+		if r.must(err); len(chores) == 0 {
+			return count
+		}
+		_, err = r.apply(chores...)
+		r.must(err)
+		count += len(chores)
+	}
+}
+
+// prepare does what the receiving node does to a request.
+func (r *replica) prepare(op *commands.Operation, request commands.Request) (fsm.Call, error) {
+	if commit, ok := request.(*commands.CommitRequest); ok && commit.Meta.GetCommandId() == "" {
+		if commit.Meta == nil {
+			commit.Meta = &commands.Meta{}
+		}
+		commit.Meta.CommandId = r.makeID()
+	}
+	err := op.Check(request)
+	if err == nil && op.Kind == commands.KindWrite && request.GetMeta().CommandId == "" {
+		request.GetMeta().CommandId = r.makeID()
+	}
+	return fsm.Call{Op: op, Request: request, KeyID: commands.KeyID(commands.HashKey(r.keys[r.principal])), Encoding: commands.JSON}, err
+}
+
+func (r *replica) makeID() string {
+	r.made++
+	return fmt.Sprint("made-", r.made)
+}
+
+// encode returns a write as it stands in the log.
+func (r *replica) encode(call fsm.Call, newKey string) []byte {
+	command, err := commands.NewCommand(call.Op, call.Request, call.KeyID)
+	r.must(err)
+	if newKey != "" {
+		command.NewKeyHash = commands.HashKey(newKey)
+	}
+	encoded, err := command.MarshalVT()
+	r.must(err)
+	return encoded
+}
+
+// do answers a read or a write. A key that it creates becomes that principal's.
+func (r *replica) do(op *commands.Operation, request commands.Request) (commands.Message, error) {
+	call, err := r.prepare(op, request)
+	if err != nil {
+		return nil, err
+	}
+	if op.Kind == commands.KindRead {
+		return r.machine.Read(context.Background(), call, r.now)
+	}
+	newKey := ""
+	if create, ok := request.(*commands.CreateKeyRequest); ok && r.principal == "admin" {
+		newKey = "key " + r.makeID()
+		r.keys[create.Principal] = newKey
+	}
+	outcomes, err := r.apply(r.encode(call, newKey))
+	if err != nil {
+		return nil, err
+	}
+	var outcome commands.Outcome
+	if r.must(outcome.UnmarshalVT(outcomes[0])); outcome.Problem != nil {
+		return nil, outcome.Problem
+	}
+	reply := op.NewReply()
+	if r.must(reply.UnmarshalVT(outcome.Reply)); op.Dispatch {
+		err = r.machine.Fill(context.Background(), call, reply, r.now)
+	}
+	return reply, err
+}
+
+// call is do with the operation's own types.
+func call[Q commands.Request, R commands.Message](r *replica, op commands.Op[Q, R], request Q) (R, error) {
+	reply, err := r.do(op.Operation, request)
+	typed, _ := reply.(R)
+	return typed, err
+}
+
+func (r *replica) commit(mutations ...*commands.Mutation) ([]*commands.Result, error) {
+	receipt, err := call(r, commands.OpCommit, &commands.CommitRequest{Mutations: mutations})
+	return receipt.GetResults(), err
+}
+
+func (r *replica) parse(operation, body string) (*commands.Operation, commands.Request, error) {
+	op := commands.ByName(operation)
+	if op == nil {
+		r.t.Fatalf("no operation %q", operation)
+	}
+	request := op.NewRequest()
+	return op, request, commands.DecodeJSON([]byte(body), request)
+}
+
+// send is do for a request in JSON.
+func (r *replica) send(operation, body string) (commands.Message, error) {
+	op, request, err := r.parse(operation, body)
+	if err != nil {
+		return nil, err
+	}
+	return r.do(op, request)
+}

@@ -31,6 +31,9 @@ func (c *Client) Erase(ctx context.Context, id string, erase *commands.Erase) (*
 	return c.inSteps(ctx, id, &commands.Mutation{Erase: erase}, erase.GetLog(), func(head *commands.Head) (plan, error) {
 		end := min(cmp.Or(erase.GetThrough(), head.Revision), head.Revision)
 		step := func(log *commands.Log, from, through uint64) *commands.Mutation {
+			if from == head.FirstRevision {
+				from = max(erase.GetFrom(), 1) // Purged events have digests to erase.
+			}
 			return &commands.Mutation{Erase: &commands.Erase{Log: log, From: &from, Through: &through}}
 		}
 		last := &commands.Erase{Log: pinned(erase.Log, head), From: new(max(end, erase.GetFrom(), 1)), Through: erase.Through}

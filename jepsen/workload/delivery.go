@@ -1,0 +1,185 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/keyload/keyload/commands"
+)
+
+// delivery has unreliable workers share the jobs of a queue or a group. Each commits a job's effect
+// together with its ack. No job may be lost or take effect twice, a key's jobs take effect in
+// order, and no two claims of a key overlap.
+type delivery struct {
+	Session
+	source source
+	jobs   []job // Only the producer touches them until the check.
+
+	mu     sync.Mutex
+	claims []*claim
+}
+
+// A job's lane is what only one worker may hold at a time: its key, or else itself.
+type job struct {
+	Number int
+	Lane   string
+}
+
+// A claim is the jobs of one lane that one command handed out.
+type claim struct {
+	position uint64
+	at       time.Time
+	until    time.Time
+	jobs     []job
+	tokens   []string
+	lastAck  uint64 // The position of the latest ack.
+	ended    uint64 // The position of the nack or the last ack that ended it, if any did.
+}
+
+const lease, effectsStream = 500 * time.Millisecond, "effects"
+
+func (w *delivery) Start(ctx context.Context) ([]Actor, error) {
+	worker := func(ctx context.Context, rng *rand.Rand) error {
+		return w.work(ctx, rng, func() int { return rng.IntN(12) })
+	}
+	retry := &commands.Retry{MaxAttempts: new(uint32(0)), Backoff: durationpb.New(lease / 10), MaxBackoff: durationpb.New(lease / 2)}
+	return []Actor{w.produce, worker, worker, worker}, w.source.create(ctx, retry)
+}
+
+func (w *delivery) produce(ctx context.Context, rng *rand.Rand) error {
+	var mutations []*commands.Mutation
+	for range 1 + rng.IntN(3) {
+		j := job{Number: len(w.jobs), Lane: fmt.Sprint("key-", rng.IntN(5))}
+		keyed := rng.IntN(3) > 0
+		if !keyed {
+			j.Lane = fmt.Sprint("alone-", j.Number)
+		}
+		w.jobs, mutations = append(w.jobs, j), append(mutations, w.source.add(j, keyed))
+	}
+	_, err := w.Commit(ctx, mutations...)
+	return err
+}
+
+// What a worker may do with a job instead of finishing it at once.
+const (
+	abandon = iota
+	fail
+	release
+	extend
+	dawdle
+	finish
+)
+
+func (w *delivery) work(ctx context.Context, rng *rand.Rand, whim func() int) error {
+	stamp, taken, err := w.source.take(ctx, rng)
+	if err != nil {
+		return err
+	}
+	var claims []*claim
+	for _, t := range taken {
+		if len(t.data) == 0 {
+			continue // A replayed receipt has no body for a job that has moved on.
+		}
+		j, err := decode[job](t.data)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(claims, func(c *claim) bool { return c.jobs[0].Lane == j.Lane })
+		if i < 0 {
+			at := stamp.Time.AsTime()
+			i, claims = len(claims), append(claims, &claim{position: stamp.Position, at: at, until: at.Add(lease)})
+		}
+		claims[i].jobs, claims[i].tokens = append(claims[i].jobs, j), append(claims[i].tokens, t.token)
+	}
+	for _, c := range claims {
+		if err := w.handle(ctx, c, whim); err != nil && !errors.Is(err, commands.StaleLease) {
+			return err
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.claims = append(w.claims, claims...)
+	return nil
+}
+
+func (w *delivery) handle(ctx context.Context, c *claim, whim func() int) error {
+	for i, token := range c.tokens {
+		switch choice := whim(); choice {
+		case abandon:
+			return nil
+		case fail, release:
+			receipt, err := w.Commit(ctx, &commands.Mutation{Nack: &commands.Nack{Token: token, Release: choice == release}})
+			c.ended = receipt.GetStamp().GetPosition()
+			return err
+		case extend:
+			receipt, err := w.Commit(ctx, &commands.Mutation{Extend: &commands.Extend{Token: token, Lease: durationpb.New(lease)}})
+			if err != nil {
+				return err
+			}
+			if i == len(c.tokens)-1 {
+				c.until = receipt.Stamp.Time.AsTime().Add(lease)
+				return nil // Left to lapse, which shows whether the extension held.
+			}
+		case dawdle:
+			_ = Sleep(ctx, lease)
+		}
+		receipt, err := w.Commit(ctx, appendTo(effectsStream, c.jobs[i]), &commands.Mutation{Ack: &commands.Ack{Token: token}})
+		if err != nil {
+			return err
+		}
+		c.lastAck = receipt.Stamp.Position
+	}
+	c.ended = c.lastAck
+	return nil
+}
+
+func (w *delivery) Check(ctx context.Context) error {
+	rng := rand.New(rand.NewPCG(0, 0))
+	for {
+		left, err := w.source.unfinished(ctx)
+		if err != nil {
+			return err
+		}
+		if left == 0 {
+			break
+		}
+		if err := cmp.Or(w.work(ctx, rng, func() int { return finish }), Sleep(ctx, 10*time.Millisecond)); err != nil {
+			return fmt.Errorf("with %d jobs unfinished: %w", left, err)
+		}
+	}
+	effects, err := payloads[job](ctx, w.Session, effectsStream)
+	if err != nil {
+		return err
+	}
+	byLane := func(a, b job) int { return cmp.Compare(a.Lane, b.Lane) }
+	slices.SortStableFunc(effects, byLane)
+	slices.SortStableFunc(w.jobs, byLane)
+	return errors.Join(sameList("effects, by key and then in order", effects, w.jobs), checkClaims(w.claims))
+}
+
+// checkClaims holds each claim against the one before it in its lane, by the cluster's own time.
+func checkClaims(claims []*claim) error {
+	slices.SortFunc(claims, func(a, b *claim) int { return cmp.Compare(a.position, b.position) })
+	latest := map[string]*claim{}
+	for _, c := range claims {
+		lane := c.jobs[0].Lane
+		switch before := latest[lane]; {
+		case before == nil:
+		case before.lastAck > c.position:
+			return fmt.Errorf("a stale token of %s was acked at position %d, after a new claim at %d", lane, before.lastAck, c.position)
+		case c.at.Before(before.until) && (before.ended == 0 || before.ended > c.position):
+			return fmt.Errorf("overlapping claims: %s was claimed at position %d, with %s left of the claim at %d",
+				lane, c.position, before.until.Sub(c.at), before.position)
+		}
+		latest[lane] = c
+	}
+	return nil
+}

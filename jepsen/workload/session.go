@@ -1,0 +1,157 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/jepsen/history"
+	"github.com/keyload/keyload/jepsen/rig"
+)
+
+// A Client reaches every node of a cluster. It records each call, and holds each answer to the
+// promises that all operations share.
+type Client struct {
+	rig       *rig.Rig
+	history   *history.History
+	endpoints []*endpoint
+	ledger    ledger
+	commands  atomic.Uint64
+}
+
+// NewClient connects to a cluster.
+func NewClient(r *rig.Rig, h *history.History) (*Client, error) {
+	c := &Client{rig: r, history: h}
+	for _, n := range r.Nodes {
+		e, err := newEndpoint(n)
+		if err != nil {
+			return nil, err
+		}
+		c.endpoints = append(c.endpoints, e)
+	}
+	return c, nil
+}
+
+// Close ends the client's connections.
+func (c *Client) Close() {
+	for _, e := range c.endpoints {
+		e.close()
+	}
+}
+
+// Session gives the admin's session in the database of the given name.
+func (c *Client) Session(name string) Session {
+	return Session{Client: c, name: name, key: c.rig.AdminKey}
+}
+
+// A Session is one caller in one database. It is a value: its variants are copies.
+type Session struct {
+	*Client
+	name, partition, key string
+	// Each attempt picks a node and a transport at random, unless these are set.
+	node *endpoint
+	via  *transport
+}
+
+func (s Session) on(e *endpoint) Session      { s.node = e; return s }
+func (s Session) through(t transport) Session { s.via = &t; return s }
+func (s Session) as(key string) Session       { s.key = key; return s }
+func (s Session) in(partition string) Session { s.partition = partition; return s }
+func (s Session) scope() *commands.Meta {
+	return &commands.Meta{Database: s.name, Partition: s.partition}
+}
+func pick[T any](from []T) T { return from[rand.IntN(len(from))] }
+
+// command gives the scope with a new command ID.
+func (s Session) command() *commands.Meta {
+	meta := s.scope()
+	meta.CommandId = s.name + "-" + strconv.FormatUint(s.commands.Add(1), 10)
+	return meta
+}
+
+// undecided reports whether err leaves the caller to try again.
+func undecided(err error) bool { return errors.Is(err, errNoAnswer) || commands.Retryable(err) }
+
+const firstTimeout, lastTimeout = 700 * time.Millisecond, 20 * time.Second
+
+// attempt sends a request once.
+func (s Session) attempt(ctx context.Context, timeout time.Duration, op *commands.Operation, request commands.Request) (*exchange, error) {
+	if s.node == nil {
+		s.node = pick(s.endpoints)
+	}
+	if s.via == nil {
+		s.via = new(pick(transports))
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	x := &exchange{key: s.key, op: op, request: request, reply: op.NewReply()}
+	call := history.Call{Start: s.history.Now(), Workload: s.name, Node: s.node.Name, Via: s.via.name, Operation: op.Name}
+	floor, damaged := s.ledger.floor(op, request), s.node.Damaged.Load()
+	err := s.via.send(s.node, ctx, x)
+	if errors.Is(err, commands.Corruption) && (damaged || s.node.Damaged.Load()) {
+		err = fmt.Errorf("%w: %s", errNoAnswer, err.Error())
+	}
+	switch {
+	case errors.Is(err, commands.Unavailable):
+		call.Outcome = history.Unavailable
+	case undecided(err):
+		call.Outcome = history.Unknown
+	}
+	call.End, call.Request, call.Reply, call.Err = s.history.Now(), request, x.reply, err
+	if created, ok := x.reply.(*commands.CreatedKey); ok {
+		call.Reply = &commands.CreatedKey{Stamp: created.Stamp, Id: created.Id}
+	}
+	s.history.AddCall(call)
+	if anomaly := s.ledger.observe(x, err, floor); anomaly != nil {
+		return x, fmt.Errorf("%s on %s: %w", op.Name, s.node.Name, anomaly)
+	}
+	return x, err
+}
+
+// persist sends a request until it is decided, and waits longer whenever a node was too slow.
+func (s Session) persist(ctx context.Context, op *commands.Operation, request commands.Request) (*exchange, error) {
+	for timeout := firstTimeout; ; {
+		start := time.Now()
+		x, err := s.attempt(ctx, timeout, op, request)
+		if !undecided(err) {
+			return x, err
+		}
+		if time.Since(start) >= timeout {
+			timeout = min(timeout*3/2, lastTimeout)
+		}
+		if Sleep(ctx, 50*time.Millisecond) != nil {
+			return x, fmt.Errorf("%s %s was never decided (%w); last: %s", op.Name, request.GetMeta().GetCommandId(), ctx.Err(), err.Error())
+		}
+	}
+}
+
+// Try sends a request once, and waits until ctx ends.
+func Try[Q commands.Request, R commands.Message](ctx context.Context, s Session, op commands.Op[Q, R], request Q) (R, error) {
+	x, err := s.attempt(ctx, lastTimeout, op.Operation, request)
+	return x.reply.(R), err
+}
+
+// Settle sends a request, to any node, until it succeeds or is refused.
+func Settle[Q commands.Request, R commands.Message](ctx context.Context, s Session, op commands.Op[Q, R], request Q) (R, error) {
+	x, err := s.persist(ctx, op.Operation, request)
+	return x.reply.(R), err
+}
+
+// Commit settles a new commit.
+func (s Session) Commit(ctx context.Context, mutations ...*commands.Mutation) (*commands.Receipt, error) {
+	return Settle(ctx, s, commands.OpCommit, &commands.CommitRequest{Meta: s.command(), Mutations: mutations})
+}
+
+// Sleep waits for d, or fails when ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
+}

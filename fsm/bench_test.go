@@ -1,0 +1,62 @@
+package fsm_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/keyload/keyload/commands"
+)
+
+var benchData = []byte(`{"card":"4242","note":"` + strings.Repeat("x", 230) + `"}`)
+
+// BenchmarkAppend applies entries of 100 single-event commands over 10,000 streams.
+func BenchmarkAppend(b *testing.B) {
+	r := newReplica(b, b.TempDir())
+	defer r.close()
+	encoded := make([][]byte, b.N)
+	for i := range encoded {
+		call, err := r.prepare(commands.OpCommit.Operation, &commands.CommitRequest{
+			Meta: &commands.Meta{CommandId: rand.Text()},
+			Mutations: []*commands.Mutation{{Append: &commands.Append{
+				Set: "orders", Stream: fmt.Sprint("order-", i%10_000), ExpectedRevision: new(uint64(i / 10_000)),
+				Events: []*commands.NewEvent{{Id: rand.Text(), Type: "Noted", Data: benchData}},
+			}}},
+		})
+		r.must(err)
+		encoded[i] = r.encode(call, "")
+	}
+	b.ReportAllocs()
+	b.ResetTimer()
+	for ; len(encoded) > 0; encoded = encoded[min(100, len(encoded)):] {
+		_, err := r.apply(encoded[:min(100, len(encoded))]...)
+		r.must(err)
+	}
+}
+
+// BenchmarkReadPage reads and encodes a page of 1,000 events.
+func BenchmarkReadPage(b *testing.B) {
+	r := newReplica(b, b.TempDir())
+	defer r.close()
+	publishMany(r, 1000, string(benchData))
+	for _, step := range [][2]string{
+		{"resources/put", `{"kind":"set","name":"s","protected":["/data/card"]}`},
+		{"principals/put", `{"name":"redacted","grants":[{"kind":"set","resource":"s","permissions":["read"]}]}`},
+		{"keys/create", `{"principal":"redacted"}`},
+	} {
+		_, err := r.send(step[0], step[1])
+		r.must(err)
+	}
+	for _, r.principal = range []string{"admin", "redacted"} {
+		b.Run(r.principal, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				page, err := call(r, commands.OpReadEvents, &commands.ReadEventsRequest{Limit: 1000})
+				r.must(err)
+				_, err = page.MarshalVT()
+				r.must(err)
+			}
+		})
+	}
+}

@@ -1,0 +1,150 @@
+package fsm_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+)
+
+func publishMany(r *replica, count int, data string) {
+	for ; count > 0; count -= commands.MaxEvents {
+		events := make([]*commands.NewEvent, min(count, commands.MaxEvents))
+		for i := range events {
+			events[i] = &commands.NewEvent{Type: "T", Data: []byte(data)}
+		}
+		_, err := r.commit(&commands.Mutation{Append: &commands.Append{Set: "s", Stream: "a", Events: events}})
+		r.must(err)
+	}
+}
+
+func TestTheLargestEventsReadBackUnderTheDefaults(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	for range 2 {
+		publishMany(r, 5, `"`+strings.Repeat("x", commands.MaxPayloadBytes-2)+`"`)
+	}
+	for _, operation := range []string{"streams/read", "events/read"} {
+		reply, err := r.send(operation, map[string]string{"streams/read": `{"set":"s","stream":"a"}`, "events/read": `{}`}[operation])
+		r.must(err)
+		encoded, _ := commands.EncodeJSON(reply)
+		if events := reply.(interface{ GetEvents() []*commands.Event }).GetEvents(); len(events) != 7 || len(encoded) > commands.MaxReplyBytes ||
+			!strings.Contains(string(encoded), `"has_more":true`) {
+			t.Errorf("%s: %d events in %d bytes", operation, len(events), len(encoded))
+		}
+	}
+	if _, err := r.send("streams/replay", `{"set":"s","stream":"a","reducer":"r"}`); !errors.Is(err, commands.BudgetExceeded) {
+		t.Errorf("a replay of 10 MiB: %v", err)
+	}
+}
+
+func TestEveryPageFitsItsBytesExactly(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	publishMany(r, 6, `"<\u00e9>"`)
+	for encoding, encode := range map[commands.Encoding]func(commands.Message) ([]byte, error){
+		commands.JSON: commands.EncodeJSON, commands.Protobuf: commands.Message.MarshalVT,
+	} {
+		most := 0
+		for limit := 1; most < 6; limit++ {
+			call, err := r.prepare(commands.OpReadStream.Operation, &commands.ReadStreamRequest{Log: &commands.Log{Set: "s", Stream: "a"}, MaxBytes: uint32(limit)})
+			r.must(err)
+			call.Encoding = encoding
+			reply, err := r.machine.Read(t.Context(), call, r.now)
+			if most == 0 && errors.Is(err, commands.BudgetExceeded) {
+				continue
+			}
+			r.must(err)
+			encoded, _ := encode(reply)
+			// A page grows at the very limit that it then fills.
+			events := len(reply.(*commands.StreamPage).Events)
+			if len(encoded) > limit || events < most || events > most && len(encoded) != limit {
+				t.Fatalf("encoding %d, max_bytes %d: %d events in %d bytes", encoding, limit, events, len(encoded))
+			}
+			most = events
+		}
+	}
+}
+
+func TestOneCommandHasOneBudget(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	publishMany(r, commands.MaxWork+1, "1")
+	const log = `"set":"s","stream":"a"`
+	for _, mutations := range []string{
+		`{"purge":{` + log + `,"through":10001}}`,
+		`{"delete_stream":{` + log + `}}`,
+		`{"erase":{` + log + `}}`,
+		`{"erase":{` + log + `,"from":5001}},{"purge":{` + log + `,"through":5000}}`,
+	} {
+		if _, err := r.send("commit", `{"mutations":[`+mutations+`]}`); !errors.Is(err, commands.BudgetExceeded) || !commands.AsProblem(err).Stored {
+			t.Errorf("%s: %v", mutations, err)
+		}
+	}
+	page, err := call(r, commands.OpReadEvents, &commands.ReadEventsRequest{Types: []string{"Rare"}})
+	if r.must(err); page.Next != 10000 || !page.HasMore {
+		t.Errorf("a scan that matches nothing: %v", page)
+	}
+	receipt, err := r.send("commit", `{"mutations":[{"purge":{`+log+`,"through":10000}}]}`)
+	if r.must(err); receipt.(*commands.Receipt).Results[0].GetFirstRevision() != 10001 {
+		t.Errorf("got %v", receipt)
+	}
+}
+
+// endingContext ends after it has been asked some times.
+type endingContext struct {
+	context.Context
+	left *int
+	err  error
+}
+
+func (c endingContext) Err() error {
+	if *c.left--; *c.left < 0 {
+		return c.err
+	}
+	return nil
+}
+
+func TestAnEndedReadPublishesNothing(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	publishMany(r, 1000, "1")
+	for _, read := range [][2]string{
+		{"streams/read", `{"set":"s","stream":"a","limit":1000}`},
+		{"streams/replay", `{"set":"s","stream":"a","reducer":"r"}`},
+		{"events/read", `{"limit":1000}`},
+	} {
+		op, request, err := r.parse(read[0], read[1])
+		r.must(err)
+		call, err := r.prepare(op, request)
+		r.must(err)
+		for cause, want := range map[error]commands.Code{context.Canceled: commands.Unavailable, context.DeadlineExceeded: commands.BudgetExceeded} {
+			if reply, err := r.machine.Read(endingContext{t.Context(), new(5), cause}, call, r.now); reply != nil || !errors.Is(err, want) {
+				t.Errorf("%s, %v: got a reply: %t, and %v", read[0], cause, reply != nil, err)
+			}
+		}
+		_, err = r.machine.Read(t.Context(), call, r.now)
+		r.must(err)
+	}
+}
+
+func TestRetentionWorksThroughALargeBacklog(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	_, err := r.send("resources/put", `{"kind":"topic","name":"t","retain":"1s"}`)
+	r.must(err)
+	for range 11 {
+		_, err := r.send("commit", `{"mutations":[{"publish":{"topic":"t","events":[`+strings.Repeat(`{"type":"T","data":1},`, 999)+`{"type":"T","data":1}]}}]}`)
+		r.must(err)
+	}
+	r.now = r.now.Add(time.Minute)
+	chores := r.runChores()
+	page, err := call(r, commands.OpReadStream, &commands.ReadStreamRequest{Log: &commands.Log{Topic: "t"}})
+	if r.must(err); fmt.Sprint(chores, page.Head.FirstRevision) != "3 11001" {
+		t.Errorf("%d chores left %v", chores, page.Head)
+	}
+}

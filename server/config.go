@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"log/slog"
 	"net"
+
+	"github.com/keyload/keyload/api"
 )
 
 // The defaults of a Config.
@@ -41,6 +43,10 @@ type Config struct {
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 
+	// Limits bound what callers can cost the node.
+	Limits api.Limits
+	// MinFreeBytes is the free disk space below which new data is refused: 256 MiB.
+	MinFreeBytes int64
 	// RaftListener, if set, takes the place of Raft, so that the members of an embedded cluster
 	// can know each other's ports before they start. Start closes it, even when it fails.
 	RaftListener net.Listener

@@ -6,67 +6,210 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/keyload/keyload/api"
+	grpcapi "github.com/keyload/keyload/api/grpc"
+	httpapi "github.com/keyload/keyload/api/http"
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode"
 )
 
-var errPending = errors.New("the server is not assembled yet")
+const (
+	// handOver is how long a leader that is closing tries to find a successor.
+	handOver = 2 * time.Second
+	// grace is how long Close waits for requests in flight.
+	grace = 5 * time.Second
+)
+
+// ErrClosed is what WaitReady returns for a node that was closed first.
+var ErrClosed = errors.New("the node was closed")
 
 // Server is one running node.
-type Server struct{}
+type Server struct {
+	cfg     Config
+	ports   ports
+	secrets *secrets.Secrets
+	machine *fsm.Machine
+	node    *raftnode.Node
+	service *api.Service
+	grpc    *grpc.Server
+	http    *httpapi.Server
 
-// Start listens and serves, without waiting for a cluster to form: see WaitReady.
-func Start(cfg Config) (*Server, error) { _ = cfg.withDefaults(); return nil, errPending }
-
-// WaitReady returns once the node votes and can serve, or with the reason why it stopped.
-func (s *Server) WaitReady(ctx context.Context) error { return errPending }
-
-// Close hands over leadership, ends open streams, finishes requests in flight and stops.
-func (s *Server) Close() error { return nil }
-
-// Done is closed when the node has failed or was closed. Call Close in either case.
-func (s *Server) Done() <-chan struct{} { return nil }
-
-// Err says why the node failed, and how to mend it. It is nil otherwise.
-func (s *Server) Err() error { return nil }
-
-// GRPCAddr is the host:port at which gRPC clients reach the node.
-func (s *Server) GRPCAddr() string { return "" }
-
-// HTTPAddr is the host:port at which HTTP clients reach the node.
-func (s *Server) HTTPAddr() string { return "" }
-
-// RaftAddr is the host:port at which other members reach the node.
-func (s *Server) RaftAddr() string { return "" }
-
-// URL is HTTPAddr with its scheme, such as http://127.0.0.1:7401.
-func (s *Server) URL() string { return "" }
-
-// AdminKey is the key in the node's secrets folder.
-func (s *Server) AdminKey() string { return "" }
-
-// SecretsDir is the folder that holds admin.key and ca.pem.
-func (s *Server) SecretsDir() string { return "" }
-
-// ClientTLS returns settings that trust the cluster's authority, or nil if gRPC is plaintext.
-func (s *Server) ClientTLS() *tls.Config { return nil }
-
-// BackupInfo describes a backup.
-type BackupInfo struct {
-	Incarnation string `json:"incarnation"`
-	Position    uint64 `json:"position"`
-	// Bytes is the size of the backup.
-	Bytes int64 `json:"bytes"`
-	// Counts says how many it holds of each kind of thing, such as "events".
-	Counts map[string]uint64 `json:"counts"`
+	// life ends when the node fails or is closed, and its cause says which.
+	life    context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+	close   func() error
 }
 
-// BackupFolder writes a backup of a stopped node's state and whole log, and leaves the folder
-// unchanged. unconfirmed counts the log entries in it that the node did not know to be committed.
-func BackupFolder(w io.Writer, data string) (unconfirmed uint64, err error) { return 0, errPending }
+// Start listens and serves, without waiting for a cluster to form: see WaitReady. If it fails for
+// a bad setting, a taken port or a folder that it cannot use, it has changed nothing.
+func Start(cfg Config) (*Server, error) {
+	s := &Server{cfg: cfg.withDefaults()}
+	if err := s.open(); err != nil {
+		s.ports.close()
+		return nil, err
+	}
+	s.service = api.New(s.node, s.machine, s.cfg.Limits, s.cfg.Logger)
+	s.grpc = grpcapi.New(s.service, s.ports.grpc.tls)
+	s.http = httpapi.New(s.service, s.ports.http.tls, s.cfg.Logger)
+	s.mount()
 
-// VerifyBackup checks every byte of a backup.
-func VerifyBackup(r io.Reader) (BackupInfo, error) { return BackupInfo{}, errPending }
+	s.life, s.stop = context.WithCancelCause(context.Background())
+	s.close = sync.OnceValue(s.shutDown)
+	s.running.Go(func() { s.stop(fmt.Errorf("serve gRPC: %w", s.grpc.Serve(s.ports.grpc.limited()))) })
+	s.running.Go(func() { s.stop(fmt.Errorf("serve HTTP: %w", s.http.Serve(s.ports.http.limited()))) })
+	s.running.Go(s.watchNode)
+	s.running.Go(s.doChores)
+	s.running.Go(s.announce)
+	return s, nil
+}
 
-// Restore makes data, which must be empty or absent, the folder of a paused cluster of one, with
-// new secrets in data/secrets. It returns the new incarnation, and leaves nothing if it fails.
-func Restore(r io.Reader, data string) (incarnation string, err error) { return "", errPending }
+// open does what can fail, and touches the disk last.
+func (s *Server) open() (err error) {
+	if err = s.ports.listen(s.cfg); err != nil {
+		return err
+	}
+	ownTLS, err := s.cfg.ownTLS()
+	if err != nil {
+		return err
+	}
+	if s.secrets, err = s.cfg.loadSecrets(); err != nil {
+		return err
+	}
+	if err = s.ports.secure(s.cfg, ownTLS, s.secrets); err != nil {
+		return err
+	}
+	s.node, err = raftnode.Open(raftnode.Config{
+		Name: s.cfg.Name, Dir: s.cfg.Data, Peers: s.cfg.Peers, Secrets: s.secrets,
+		Listener: s.ports.raft.listener, Advertise: s.RaftAddr(), GRPC: s.GRPCAddr(), HTTP: s.HTTPAddr(),
+		Version: s.cfg.Version, Format: commands.Format, Logger: s.cfg.Logger, MinFreeBytes: s.cfg.MinFreeBytes,
+	}, func(st *store.Store) raftnode.Machine {
+		s.machine = fsm.New(st)
+		return s.machine
+	})
+	return err
+}
+
+// mount adds the routes of the HTTP port that are not operations, health or metrics.
+func (s *Server) mount() {}
+
+func (s *Server) watchNode() {
+	select {
+	case <-s.node.Done():
+		s.stop(s.node.Err())
+	case <-s.life.Done():
+	}
+	if s.Err() != nil {
+		s.service.Drain()
+	}
+}
+
+func (s *Server) announce() {
+	log := s.cfg.Logger.With("name", s.cfg.Name, "grpc", s.GRPCAddr(), "http", s.URL(), "raft", s.RaftAddr())
+	slow := time.AfterFunc(5*time.Second, func() {
+		log.Warn("the node is not ready yet: a new cluster needs all its peers up, and an old one a majority", "peers", s.cfg.Peers)
+	})
+	defer slow.Stop()
+	if s.WaitReady(s.life) == nil {
+		log.Info("ready", "data", s.cfg.Data, "secrets", s.SecretsDir())
+	}
+}
+
+// WaitReady returns once the node votes and can serve, or with the reason why it stopped.
+func (s *Server) WaitReady(ctx context.Context) error {
+	for ticks := time.Tick(5 * time.Millisecond); !s.service.Ready(); {
+		select {
+		case <-ticks:
+		case <-s.life.Done():
+			return context.Cause(s.life)
+		case <-ctx.Done():
+			return fmt.Errorf("wait for node %s to be ready: %w", s.cfg.Name, ctx.Err())
+		}
+	}
+	return nil
+}
+
+// Close hands over leadership, ends open streams, finishes requests in flight and stops. It may be
+// called again.
+func (s *Server) Close() error { return s.close() }
+
+func (s *Server) shutDown() error {
+	s.stop(ErrClosed)
+	if s.node.IsLeader() && s.Err() == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), handOver)
+		_ = s.node.Transfer(ctx, "") // If it fails, the others hold an election.
+		cancel()
+	}
+	s.service.Drain()
+
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	var ports sync.WaitGroup
+	ports.Go(func() { s.http.Shutdown(ctx) })
+	ports.Go(s.grpc.GracefulStop)
+	go func() {
+		ports.Wait()
+		cancel()
+	}()
+	<-ctx.Done()
+	// Closing the node first fails whatever a handler still waits for, so that Stop returns.
+	err := s.node.Close()
+	s.grpc.Stop()
+	ports.Wait()
+	s.running.Wait()
+	return err
+}
+
+// Done is closed when the node has failed or is being closed. Call Close in either case.
+func (s *Server) Done() <-chan struct{} { return s.life.Done() }
+
+// Err says why the node failed, and how to mend it. It is nil otherwise.
+func (s *Server) Err() error {
+	if err := context.Cause(s.life); !errors.Is(err, ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+// IsLeader reports whether this node believes that it leads.
+func (s *Server) IsLeader() bool { return s.node.IsLeader() }
+
+// GRPCAddr is the host:port at which gRPC clients reach the node.
+func (s *Server) GRPCAddr() string { return s.ports.grpc.advertised }
+
+// HTTPAddr is the host:port at which HTTP clients reach the node.
+func (s *Server) HTTPAddr() string { return s.ports.http.advertised }
+
+// RaftAddr is the host:port at which other members reach the node.
+func (s *Server) RaftAddr() string { return s.ports.raft.advertised }
+
+// URL is HTTPAddr with its scheme, such as http://127.0.0.1:7401.
+func (s *Server) URL() string {
+	if s.ports.http.tls != nil {
+		return "https://" + s.HTTPAddr()
+	}
+	return "http://" + s.HTTPAddr()
+}
+
+// AdminKey is the key in the node's secrets folder.
+func (s *Server) AdminKey() string { return s.secrets.AdminKey }
+
+// SecretsDir is the folder that holds admin.key and ca.pem.
+func (s *Server) SecretsDir() string { return s.cfg.secretsDir() }
+
+// ClientTLS returns settings that trust the cluster's authority, or nil if gRPC is plaintext.
+func (s *Server) ClientTLS() *tls.Config {
+	if s.ports.grpc.tls == nil {
+		return nil
+	}
+	return &tls.Config{RootCAs: s.secrets.Roots()}
+}

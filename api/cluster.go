@@ -1,0 +1,145 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/raftnode"
+	"github.com/keyload/keyload/snapshot"
+)
+
+// changeTimeout bounds a change of membership or leadership.
+const changeTimeout = 30 * time.Second
+
+func (r *Request) cluster(ctx context.Context) ([]byte, error) {
+	s := r.service
+	if err := r.admit(ctx); err != nil {
+		return nil, err
+	}
+	var reply commands.Message
+	var err error
+	switch r.call.Op {
+	case commands.OpGetClusterStatus.Operation:
+		reply, err = s.status(ctx)
+	case commands.OpRemoveMember.Operation:
+		reply, err = s.change(ctx, s.node.Remove, r.call.Request.(*commands.RemoveMemberRequest).Name)
+	case commands.OpTransferLeadership.Operation:
+		reply, err = s.change(ctx, s.node.Transfer, r.call.Request.(*commands.TransferRequest).Name)
+	case commands.OpVerifyCluster.Operation:
+		reply, err = s.verify(ctx)
+	case commands.OpCompactCluster.Operation:
+		reply, err = s.compact(ctx)
+	default:
+		err = commands.FormatUnsupported.Errorf("this node does not serve %s; upgrade it", r.call.Op.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.encode(reply)
+}
+
+// admit checks the caller of an operation that the state machine does not serve. The status is
+// needed most when there is no leader, so it alone does without one.
+func (r *Request) admit(ctx context.Context) error {
+	s := r.service
+	if r.call.Op == commands.OpGetClusterStatus.Operation {
+		s.tryFence(ctx)
+	} else if _, err := s.fence(ctx); err != nil {
+		return err
+	}
+	// INVARIANT(cluster-needs-admin): Only admin changes, checks or backs up the cluster.
+	return s.machine.Admit(r.call)
+}
+
+func (s *Service) status(ctx context.Context) (*commands.ClusterStatus, error) {
+	members, err := s.node.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	state, err := s.machine.Status()
+	if err != nil {
+		return nil, err
+	}
+	status := &commands.ClusterStatus{
+		Cut:    &commands.Cut{Incarnation: state.Incarnation, Position: state.Position},
+		Paused: state.Paused, Leader: members.Leader,
+	}
+	for _, m := range members.Members {
+		status.Members = append(status.Members, &commands.Member{
+			Name: m.Name, Voter: m.Voter, Grpc: m.GRPC, Http: m.HTTP, Raft: m.Raft,
+			Version: m.Version, Reachable: m.Reachable, Lag: m.Lag,
+		})
+	}
+	return status, nil
+}
+
+func (s *Service) change(ctx context.Context, apply func(context.Context, string) error, name string) (*commands.ClusterStatus, error) {
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	err := apply(ctx, name)
+	if errors.Is(err, raftnode.ErrUnknown) || err != nil && ctx.Err() != nil {
+		err = commands.UnknownWriteOutcome.Errorf("the change may have been made (%v); cluster/status shows whether it was", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.tryFence(ctx)
+	return s.status(ctx)
+}
+
+func (s *Service) verify(ctx context.Context) (*commands.Verification, error) {
+	found, err := s.node.Verify(ctx)
+	verification := &commands.Verification{Consistent: found.Consistent}
+	for _, replica := range found.Replicas {
+		verification.Replicas = append(verification.Replicas, &commands.Replica{Name: replica.Name, Digest: replica.Digest, Error: replica.Error})
+	}
+	return verification, err
+}
+
+func (s *Service) compact(ctx context.Context) (*commands.Compaction, error) {
+	before, err := s.node.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	missed, err := s.node.Compact(ctx)
+	compaction := &commands.Compaction{Missed: missed}
+	for _, member := range before.Members {
+		if !slices.Contains(missed, member.Name) {
+			compaction.Compacted = append(compaction.Compacted, member.Name)
+		}
+	}
+	return compaction, err
+}
+
+// backupOp stands in for a backup, which needs what this operation needs and is counted apart.
+var backupOp = func() *commands.Operation {
+	op := *commands.OpVerifyCluster.Operation
+	op.Name = "backup"
+	return &op
+}()
+
+// Backup writes one consistent cut of everything. The request is a PlainRequest in protobuf.
+func (s *Service) Backup(ctx context.Context, caller Caller, request []byte, w io.Writer) error {
+	r, err := s.Accept(Call{Op: backupOp, Caller: caller, Body: request})
+	if err == nil {
+		_, err = r.finish(nil, r.backup(ctx, w))
+	}
+	return err
+}
+
+func (r *Request) backup(ctx context.Context, w io.Writer) error {
+	if err := r.admit(ctx); err != nil {
+		return err
+	}
+	view, err := r.service.node.Store().View()
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	_, err = snapshot.Write(w, view)
+	return err
+}

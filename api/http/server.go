@@ -1,0 +1,171 @@
+// Package http serves the catalog as POST /v1/<name>, with streams as server-sent events, and the
+// node's health and metrics.
+package http
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/keyload/keyload/api"
+	"github.com/keyload/keyload/api/room"
+	"github.com/keyload/keyload/commands"
+)
+
+// Server is a node's HTTP port.
+type Server struct {
+	service     *api.Service
+	tls         *tls.Config
+	server      http.Server
+	mux         http.ServeMux
+	connections sync.Map // net.Conn → *connection
+}
+
+// Handler serves a request whose key was accepted, and whose body was read within the node's bounds.
+// What it writes is within them too.
+type Handler func(w http.ResponseWriter, r *http.Request, caller api.Caller, body []byte)
+
+// New returns a server for the service. With a nil config it speaks plaintext.
+func New(service *api.Service, config *tls.Config, log *slog.Logger) *Server {
+	s := &Server{service: service, tls: config}
+	s.server = http.Server{
+		Handler:           &s.mux,
+		ReadHeaderTimeout: min(api.HeaderTimeout, service.Limits().Stall),
+		ReadTimeout:       service.Limits().Stall,
+		IdleTimeout:       api.IdleTimeout,
+		MaxHeaderBytes:    api.MaxHeaderBytes,
+		ConnContext:       s.open,
+		ConnState:         s.track,
+		ErrorLog:          slog.NewLogLogger(portLog{log.Handler()}, slog.LevelDebug),
+	}
+	s.Handle("/v1/", s.operation)
+	s.Handle("GET /metrics", s.metrics)
+	s.Handle("/", func(w http.ResponseWriter, _ *http.Request, _ api.Caller, _ []byte) {
+		WriteProblem(w, commands.NotFound.Errorf("nothing is served at this path; operations are at POST /v1/NAME"))
+	})
+	s.HandlePublic("GET /healthz", probe(func() bool { return true }))
+	s.HandlePublic("GET /readyz", probe(service.Ready))
+	return s
+}
+
+// Handle adds a route that needs a key. The pattern is that of http.ServeMux. Call it before Serve.
+func (s *Server) Handle(pattern string, handle Handler) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		e := s.exchange(w, r)
+		defer e.release()
+		// INVARIANT(http-needs-a-key): No body is read, and nothing is served, without a key.
+		caller, err := s.service.Authenticate(r.Context(), r.Header.Get("Authorization"), e.account)
+		var body []byte
+		if err == nil {
+			body, err = e.readBody(r)
+		}
+		if err != nil {
+			e.refuse(r, err)
+			return
+		}
+		handle(e, r, caller, body)
+	})
+}
+
+// HandlePublic adds a route that needs no key, and so must show no data.
+func (s *Server) HandlePublic(pattern string, handler http.Handler) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { handler.ServeHTTP(s.exchange(w, r), r) })
+}
+
+// Serve serves until Shutdown or Close. It speaks HTTP/1.1 only, so that a connection's account
+// is one request's.
+func (s *Server) Serve(listener net.Listener) error {
+	if s.tls != nil {
+		listener = tls.NewListener(listener, s.tls)
+	}
+	return s.server.Serve(listener)
+}
+
+// Shutdown waits for requests in flight until ctx ends, and then closes their connections. Drain
+// the service first, or it waits for open streams.
+func (s *Server) Shutdown(ctx context.Context) {
+	if s.server.Shutdown(ctx) != nil {
+		_ = s.server.Close()
+	}
+}
+
+type connectionKey struct{}
+
+type connection struct {
+	net.Conn
+	account *room.Account
+}
+
+func (s *Server) open(ctx context.Context, conn net.Conn) context.Context {
+	// A stalled sender is still told why; a stalled reader cannot be.
+	c := &connection{conn, s.service.Room().Open(func() { _ = conn.SetDeadline(time.Now()) })}
+	s.connections.Store(conn, c)
+	return context.WithValue(ctx, connectionKey{}, c)
+}
+
+func (s *Server) track(conn net.Conn, state http.ConnState) {
+	if state == http.StateClosed || state == http.StateHijacked {
+		if c, ok := s.connections.LoadAndDelete(conn); ok {
+			c.(*connection).account.Close()
+		}
+	}
+}
+
+func (s *Server) operation(w http.ResponseWriter, r *http.Request, caller api.Caller, body []byte) {
+	op := commands.ByName(strings.TrimPrefix(r.URL.Path, "/v1/"))
+	call := api.Call{Op: op, Caller: caller, Encoding: commands.JSON, Body: body}
+	switch {
+	case op == nil:
+		WriteProblem(w, commands.NotFound.Errorf("no operation has this name; /openapi.json lists them"))
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", http.MethodPost)
+		problem := commands.Validation.Errorf("%s takes POST, with its request as the JSON body", op.Name)
+		problem.Status = http.StatusMethodNotAllowed
+		WriteProblem(w, problem)
+	case op.Kind == commands.KindStream:
+		s.stream(w, r, call)
+	default:
+		if reply, err := s.service.Do(r.Context(), call); err != nil {
+			WriteProblem(w, err)
+		} else {
+			writeWhole(w, http.StatusOK, jsonType, reply)
+		}
+	}
+}
+
+func (s *Server) metrics(w http.ResponseWriter, r *http.Request, caller api.Caller, _ []byte) {
+	promhttp.HandlerFor(s.service.Metrics(r.Context(), caller), promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP(w, r)
+}
+
+func probe(ok func() bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if !ok() {
+			WriteProblem(w, commands.Unavailable.Errorf("the node is not a voter, has no leader or is shutting down; cluster/status shows which"))
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	}
+}
+
+// portLog raises panics above the noise of net/http's log, such as each failed handshake.
+type portLog struct{ slog.Handler }
+
+func (portLog) Enabled(context.Context, slog.Level) bool { return true }
+
+func (l portLog) Handle(ctx context.Context, record slog.Record) error {
+	if strings.HasPrefix(record.Message, "http: panic") || strings.HasPrefix(record.Message, "http: Accept error") {
+		record.Level = slog.LevelError
+	}
+	if !l.Handler.Enabled(ctx, record.Level) {
+		return nil
+	}
+	return l.Handler.Handle(ctx, record)
+}

@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode"
+)
+
+// Busy is the answer when a request or its reply does not fit the node's room.
+func Busy() *commands.Problem {
+	return commands.Unavailable.Errorf("the node holds too many requests and replies; try again shortly, or with less at once")
+}
+
+// Stopping is the answer of a node that is shutting down.
+func Stopping() *commands.Problem {
+	return commands.Unavailable.Errorf("the node is shutting down; try another")
+}
+
+// problem words an error of a request that had no effect.
+func (s *Service) problem(err error) *commands.Problem {
+	if problem := commands.AsProblem(err); problem != nil {
+		if problem.Is(commands.Corruption) {
+			s.log.Error("a request met damage", "detail", problem.Detail)
+		}
+		return problem
+	}
+	switch {
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return commands.Unavailable.Errorf("the request was cancelled or ran out of time; try again")
+	case errors.Is(err, store.ErrCorrupt):
+		return s.problem(commands.Corruption.Errorf("%v; use another node, and mend this one by setting its folder aside", err))
+	case errors.Is(err, raftnode.ErrNoMember):
+		return commands.NotFound.Errorf("%v; cluster/status lists the members", err)
+	case errors.Is(err, raftnode.ErrRefused):
+		return commands.Conflict.Errorf("%v", err)
+	case s.draining.Err() != nil:
+		return Stopping()
+	}
+	return commands.Unavailable.Errorf("%v; try again, on this node or another", err)
+}
+
+// unsure words an error that came once a command was handed to the log.
+func (r *Request) unsure(cause error) *commands.Problem {
+	problem := commands.UnknownWriteOutcome.Errorf("the command may have been applied (%v); send it again under the same command_id", cause)
+	problem.CommandId = r.call.Request.GetMeta().CommandId
+	return problem
+}

@@ -1,0 +1,87 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/watch"
+)
+
+func (r *Request) local() bool { return r.call.Request.GetMeta().Consistency == "local" }
+
+func (r *Request) read(ctx context.Context) ([]byte, error) {
+	now, err := r.catchUp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.readAt(ctx, now)
+}
+
+func (r *Request) readAt(ctx context.Context, now time.Time) ([]byte, error) {
+	return r.build(ctx, func() (commands.Message, error) { return r.service.machine.Read(ctx, r.call, now) })
+}
+
+// ReadAll serves requests whose route is Batched, in order and behind one fence.
+func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i int, reply []byte, err error)) {
+	// INVARIANT(batched-reads-are-fenced): Reads that share a fence all arrived before it began.
+	now, fenceErr := s.fence(ctx)
+	for i, r := range requests {
+		reply, err := []byte(nil), fenceErr
+		if err == nil {
+			reply, err = r.readAt(ctx, now)
+		}
+		reply, err = r.finish(reply, err)
+		done(i, reply, err)
+	}
+}
+
+// catchUp returns, with the time to read at, once the node's copy is as recent as the request asks.
+func (r *Request) catchUp(ctx context.Context) (now time.Time, err error) {
+	s := r.service
+	// INVARIANT(reads-are-fenced): A read sees every write that was acknowledged before it, unless
+	// it asks for the local copy.
+	if r.local() {
+		now, err = s.node.Now(), s.inTouch()
+	} else {
+		now, err = s.fence(ctx)
+	}
+	if position := r.call.Request.GetMeta().MinPosition; err == nil && position > 0 {
+		err = s.reach(ctx, position)
+		now = s.node.Now()
+	}
+	return now, err
+}
+
+func (s *Service) fence(ctx context.Context) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	now, err := s.node.Fence(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = commands.Unavailable.Errorf("the node could not catch up with a leader in time; try again, on this node or another")
+	}
+	return now, err
+}
+
+func (s *Service) reach(ctx context.Context, position uint64) error {
+	ctx, stop := s.untilDrained(ctx)
+	defer stop()
+	var status fsm.Status
+	reached, err := s.await(ctx, time.Now().Add(patience), func() (done bool, _ fsm.Wait, err error) {
+		status, err = s.machine.Status()
+		return status.Position >= position, fsm.Wait{Topics: []watch.Topic{fsm.AnyChange}}, err
+	})
+	if err == nil && !reached {
+		err = commands.Unavailable.Errorf("the node is at position %d, short of min_position %d; try again, on this node or another", status.Position, position)
+	}
+	return err
+}
+
+// tryFence catches up if that is quick, for those who can do without.
+func (s *Service) tryFence(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, glance)
+	defer cancel()
+	_, _ = s.node.Fence(ctx)
+}

@@ -1,0 +1,93 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/raftnode"
+)
+
+// Submit serves a request whose route is Submitted. It calls done once, perhaps before it returns;
+// done must not block. Requests submitted one after another reach the log in that order.
+func (r *Request) Submit(done func(reply []byte, err error)) {
+	command, err := r.command()
+	if err != nil {
+		done(r.finish(nil, err))
+		return
+	}
+	r.service.node.Submit(command, func(outcome []byte, _ uint64, err error) {
+		done(r.finish(r.receipt(outcome, err)))
+	})
+}
+
+func (r *Request) write(ctx context.Context) ([]byte, error) {
+	command, err := r.command()
+	if err != nil {
+		return nil, err
+	}
+	outcome, _, err := r.service.node.Propose(ctx, command)
+	return r.receipt(outcome, err)
+}
+
+// command prepares the request for the log.
+func (r *Request) command() ([]byte, error) {
+	node, op := r.service.node, r.call.Op
+	if node.LowDisk() && fsm.Grows(op, r.call.Request) {
+		return nil, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
+	}
+	if node.Format() < commands.Format {
+		return nil, commands.Unavailable.Errorf("a member cannot read this version's commands yet; finish the upgrade, or use a node that is not upgraded")
+	}
+	command, err := commands.NewCommand(op, r.call.Request, r.call.KeyID)
+	if err != nil {
+		return nil, err
+	}
+	if op == commands.OpCreateKey.Operation {
+		r.newKey = secrets.NewKey()
+		command.NewKeyHash = commands.HashKey(r.newKey)
+	}
+	return command.MarshalVT()
+}
+
+// outcome turns the log's answer into the operation's reply, in protobuf.
+func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
+	// INVARIANT(unavailable-means-not-applied): Only a command that is known to have had no effect
+	// is answered Unavailable.
+	if errors.Is(err, raftnode.ErrUnavailable) {
+		return nil, err
+	}
+	var outcome commands.Outcome
+	if err == nil {
+		err = outcome.UnmarshalVTUnsafe(encoded)
+	}
+	switch {
+	case err != nil:
+		return nil, r.unsure(err)
+	case outcome.Problem != nil:
+		return nil, outcome.Problem
+	}
+	return outcome.Reply, nil
+}
+
+// receipt is the outcome in the caller's encoding.
+func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
+	encoded, err := r.outcome(outcome, err)
+	if err != nil || r.call.Encoding == commands.Protobuf && r.newKey == "" {
+		return encoded, err
+	}
+	reply := r.call.Op.NewReply()
+	if err := reply.UnmarshalVTUnsafe(encoded); err != nil {
+		return nil, r.unsure(err)
+	}
+	// INVARIANT(key-shown-once): A replay of keys/create names the first key, and shows none.
+	if created, ok := reply.(*commands.CreatedKey); ok && created.Id == commands.KeyID(commands.HashKey(r.newKey)) {
+		created.Key = r.newKey
+	}
+	if encoded, err = r.encode(reply); err != nil {
+		return nil, r.unsure(err)
+	}
+	return encoded, nil
+}

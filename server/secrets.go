@@ -1,0 +1,53 @@
+package server
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/raftnode"
+)
+
+func (c Config) secretsDir() string {
+	return cmp.Or(c.Secrets, filepath.Join(c.Data, raftnode.SecretsDir))
+}
+
+// loadSecrets makes them only for a new cluster of one, in a folder that holds nothing else.
+func (c Config) loadSecrets() (*secrets.Secrets, error) {
+	dir := c.secretsDir()
+	if _, err := os.Stat(dir); c.Secrets != "" || !errors.Is(err, fs.ErrNotExist) {
+		return secrets.Load(dir)
+	}
+	entries, err := os.ReadDir(c.Data)
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("read the data folder: %w", err)
+	case len(c.Peers) > 0:
+		return nil, errors.New("the members of a cluster share their secrets; make them once with `keyload init DIR`, copy the folder to each, and give --secrets DIR")
+	case slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" }):
+		return nil, fmt.Errorf("%s holds files but no secrets; if it is a node's folder give its --secrets, and otherwise give an empty folder as --data", c.Data)
+	}
+	if err := secrets.Init(dir); err != nil {
+		return nil, err
+	}
+	return secrets.Load(dir)
+}
+
+// ownTLS returns the settings for the user's certificate, if there is one.
+func (c Config) ownTLS() (*tls.Config, error) {
+	switch {
+	case c.TLSCert == "" && c.TLSKey == "":
+		return nil, nil
+	case c.TLSCert == "" || c.TLSKey == "":
+		return nil, errors.New("--tls-cert and --tls-key go together; give both")
+	case c.Plaintext:
+		return nil, errors.New("--plaintext and --tls-cert exclude each other; give only one")
+	}
+	return secrets.FileTLS(c.TLSCert, c.TLSKey, c.Logger)
+}

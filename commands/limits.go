@@ -24,8 +24,9 @@ const (
 	// MaxWorkBytes is their size together, so that no command holds up the others for long.
 	MaxWorkBytes = 128 << 20
 
-	MaxFeeds       = 1000 // of one principal
-	MaxOpenStreams = 1000 // of one principal, on one node
+	MaxFeeds       = 1000   // of one principal
+	MaxCoverage    = 50_000 // of one feed: its sources times its partitions
+	MaxOpenStreams = 1000   // of one principal, on one node
 
 	MaxWait        = time.Minute
 	CursorLifetime = 24 * time.Hour

@@ -22,6 +22,35 @@ var handlers = index(
 	onRead(commands.OpListPartitions, listPartitions),
 	onRead(commands.OpListDatabases, listDatabases),
 
+	onWrite(commands.OpReceiveQueue, receiveMessages),
+	onWrite(commands.OpClaimMessage, claimMessage),
+	onWrite(commands.OpRedriveQueue, redriveMessages),
+	onWrite(commands.OpDiscardQueue, discardMessages),
+	onRead(commands.OpGetQueue, getQueue),
+	onRead(commands.OpListMessages, listMessages),
+
+	onWrite(commands.OpCreateGroup, createGroup),
+	onWrite(commands.OpReceiveGroup, receiveEvents),
+	onWrite(commands.OpSeekGroup, seekGroup),
+	onWrite(commands.OpPauseGroup, pauseGroup(true)),
+	onWrite(commands.OpResumeGroup, pauseGroup(false)),
+	onWrite(commands.OpDeleteGroup, deleteGroup),
+	onWrite(commands.OpRedriveGroup, eachDeadEvent(table.Redrive)),
+	onWrite(commands.OpDiscardGroup, eachDeadEvent(table.Remove)),
+	onRead(commands.OpGetGroup, getGroup),
+	onRead(commands.OpListGroups, listGroups),
+	onRead(commands.OpListDeadEvents, listDeadEvents),
+	onRead(commands.OpListPins, listPins),
+
+	onWrite(commands.OpOpenEventFeed, openFeed),
+	onWrite(commands.OpOfferEventFeed, offerFeed),
+	onWrite(commands.OpAckEventFeed, ackFeed),
+	onWrite(commands.OpRefreshEventFeed, refreshFeed),
+	onWrite(commands.OpReleaseEventFeed, releaseFeed),
+	onRead(commands.OpGetEventFeed, getFeed),
+	onRead(commands.OpListEventFeeds, listFeeds),
+	onOpen(commands.OpTailEventFeed, tailFeed),
+
 	onWrite(commands.OpPutPrincipal, putPrincipal),
 	onRead(commands.OpListPrincipals, listPrincipals),
 	onWrite(commands.OpCreateKey, createKey),
@@ -35,9 +64,10 @@ var handlers = index(
 const (
 	foundChore  = 1000
 	expireChore = 1001
+	sweepChore  = 1002
 )
 
-var chores = map[uint32]func(tx *txn, request []byte){foundChore: found, expireChore: expire}
+var chores = map[uint32]func(tx *txn, request []byte){foundChore: found, expireChore: expire, sweepChore: sweep}
 
 func encodeChore(number uint32, request commands.Message) []byte {
 	command := commands.Command{Format: commands.Format, Operation: number}

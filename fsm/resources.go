@@ -57,6 +57,8 @@ type loaded struct {
 	definitions map[resourceName]*definition
 	partitions  map[partitionName]*partition
 	resources   map[placement]*resource
+	names       map[uint64]*resourceName
+	tables      map[string]*table
 }
 
 type placement struct {
@@ -99,11 +101,13 @@ func (v *view) definition(name resourceName) *definition {
 
 // definitionNumbered finds a resource that a stored value refers to.
 func (v *view) definitionNumbered(id uint64) *definition {
-	var name state.ResourceName
-	if !v.load(newKey(nameTable).number(id), &name) {
-		v.damaged("resource %d has no name", id)
-	}
-	return v.definition(resourceName{name.Tenant, name.Database, kind(name.Kind), name.Name})
+	return v.definition(*memo(&v.loaded.names, id, func(n *resourceName) {
+		var name state.ResourceName
+		if !v.load(newKey(nameTable).number(id), &name) {
+			v.damaged("resource %d has no name", id)
+		}
+		*n = resourceName{name.Tenant, name.Database, kind(name.Kind), name.Name}
+	}))
 }
 
 // partitionNamed returns a partition of the request's database.

@@ -12,9 +12,10 @@ import (
 const maxChores = 64
 
 // Chores returns the commands that the leader should propose now: one for each topic that has
-// events past its retention which no pin holds.
+// events past its retention which no pin holds, and one for rows that a group has left behind.
 func (m *Machine) Chores(ctx context.Context, now time.Time) (due [][]byte, err error) {
 	err = m.inspect(ctx, now, func(v *view) error {
+		due = v.sweeps()
 		events := uint64(0)
 		v.scan(key{retentionTable}, func(rest, _ []byte) bool {
 			id, _ := cutNumber(rest)

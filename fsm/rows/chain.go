@@ -121,7 +121,7 @@ func (t *Table) bury(row *Row) error {
 
 // freeKeys buries the heads that have expired, as far as the budget goes.
 func (t *Table) freeKeys() error {
-	for t.totals.Mortal > 0 && !t.Exhausted() {
+	for t.totals.ExpiringHeads > 0 && !t.Exhausted() {
 		head, err := t.firstRow(dueBy(indexFrees, t.now))
 		if head == nil {
 			return err

@@ -73,7 +73,7 @@ func (f *fixture) Scan(from, to []byte, visit func(key, value []byte) bool) erro
 }
 
 func (f *fixture) table() *rows.Table {
-	table, err := rows.Write(f, prefix, f.now, budget)
+	table, err := rows.Open(f, prefix, f.now, budget)
 	check(f.t, err)
 	return table
 }

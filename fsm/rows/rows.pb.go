@@ -199,7 +199,9 @@ type Totals struct {
 	// The rows that are dead, or will die if nothing is done.
 	Mortal uint64 `protobuf:"varint,2,opt,name=mortal,proto3" json:"mortal,omitempty"`
 	// The time of the last write.
-	Time          int64 `protobuf:"fixed64,3,opt,name=time,proto3" json:"time,omitempty"`
+	Time int64 `protobuf:"fixed64,3,opt,name=time,proto3" json:"time,omitempty"`
+	// The rows that are heads of their chains, and expire.
+	ExpiringHeads uint64 `protobuf:"varint,4,opt,name=expiring_heads,json=expiringHeads,proto3" json:"expiring_heads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -255,6 +257,13 @@ func (x *Totals) GetTime() int64 {
 	return 0
 }
 
+func (x *Totals) GetExpiringHeads() uint64 {
+	if x != nil {
+		return x.ExpiringHeads
+	}
+	return 0
+}
+
 var File_keyload_state_rows_proto protoreflect.FileDescriptor
 
 const file_keyload_state_rows_proto_rawDesc = "" +
@@ -276,11 +285,12 @@ const file_keyload_state_rows_proto_rawDesc = "" +
 	"\x06buried\x18\f \x01(\bR\x06buried\x12\x1a\n" +
 	"\bredriven\x18\r \x01(\bR\bredriven\x12\x14\n" +
 	"\x05error\x18\x0e \x01(\tR\x05error\x12\x18\n" +
-	"\atallied\x18\x0f \x01(\x10R\atallied\"H\n" +
+	"\atallied\x18\x0f \x01(\x10R\atallied\"o\n" +
 	"\x06Totals\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\x04R\x04rows\x12\x16\n" +
 	"\x06mortal\x18\x02 \x01(\x04R\x06mortal\x12\x12\n" +
-	"\x04time\x18\x03 \x01(\x10R\x04timeB%Z#github.com/keyload/keyload/fsm/rowsb\x06proto3"
+	"\x04time\x18\x03 \x01(\x10R\x04time\x12%\n" +
+	"\x0eexpiring_heads\x18\x04 \x01(\x04R\rexpiringHeadsB%Z#github.com/keyload/keyload/fsm/rowsb\x06proto3"
 
 var (
 	file_keyload_state_rows_proto_rawDescOnce sync.Once

@@ -186,6 +186,11 @@ func (m *Totals) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ExpiringHeads != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ExpiringHeads))
+		i--
+		dAtA[i] = 0x20
+	}
 	if m.Time != 0 {
 		i -= 8
 		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Time))
@@ -276,6 +281,9 @@ func (m *Totals) SizeVT() (n int) {
 	}
 	if m.Time != 0 {
 		n += 9
+	}
+	if m.ExpiringHeads != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ExpiringHeads))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -688,6 +696,25 @@ func (m *Totals) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Time = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ExpiringHeads", wireType)
+			}
+			m.ExpiringHeads = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ExpiringHeads |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -1125,6 +1152,25 @@ func (m *Totals) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.Time = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ExpiringHeads", wireType)
+			}
+			m.ExpiringHeads = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ExpiringHeads |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -64,30 +64,21 @@ type Table struct {
 	value         []byte
 }
 
-// Read opens a table for queries. One that was never written is empty.
-func Read(r Reader, prefix []byte, now int64, budget int) (*Table, error) {
+// Open opens a table, which can be changed if r is a Writer. One that was never written is empty,
+// as is the one that comes with an error.
+func Open(r Reader, prefix []byte, now int64, budget int) (*Table, error) {
 	t := &Table{reader: r, prefix: prefix, budget: budget}
+	t.writer, _ = r.(Writer)
 	const room = 64
 	memory := make([]byte, 5*room)
 	t.key, t.from, t.to, t.value = memory[:0:room], memory[room:room:2*room], memory[2*room:2*room:3*room], memory[3*room:3*room]
 	value, err := r.Get(t.in(spaceTotals))
-	if err != nil {
-		return nil, err
-	}
-	if err := t.totals.UnmarshalVT(value); err != nil {
-		return nil, damaged("totals", 0)
+	if t.totals.UnmarshalVT(value) != nil {
+		t.totals.Reset()
+		err = damaged("totals", 0)
 	}
 	// The tally cannot answer for a time before the last write.
 	t.now = max(now, t.totals.Time)
-	return t, nil
-}
-
-// Write opens a table for changes too.
-func Write(w Writer, prefix []byte, now int64, budget int) (*Table, error) {
-	t, err := Read(w, prefix, now, budget)
-	if err == nil {
-		t.writer = w
-	}
 	return t, err
 }
 
@@ -150,6 +141,7 @@ func (t *Table) refile(row *Row, was, is filing) error {
 	t.move(indexFrees, "", row.Id, was.frees, is.frees)
 	t.totals.Rows += one(is.stored) - one(was.stored)
 	t.totals.Mortal += one(is.dies != 0) - one(was.dies != 0)
+	t.totals.ExpiringHeads += one(is.frees != 0) - one(was.frees != 0)
 	if was.deadlines == is.deadlines {
 		return nil
 	}

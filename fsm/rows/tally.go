@@ -1,6 +1,9 @@
 package rows
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"errors"
+)
 
 // The tally counts deadlines that lie ahead, so that the rows in each state can be counted at any
 // later time without visiting them. Like the digits of a number, its levels hold ever wider
@@ -123,15 +126,23 @@ func (t *Table) ahead(g gauge) (uint64, error) {
 type Counts [Dead + 1]uint64
 
 // Count counts the rows in each state, at a cost that does not grow with their number.
-func (t *Table) Count() (Counts, error) {
-	var ahead [gauges]uint64
-	for g := gauge(0); g < gauges && t.Len() > 0; g++ {
-		var err error
-		if ahead[g], err = t.ahead(g); err != nil {
-			return Counts{}, err
-		}
+func (t *Table) Count() (c Counts, err error) {
+	if t.Len() == 0 {
+		return c, nil
 	}
-	c := Counts{Scheduled: ahead[gaugeScheduled], Leased: ahead[gaugeLeased], Dead: t.totals.Mortal - ahead[gaugeDies]}
+	var errs [3]error
+	c[Scheduled], errs[0] = t.ahead(gaugeScheduled)
+	c[Leased], errs[1] = t.ahead(gaugeLeased)
+	c[Dead], errs[2] = t.CountDead()
 	c[Ready] = t.Len() - c[Scheduled] - c[Leased] - c[Dead]
-	return c, nil
+	return c, errors.Join(errs[:]...)
+}
+
+// CountDead counts only the dead rows.
+func (t *Table) CountDead() (uint64, error) {
+	if t.totals.Mortal == 0 {
+		return 0, nil
+	}
+	doomed, err := t.ahead(gaugeDies)
+	return t.totals.Mortal - doomed, err
 }

@@ -1,0 +1,150 @@
+package fsm
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/rows"
+)
+
+// token names a claim of a row. Its text is sealed for one partition.
+type token struct {
+	source     uint64 // the number of the queue, or of the group's set or topic
+	epoch      uint64 // of the group; 0 for a queue
+	row, claim uint64
+}
+
+func tokenSubject(p *partition) key { return key{'t'}.number(p.Id) }
+
+func (v *view) issue(r *resource, epoch uint64, row *rows.Row) string {
+	return v.seal(tokenSubject(r.partition), make(key, 0, 40).number(r.Id).number(epoch).number(row.Id).number(row.Claim))
+}
+
+// readNumbers fills numbers from the front of sealed text, without checking its seal.
+func readNumbers(text string, numbers ...*uint64) {
+	var buffer [64]byte
+	content, _ := sealEncoding.AppendDecode(buffer[:0], []byte(text))
+	for _, n := range numbers {
+		var size int
+		*n, size = binary.Uvarint(content)
+		content = content[max(size, 0):]
+	}
+}
+
+// parseToken reads a token whose seal has been checked, or that comes from a receipt.
+func parseToken(text string) (t token) {
+	readNumbers(text, &t.source, &t.epoch, &t.row, &t.claim)
+	return t
+}
+
+// openByToken opens the queue, or the group's source, that a token is for, with mayConsume.
+func (tx *txn) openByToken(text string) (*resource, error) {
+	// INVARIANT(token-is-checked): A token works only as issued, in its own partition and incarnation.
+	if _, ok := tx.unseal(tokenSubject(tx.partition()), text); !ok {
+		return nil, commands.TokenInvalidated.Errorf("the token is malformed, or was not issued in this partition and incarnation; send it unchanged, in the scope of its receive")
+	}
+	r := tx.sourceOf(parseToken(text))
+	return r, tx.require(r, mayConsume)
+}
+
+func (v *view) sourceOf(t token) *resource {
+	return v.resourceIn(v.partition(), v.definitionNumbered(t.source))
+}
+
+// rowsOf returns the rows that a token is for, unless its group has moved on.
+func (v *view) rowsOf(r *resource, t token) (table, error) {
+	if t.epoch == 0 {
+		return v.queueRows(r), nil
+	}
+	// INVARIANT(seek-voids-tokens): A token from before its group's seek or deletion settles nothing.
+	if v.get(epochKey(t.epoch)) == nil {
+		return table{}, commands.TokenInvalidated.Errorf("the token's group was moved by a seek, or deleted; drop the delivery and receive again")
+	}
+	return v.groupRows(t.epoch), nil
+}
+
+// held returns the row of a token in a receipt, if its claim still holds, or nil.
+func (v *view) held(r *resource, t token, stamp *commands.Stamp) *rows.Row {
+	table, err := v.rowsOf(r, t)
+	if err != nil || stamp.Incarnation != v.incarnation() {
+		return nil
+	}
+	// INVARIANT(lost-claims-get-no-body): A replayed receive shows no body that is now another's, or finished.
+	row, err := table.Claimed(t.row, t.claim)
+	if !errors.Is(err, rows.ErrStale) {
+		v.fail(err)
+	}
+	return row
+}
+
+// settle runs a step on the row of a token that openByToken has accepted.
+func (tx *txn) settle(r *resource, text string, step func(table, token) error) (*commands.Result, error) {
+	t := parseToken(text)
+	table, err := tx.rowsOf(r, t)
+	if err != nil {
+		return nil, err
+	}
+	switch err := step(table, t); {
+	case errors.Is(err, rows.ErrStale):
+		return nil, commands.StaleLease.Errorf("the delivery was claimed again, nacked or finished, or has expired; drop it and receive again")
+	case errors.Is(err, rows.ErrBehind):
+		return nil, commands.StaleLease.Errorf("an earlier delivery of the same key is not finished; settle a run in its order")
+	case err != nil:
+		return nil, err
+	}
+	return &commands.Result{}, tx.charge(table)
+}
+
+// charge counts a mutation's work on rows against its commit's budget.
+func (tx *txn) charge(t table) error {
+	if tx.work += t.Work; tx.work > commands.MaxWork {
+		return overBudget("settle fewer runs in one commit")
+	}
+	return nil
+}
+
+func ack(tx *txn, r *resource, m *commands.Ack) (*commands.Result, error) {
+	return tx.settle(r, m.Token, func(table table, t token) error {
+		if err := table.Ack(t.row, t.claim); err != nil {
+			return err
+		}
+		if t.epoch == 0 {
+			tx.finishMessage(r, t.row)
+		} else if table.Work > 1 { // Another row has become first of its key.
+			tx.signal(table.topic)
+		}
+		return nil
+	})
+}
+
+func nack(tx *txn, r *resource, m *commands.Nack) (*commands.Result, error) {
+	failure := rows.Failure{Error: m.Error, Final: m.Final, Release: m.Release}
+	if m.Delay != nil {
+		failure.Delay = new(int64(m.Delay.AsDuration()))
+	}
+	return tx.settle(r, m.Token, func(table table, t token) error {
+		retry := r.Settings.GetRetry()
+		if t.epoch != 0 {
+			retry = tx.retryOfEpoch(t.epoch)
+		}
+		tx.signal(table.topic)
+		return table.Nack(t.row, t.claim, failure, policyOf(retry, nil))
+	})
+}
+
+func extend(tx *txn, r *resource, m *commands.Extend) (*commands.Result, error) {
+	return tx.settle(r, m.Token, func(table table, t token) error {
+		return table.Extend(t.row, t.claim, int64(m.Lease.AsDuration()))
+	})
+}
+
+func markInbox(tx *txn, m *commands.Inbox) (*commands.Result, error) {
+	d := newKey(inboxDigest).name(tx.tenant).name(tx.database).name(tx.partition().name).name(m.Consumer).last(m.MessageId).digest()
+	// INVARIANT(inbox-marks-once): The effects of an outside message are committed once for each consumer.
+	if tx.marked(d) {
+		return nil, commands.DuplicateMessage.Errorf("consumer %q has already handled message %q; acknowledge it at its source, and go on", m.Consumer, m.MessageId)
+	}
+	tx.mark(d)
+	return &commands.Result{}, nil
+}

@@ -41,8 +41,6 @@ func (r *Request) claim(ctx context.Context) (commands.Message, error) {
 	if err := reply.UnmarshalVTUnsafe(encoded); err != nil {
 		return nil, r.unsure(err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	if err := r.service.node.WaitApplied(ctx, index); err != nil {
 		return nil, r.unsure(err)
 	}
@@ -110,7 +108,7 @@ func (r *receiver) look(ctx context.Context) (ready bool, wait fsm.Wait, err err
 	if ready || r.current {
 		return ready, wait, err
 	}
-	if _, err := s.fence(ctx); err != nil {
+	if _, err := s.node.Fence(ctx); err != nil {
 		return false, wait, err
 	}
 	r.current = true

@@ -36,7 +36,7 @@ const (
 )
 
 const (
-	// patience is how long a request waits for a leader, or for this node to catch up.
+	// patience is how long a read waits for min_position, and a receive tries without a pause.
 	patience = 5 * time.Second
 	// glance is how often a waiter checks that the node is not cut off.
 	glance = 500 * time.Millisecond

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/keyload/keyload/commands"
@@ -27,7 +26,7 @@ func (r *Request) readAt(ctx context.Context, now time.Time) ([]byte, error) {
 // ReadAll serves requests whose route is Batched, in order and behind one fence.
 func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i int, reply []byte, err error)) {
 	// INVARIANT(batched-reads-are-fenced): Reads that share a fence all arrived before it began.
-	now, fenceErr := s.fence(ctx)
+	now, fenceErr := s.node.Fence(ctx)
 	for i, r := range requests {
 		reply, err := []byte(nil), fenceErr
 		if err == nil {
@@ -46,21 +45,11 @@ func (r *Request) catchUp(ctx context.Context) (now time.Time, err error) {
 	if r.local() {
 		now, err = s.node.Now(), s.inTouch()
 	} else {
-		now, err = s.fence(ctx)
+		now, err = s.node.Fence(ctx)
 	}
 	if position := r.call.Request.GetMeta().MinPosition; err == nil && position > 0 {
 		err = s.reach(ctx, position)
 		now = s.node.Now()
-	}
-	return now, err
-}
-
-func (s *Service) fence(ctx context.Context) (time.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	now, err := s.node.Fence(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = commands.Unavailable.Errorf("the node could not catch up with a leader in time; try again, on this node or another")
 	}
 	return now, err
 }

@@ -22,11 +22,19 @@ type BackupInfo struct {
 	Counts map[string]uint64 `json:"counts"`
 }
 
+// FolderBackup says how a stopped node's backup may differ from what its cluster acknowledged.
+type FolderBackup struct {
+	// Unconfirmed counts the log entries included that the node did not know to be committed.
+	Unconfirmed uint64
+	// Missing counts the entries that the node once held, and has lost to damage.
+	Missing uint64
+}
+
 // BackupFolder writes a backup of a stopped node's state and whole log, and leaves the folder
-// unchanged. unconfirmed counts the log entries in it that the node did not know to be committed.
-func BackupFolder(w io.Writer, data string) (unconfirmed uint64, err error) {
+// unchanged.
+func BackupFolder(w io.Writer, data string) (FolderBackup, error) {
 	info, err := raftnode.Backup(w, data, func(s *store.Store) raftnode.Machine { return fsm.New(s) })
-	return info.Unconfirmed, err
+	return FolderBackup{info.Unconfirmed, info.Missing}, err
 }
 
 // VerifyBackup checks every byte of a backup.

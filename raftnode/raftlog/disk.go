@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -65,7 +66,7 @@ func (d *disk) Create(dir, name string, size uint64) (types.WritableFile, error)
 		}
 		return nil
 	})
-	return segmentFile{f, d}, err
+	return &segmentFile{File: f, disk: d, size: int64(size)}, err
 }
 
 func (d *disk) OpenWriter(dir, name string) (types.WritableFile, error) {
@@ -73,24 +74,45 @@ func (d *disk) OpenWriter(dir, name string) (types.WritableFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return segmentFile{f, d}, nil
+	size, err := f.Seek(0, io.SeekEnd)
+	return &segmentFile{File: f, disk: d, size: size}, err
 }
+
+// zeros is written ahead of the entries. A sync of blocks that were written before takes about half
+// as long as one of blocks that were only reserved, which must also update the file's extents.
+var zeros [1 << 20]byte
+
+const frameHeaderBytes = 8
 
 type segmentFile struct {
 	*os.File
 	disk *disk
+	// size is what was reserved, and zeroed how far zeros have been written.
+	size, zeroed int64
 }
 
-func (f segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
+func (f *segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
+	var ahead []byte
+	end := offset + int64(len(p))
+	// INVARIANT(log-ends-in-zeros): What a torn write left behind is never read as further entries.
+	if end+frameHeaderBytes > f.zeroed {
+		ahead = zeros[:min(max(f.size-end, frameHeaderBytes), int64(len(zeros)))]
+		if len(p) > len(zeros)/4 { // So few syncs do not pay for writing everything twice.
+			ahead = ahead[:frameHeaderBytes]
+		}
+		f.zeroed = end + int64(len(ahead))
+	}
 	err = f.disk.withRoom(func() error {
-		n, err = f.File.WriteAt(p, offset)
+		if _, err = f.File.WriteAt(ahead, end); err == nil {
+			n, err = f.File.WriteAt(p, offset)
+		}
 		return err
 	})
 	return n, err
 }
 
 // Sync is never repeated: after a failure the kernel may have dropped the pages.
-func (f segmentFile) Sync() error { return fileutil.Fdatasync(f.File) }
+func (f *segmentFile) Sync() error { return fileutil.Fdatasync(f.File) }
 
 // Sync makes a file's content, or the names in a folder, durable.
 func Sync(path string) error {

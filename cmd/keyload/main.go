@@ -2,16 +2,17 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/cli/options"
+	"github.com/keyload/keyload/internal/cli/remote"
+	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/internal/cli/verbs"
 )
 
 const (
@@ -21,21 +22,68 @@ const (
 )
 
 func main() {
-	root := &cobra.Command{Use: "keyload", SilenceErrors: true, SilenceUsage: true}
-	root.AddCommand(initCommand(), serveCommand(), versionCommand())
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) }
-	if err := root.Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "keyload:", err)
-		if errors.Is(err, commands.UnknownWriteOutcome) {
-			os.Exit(exitUnknown)
-		}
-		os.Exit(exitFailed)
+	root, parsed := rootCommand(), false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		parsed = true
+		return options.Complete(cmd.Flags())
 	}
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return
+	}
+	terminal.Note("keyload: %s", wording(err))
+	if _, isUsage := errors.AsType[options.UsageError](err); isUsage || !parsed {
+		if cmd.HasSubCommands() {
+			terminal.Note("See: %s --help", cmd.CommandPath())
+		} else {
+			terminal.Note("Usage: %s\nSee: %s --help", cmd.UseLine(), cmd.CommandPath())
+		}
+		os.Exit(exitUsage)
+	}
+	if errors.Is(err, commands.UnknownWriteOutcome) {
+		os.Exit(exitUnknown)
+	}
+	os.Exit(exitFailed)
 }
 
-// untilSignal ends with the first SIGINT or SIGTERM. A second one ends the process.
-func untilSignal(cmd *cobra.Command) context.Context {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx
+func rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use: "keyload",
+		Long: `keyload is a database for event-driven services. One commit changes a document, appends events
+and enqueues a job. It survives the loss of a node, and a retry does nothing twice.`,
+		Example:       "  keyload demo\n  keyload serve\n  keyload documents put orders order-1 '{\"status\": \"placed\"}'",
+		Version:       version(),
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	target := remote.NewTarget()
+	group := func(title string, members ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range members {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Run nodes:", demoCommand(), serveCommand(), devCommand(), initCommand())
+	group("Use a cluster:", verbs.Commands(target)...)
+	group("Move data:", importCommand(target), exportCommand(target), backupCommand(target), outboxCommand(target))
+	root.AddCommand(contextCommand(target), benchCommand(target), versionCommand())
+	options.AllowBeforeVerb(root, "json", "yes", "plaintext")
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 100 "))
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if err.Error() == "unknown flag: --key" {
+			return errors.New("other users can see a process's arguments, so there is no --key; use --key-file, KEYLOAD_KEY or a context")
+		}
+		return err
+	})
+	return root
+}
+
+// wording drops the Go error with which the client ends a problem when it gives up.
+func wording(err error) string {
+	text := err.Error()
+	for _, noise := range []string{": context deadline exceeded", ": context canceled"} {
+		text = strings.Replace(text, noise, "", 1)
+	}
+	return text
 }

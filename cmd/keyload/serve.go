@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -9,11 +8,15 @@ import (
 	_ "net/http/pprof" // Registers on the default mux, which only --pprof serves.
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyload/keyload/internal/cli/contexts"
 	"github.com/keyload/keyload/internal/cli/heap"
+	"github.com/keyload/keyload/internal/cli/options"
+	"github.com/keyload/keyload/internal/cli/terminal"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/server"
 )
@@ -57,11 +60,11 @@ With --secrets and --peers it is one member of a larger cluster.`,
   keyload serve --name n1 --data /var/lib/keyload --secrets /etc/keyload --advertise db1 \
     --grpc :7400 --http :7401 --raft :7402 --peers db1:7402,db2:7402,db3:7402`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			options := &slog.HandlerOptions{Level: logLevel}
-			config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options))
+		RunE: func(*cobra.Command, []string) error {
+			level := &slog.HandlerOptions{Level: logLevel}
+			config.Logger = slog.New(slog.NewTextHandler(os.Stderr, level))
 			if logJSON {
-				config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
+				config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, level))
 			}
 			if profiles != "" {
 				if err := serveProfiles(profiles); err != nil {
@@ -69,10 +72,11 @@ With --secrets and --peers it is one member of a larger cluster.`,
 				}
 			}
 			heap.Tune()
-			return serve(cmd, config)
+			return serve(config)
 		},
 	}
 	f := cmd.Flags()
+	f.SortFlags = false
 	f.StringVar(&config.Name, "name", server.DefaultName, "this member's `NAME`, unique in the cluster")
 	f.StringVar(&config.Data, "data", server.DefaultData, "the `DIR` that holds this node's data")
 	f.StringVar(&config.Secrets, "secrets", "", "the `DIR` written by keyload init (default: its own, in DATA/secrets)")
@@ -87,16 +91,24 @@ With --secrets and --peers it is one member of a larger cluster.`,
 	f.StringVar(&profiles, "pprof", "", "serve Go profiles, without a key, on this loopback `ADDR`")
 	f.BoolVar(&logJSON, "log-json", false, "write the log as JSON")
 	f.TextVar(&logLevel, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
-	fromEnvironment(f, "name", "data", "secrets", "grpc", "http", "raft", "peers", "advertise",
+	options.FromEnvironment(f, "name", "data", "secrets", "grpc", "http", "raft", "peers", "advertise",
 		"plaintext", "tls-cert", "tls-key", "pprof", "log-json", "log-level")
 	return cmd
 }
 
-func serve(cmd *cobra.Command, config server.Config) error {
-	ctx := untilSignal(cmd)
+func serve(config server.Config) error {
+	ctx := terminal.UntilSignal()
 	node, err := server.Start(config)
 	if err != nil {
 		return err
+	}
+	if config.Secrets == "" {
+		withdraw, advice := publish([]string{node.GRPCAddr()}, node.SecretsDir(), node.ClientTLS() != nil && config.TLSCert == "")
+		defer withdraw()
+		if node.WaitReady(ctx) == nil && terminal.Is(os.Stderr) {
+			terminal.Note("\nkeyload is ready. Ctrl-C stops it.\n  console  %s/console/\n  key      %s\n%s",
+				node.URL(), filepath.Join(node.SecretsDir(), secrets.AdminKeyFile), advice)
+		}
 	}
 	select {
 	case <-ctx.Done():
@@ -109,11 +121,32 @@ func serve(cmd *cobra.Command, config server.Config) error {
 	return closed
 }
 
+// publish lets this user's other commands find a cluster, and says how they can reach it.
+func publish(addresses []string, secretsDir string, ownAuthority bool) (withdraw func(), advice string) {
+	dir, err := filepath.Abs(secretsDir)
+	local := contexts.Context{Addresses: addresses, KeyFile: filepath.Join(dir, secrets.AdminKeyFile)}
+	flags := fmt.Sprintf("--addr %s --key-file %s", strings.Join(addresses, ","), local.KeyFile)
+	if ownAuthority {
+		local.CAFile = filepath.Join(dir, secrets.CAFile)
+		flags += " --ca " + local.CAFile
+	}
+	if err == nil {
+		withdraw, err = contexts.Publish(local)
+	}
+	if err != nil {
+		return func() {}, fmt.Sprintf("Other commands do not find this cluster by themselves (%v). Give them: %s", err, flags)
+	}
+	if current := contexts.Current(); current != contexts.Local || os.Getenv("KEYLOAD_ADDR") != "" {
+		return withdraw, "Other commands are set up for another cluster. For this one, give them: --context local"
+	}
+	return withdraw, "In another terminal, try: keyload cluster status"
+}
+
 // Profiles need no key, so they stay on this machine.
 func serveProfiles(addr string) error {
 	tcp, err := net.ResolveTCPAddr("tcp", addr)
 	if err != nil || !tcp.IP.IsLoopback() {
-		return errors.New("--pprof takes a loopback address, such as 127.0.0.1:6060")
+		return options.Usagef("--pprof takes a loopback address, such as 127.0.0.1:6060")
 	}
 	listener, err := net.ListenTCP("tcp", tcp)
 	if err != nil {

@@ -17,11 +17,11 @@ import (
 // A Reader answers events/read in one partition.
 type Reader func(context.Context, *commands.ReadEventsRequest) (*commands.EventPage, error)
 
-// Exported says how far an export has come.
+// Exported describes an export.
 type Exported struct {
 	Events int
-	// Head is the partition's last sequence when the export began, and Sequence the one reached.
-	Sequence, Head uint64
+	// Head is the partition's last sequence when the export began.
+	Head uint64
 	// Purged means that events before Head had been purged, and so are not in the export.
 	Purged bool
 }
@@ -29,7 +29,7 @@ type Exported struct {
 var errOvertaken = errors.New("a purge overtook the export and left a hole in it; discard the output and export again")
 
 // Export writes the events that are retained when it begins, as JSON Lines in sequence order.
-func Export(ctx context.Context, w io.Writer, read Reader, progress func(Exported)) (Exported, error) {
+func Export(ctx context.Context, w io.Writer, read Reader, progress func(events int)) (Exported, error) {
 	now, err := read(ctx, &commands.ReadEventsRequest{Start: "now", Limit: 1})
 	if err != nil {
 		return Exported{}, err
@@ -50,7 +50,7 @@ func Export(ctx context.Context, w io.Writer, read Reader, progress func(Exporte
 			if err := x.write(page); err != nil {
 				return err
 			}
-			progress(x.Exported)
+			progress(x.Events)
 		}
 		return buffered.Flush()
 	})
@@ -116,6 +116,5 @@ func (x *exporter) write(page *commands.EventPage) error {
 		}
 		x.Events++
 	}
-	x.Sequence = min(page.Next, x.Head)
 	return nil
 }

@@ -128,3 +128,8 @@ func newCA() (certPEM, keyPEM []byte, err error) {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
 }
+
+// LooksLikeKey reports whether text has the form of what NewKey returns.
+func LooksLikeKey(text string) bool {
+	return strings.HasPrefix(text, keyPrefix) && len(text) == len(NewKey())
+}

@@ -1,0 +1,118 @@
+package verbs
+
+// A wording is what the catalog cannot know about a verb. An operation needs none to get its verb,
+// whose arguments are then its required fields.
+type wording struct {
+	// args names the fields that arguments fill, in order. A list takes all that remain.
+	args string
+	// examples has one a line, each to follow the verb.
+	examples string
+}
+
+var nouns = map[string]string{
+	"documents":   "Put, read and delete documents",
+	"streams":     "Append to, read and trim the streams of a set",
+	"topics":      "Publish to, read and trim topics",
+	"events":      "Read or follow all events of a partition",
+	"queues":      "Enqueue, receive and inspect jobs",
+	"groups":      "Share a topic's or a set's events among workers",
+	"event-feeds": "Read several sets and topics across partitions, durably",
+	"inbox":       "Mark messages from outside as handled",
+	"receipts":    "Look up the outcome of a command",
+	"resources":   "List and configure collections, sets, topics and queues",
+	"partitions":  "List partitions",
+	"databases":   "List databases",
+	"pins":        "See what keeps events from being purged",
+	"principals":  "Say who may do what",
+	"keys":        "Create and revoke keys",
+	"cluster":     "Inspect and maintain the members",
+}
+
+var wordings = map[string]wording{
+	"commit": {"body", `@order.json --command-id place-order-1
+'[{"put_document": {"collection": "orders", "id": "order-1", "data": {"status": "placed"}}}, {"enqueue": {"queue": "emails", "data": {"order": "order-1"}}}]'`},
+	"receipts/get": {"command_id", "place-order-1"},
+
+	"documents/put":    {"", `orders order-1 '{"status": "placed"}' --expected-revision 0` + "\norders order-1 @order.json"},
+	"documents/get":    {"collection id", "orders order-1\n" + `users --unique '/email="ada@example.com"'`},
+	"documents/list":   {"", "orders --prefix order- --all"},
+	"documents/delete": {"", "orders order-1 --expected-revision 1"},
+
+	"streams/append": {"set stream type data", `orders order-1 OrderPlaced '{"total": 42}' --id e1 --expected-revision 0
+orders order-1 --events '[{"type": "Packed", "data": {}}, {"type": "Shipped", "data": {}}]'`},
+	"streams/read":     {"set stream", "orders order-1\norders order-1 --direction backward --limit 5\norders order-1 --follow"},
+	"streams/list":     {"", "orders --all"},
+	"streams/replay":   {"", "orders order-1 total --state-schema 1"},
+	"streams/snapshot": {"set stream state", `orders order-1 '{"total": 42}' --reducer total --state-schema 1 --revision 1 --expected-version 0`},
+	"streams/purge":    {"set stream", "orders order-1 --through 100"},
+	"streams/erase":    {"set stream", "users user-7\nusers user-7 --from 3 --through 4"},
+	"streams/delete":   {"", "orders order-1"},
+
+	"topics/publish": {"topic type data", `prices PriceChanged '{"sku": "A1", "cents": 950}' --key A1`},
+	"topics/read":    {"topic", "prices --after 10\nprices --follow"},
+	"topics/purge":   {"topic", "prices --through 100"},
+	"topics/erase":   {"topic", "prices --from 3 --through 4"},
+
+	"events/read":   {"", "--sets orders --types OrderPlaced --all"},
+	"events/follow": {"", "--start now"},
+
+	"queues/enqueue": {"", `emails '{"order": "order-1"}' --id confirm-1 --delay 10m`},
+	"queues/receive": {"", "emails --max 10 --wait 30s"},
+	"queues/ack":     {"", "TOKEN"},
+	"queues/nack":    {"", "TOKEN --error 'mailbox is full' --delay 1h"},
+	"queues/extend":  {"", "TOKEN 5m"},
+	"queues/cancel":  {"", "emails confirm-1"},
+	"queues/get":     {"", "emails"},
+	"queues/list":    {"", "emails dead"},
+	"queues/claim":   {"", "emails confirm-1 2027-01-02T09:00:00.123456Z"},
+	"queues/redrive": {"queue ids", "emails confirm-1 confirm-2\nemails --all"},
+	"queues/discard": {"queue ids", "emails confirm-1\nemails --all"},
+
+	"groups/create":  {"", "billing --set orders --types OrderPlaced\nalerts --topic prices --start now"},
+	"groups/receive": {"", "billing --max 10 --wait 30s"},
+	"groups/ack":     {"", "TOKEN"},
+	"groups/nack":    {"", "TOKEN --final --error 'unknown currency'"},
+	"groups/extend":  {"", "TOKEN 5m"},
+	"groups/get":     {"", "billing"},
+	"groups/seek":    {"group", "billing --after 0"},
+	"groups/pause":   {"", "billing"},
+	"groups/resume":  {"", "billing"},
+	"groups/delete":  {"", "billing"},
+	"groups/dead":    {"", "billing"},
+	"groups/redrive": {"group sequences", "billing 17 18\nbilling --all"},
+	"groups/discard": {"group sequences", "billing 17\nbilling --all"},
+	"pins/list":      {"set stream", "orders\n--topic prices"},
+	"inbox/mark":     {"", "payments evt-1042"},
+
+	"event-feeds/open":    {"", "audit set:orders topic:prices"},
+	"event-feeds/offer":   {"", "audit --limit 10"},
+	"event-feeds/ack":     {"", "audit TOKEN"},
+	"event-feeds/refresh": {"", "audit"},
+	"event-feeds/release": {"", "audit"},
+	"event-feeds/get":     {"", "audit"},
+	"event-feeds/tail":    {"", "audit --limit 1"},
+
+	"resources/put":  {"", "queue emails --max-attempts 5 --lease 2m\ncollection users --unique /email --protected /data/email"},
+	"resources/get":  {"", "queue emails"},
+	"resources/list": {"kind", "\nqueue"},
+
+	"principals/put": {"name grants", "shop 'set:orders=read,write' 'queue:mail-*=write@production'"},
+	"keys/create":    {"", "shop"},
+	"keys/revoke":    {"", "3f9c2a7d51e08b64"},
+	"keys/list":      {"principal", "\nshop"},
+
+	"cluster/remove":   {"", "n3"},
+	"cluster/transfer": {"name", "\nn2"},
+}
+
+// mutationVerbs gives a verb to each kind of mutation. It is a commit of that one mutation.
+var mutationVerbs = []struct{ name, mutation string }{
+	{"documents/put", "put_document"}, {"documents/delete", "delete_document"},
+	{"streams/append", "append"}, {"streams/snapshot", "store_snapshot"},
+	{"streams/purge", "purge"}, {"streams/erase", "erase"}, {"streams/delete", "delete_stream"},
+	{"topics/publish", "publish"}, {"topics/purge", "purge"}, {"topics/erase", "erase"},
+	{"queues/enqueue", "enqueue"}, {"queues/cancel", "cancel"},
+	{"queues/ack", "ack"}, {"queues/nack", "nack"}, {"queues/extend", "extend"},
+	{"groups/ack", "ack"}, {"groups/nack", "nack"}, {"groups/extend", "extend"},
+	{"inbox/mark", "inbox"},
+}

@@ -248,7 +248,9 @@ type Deliveries struct {
 	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
 	Deliveries []*Delivery            `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries"`
 	// How long the claims last, from the reply's time.
-	Lease         *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	// Present if the reply is empty only because the search reached its limit of work. Ask again.
+	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitzero"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -302,6 +304,13 @@ func (x *Deliveries) GetLease() *durationpb.Duration {
 		return x.Lease
 	}
 	return nil
+}
+
+func (x *Deliveries) GetIncomplete() bool {
+	if x != nil && x.Incomplete != nil {
+		return *x.Incomplete
+	}
+	return false
 }
 
 type QueueRequest struct {
@@ -1306,7 +1315,9 @@ type EventDeliveries struct {
 	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
 	Deliveries []*EventDelivery       `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries"`
 	// How long the claims last, from the reply's time.
-	Lease         *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	// Present if the reply is empty only because the search reached its limit of work. Ask again.
+	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitzero"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1360,6 +1371,13 @@ func (x *EventDeliveries) GetLease() *durationpb.Duration {
 		return x.Lease
 	}
 	return nil
+}
+
+func (x *EventDeliveries) GetIncomplete() bool {
+	if x != nil && x.Incomplete != nil {
+		return *x.Incomplete
+	}
+	return false
 }
 
 type Group struct {
@@ -2051,9 +2069,10 @@ func (x *Pin) GetCheckpoint() uint64 {
 }
 
 type PinList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Pins          []*Pin                 `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
+	// The 1,000 with the lowest checkpoints, lowest first.
+	Pins          []*Pin `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2123,14 +2142,18 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x01(\fR\aheaders\x12\x18\n" +
 	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x14\n" +
 	"\x05token\x18\x06 \x01(\tR\x05token\x12\x1a\n" +
-	"\bredacted\x18\a \x01(\bR\bredacted\"\xa4\x01\n" +
+	"\bredacted\x18\a \x01(\bR\bredacted\"\xd8\x01\n" +
 	"\n" +
 	"Deliveries\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x124\n" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x14.keyload.v1.DeliveryR\n" +
 	"deliveries\x12/\n" +
-	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"Z\n" +
+	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12#\n" +
+	"\n" +
+	"incomplete\x18\x04 \x01(\bH\x00R\n" +
+	"incomplete\x88\x01\x01B\r\n" +
+	"\v_incomplete\"Z\n" +
 	"\fQueueRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\"\xc9\x01\n" +
@@ -2202,13 +2225,17 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\rEventDelivery\x12'\n" +
 	"\x05event\x18\x01 \x01(\v2\x11.keyload.v1.EventR\x05event\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\tR\x05token\"\xae\x01\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\"\xe2\x01\n" +
 	"\x0fEventDeliveries\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x129\n" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x19.keyload.v1.EventDeliveryR\n" +
 	"deliveries\x12/\n" +
-	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"\xfd\x01\n" +
+	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12#\n" +
+	"\n" +
+	"incomplete\x18\x04 \x01(\bH\x00R\n" +
+	"incomplete\x88\x01\x01B\r\n" +
+	"\v_incomplete\"\xfd\x01\n" +
 	"\x05Group\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x127\n" +
 	"\x06source\x18\x02 \x01(\v2\x17.keyload.v1.GroupSourceB\x06\u0083\x1c\x02(\x01R\x06source\x12\x1e\n" +
@@ -2387,6 +2414,8 @@ func file_keyload_v1_delivery_proto_init() {
 	}
 	file_keyload_v1_common_proto_init()
 	file_keyload_v1_options_proto_init()
+	file_keyload_v1_delivery_proto_msgTypes[3].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[18].OneofWrappers = []any{}
 	file_keyload_v1_delivery_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -419,7 +419,9 @@ type Offer struct {
 	// In commit order.
 	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events"`
 	// For event-feeds/ack. Absent if there is nothing new.
-	Token         string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitzero"`
+	Token string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitzero"`
+	// Present if the reply is empty only because the search reached its limit of work. Ask again.
+	Incomplete    *bool `protobuf:"varint,5,opt,name=incomplete,proto3,oneof" json:"incomplete,omitzero"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -480,6 +482,13 @@ func (x *Offer) GetToken() string {
 		return x.Token
 	}
 	return ""
+}
+
+func (x *Offer) GetIncomplete() bool {
+	if x != nil && x.Incomplete != nil {
+		return *x.Incomplete
+	}
+	return false
 }
 
 type AckFeedRequest struct {
@@ -1095,12 +1104,16 @@ const file_keyload_v1_feeds_proto_rawDesc = "" +
 	"\x04feed\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04feed\x120\n" +
 	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12\x1d\n" +
 	"\x05limit\x18\x04 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limitB\x14\n" +
-	"\x12_expected_revision\"\x95\x01\n" +
+	"\x12_expected_revision\"\xc9\x01\n" +
 	"\x05Offer\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +
 	"\x06events\x18\x03 \x03(\v2\x11.keyload.v1.EventR\x06events\x12\x14\n" +
-	"\x05token\x18\x04 \x01(\tR\x05token\"\xc2\x01\n" +
+	"\x05token\x18\x04 \x01(\tR\x05token\x12#\n" +
+	"\n" +
+	"incomplete\x18\x05 \x01(\bH\x00R\n" +
+	"incomplete\x88\x01\x01B\r\n" +
+	"\v_incomplete\"\xc2\x01\n" +
 	"\x0eAckFeedRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04feed\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04feed\x120\n" +
@@ -1220,6 +1233,7 @@ func file_keyload_v1_feeds_proto_init() {
 	file_keyload_v1_options_proto_init()
 	file_keyload_v1_feeds_proto_msgTypes[2].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[5].OneofWrappers = []any{}
+	file_keyload_v1_feeds_proto_msgTypes[6].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[7].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[8].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[9].OneofWrappers = []any{}

@@ -100,6 +100,14 @@ func (tx *txn) receive(t table, m *commands.Claiming, policy rows.Policy, source
 	return taken
 }
 
+// incomplete says of an empty reply that the budget ended the search, if it did.
+func (tx *txn) incomplete(exhausted bool) *bool {
+	if tx.noReceipt && (exhausted || tx.work > commands.MaxWork || tx.workBytes > commands.MaxWorkBytes) {
+		return new(true)
+	}
+	return nil
+}
+
 // look serves Machine.Look.
 func (v *view) look(request commands.Request) (bool, Wait, error) {
 	switch m := request.(type) {
@@ -118,9 +126,6 @@ func (v *view) look(request commands.Request) (bool, Wait, error) {
 		ready, wait := v.lookAt(v.groupRows(g.Epoch))
 		wait.Topics = append(wait.Topics, g.source.topic())
 		return ready || g.Place.Position < g.history.length, wait, nil
-	case *commands.OfferRequest:
-		f, err := v.openFeed(v.caller.Principal, m.Feed, m.ExpectedRevision)
-		return err == nil && (f.Offered || len(v.backlogs(f, 1)) > 0), Wait{}, err
 	}
 	return true, Wait{}, nil
 }

@@ -79,7 +79,7 @@ func receiveEvents(tx *txn, m *commands.GroupReceiveRequest) (*commands.EventDel
 	if g.Place.Position != before {
 		tx.saveGroup(g)
 	}
-	reply := &commands.EventDeliveries{Deliveries: make([]*commands.EventDelivery, len(taken)), Lease: duration(policy.Lease)}
+	reply := &commands.EventDeliveries{Deliveries: make([]*commands.EventDelivery, len(taken)), Lease: duration(policy.Lease), Incomplete: tx.incomplete(t.Exhausted())}
 	for i, row := range taken {
 		reply.Deliveries[i] = &commands.EventDelivery{Event: &commands.Event{Sequence: row.Id}, Attempt: row.Attempts, Token: tx.issue(g.source, g.Epoch, row)}
 	}

@@ -109,7 +109,7 @@ func offerFeed(tx *txn, m *commands.OfferRequest) (*commands.Offer, error) {
 		offer := tx.freeze(f, cmp.Or(int(m.Limit), commands.DefaultPageItems))
 		if tx.noReceipt = len(offer.Records) == 0; tx.noReceipt {
 			tx.moveCovers(f, offer) // past purged events only
-			return &commands.Offer{Revision: f.Revision}, nil
+			return &commands.Offer{Revision: f.Revision, Incomplete: tx.incomplete(false)}, nil
 		}
 		f.Offered = true
 		tx.save(f.offerKey(), offer)

@@ -135,9 +135,9 @@ func receiveMessages(tx *txn, m *commands.ReceiveRequest) (*commands.Deliveries,
 	if err != nil {
 		return nil, err
 	}
-	policy := policyOf(queue.Settings.GetRetry(), m.Claiming.Lease)
-	taken := tx.receive(tx.queueRows(queue), m.Claiming, policy, nil)
-	reply := &commands.Deliveries{Deliveries: make([]*commands.Delivery, len(taken)), Lease: duration(policy.Lease)}
+	t, policy := tx.queueRows(queue), policyOf(queue.Settings.GetRetry(), m.Claiming.Lease)
+	taken := tx.receive(t, m.Claiming, policy, nil)
+	reply := &commands.Deliveries{Deliveries: make([]*commands.Delivery, len(taken)), Lease: duration(policy.Lease), Incomplete: tx.incomplete(t.Exhausted())}
 	for i, row := range taken {
 		reply.Deliveries[i] = tx.delivery(queue, row)
 	}

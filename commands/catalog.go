@@ -117,3 +117,8 @@ func declare[Q, R any, PQ interface {
 	operations, byNumber[op.Number], byName[op.Name] = append(operations, op), op, op
 	return Op[PQ, PR]{op}
 }
+
+// ReadOnly reports whether the operation leaves both the data and the cluster as they are.
+func (op *Operation) ReadOnly() bool {
+	return op.Kind == KindRead || op.Kind == KindStream || op.Name == "cluster/status" || op.Name == "cluster/verify"
+}

@@ -3,7 +3,9 @@ package commands
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 )
 
 // Code is the kind of a Problem. It is also the target for errors.Is:
@@ -60,6 +62,12 @@ var codes = map[Code]struct {
 	Unavailable:         {http.StatusServiceUnavailable, false},
 	UnknownWriteOutcome: {http.StatusGatewayTimeout, false},
 }
+
+// Codes lists every code, in the order of their names.
+func Codes() []Code { return slices.Sorted(maps.Keys(codes)) }
+
+// Status is the code's HTTP status.
+func (c Code) Status() int { return int(codes[c].status) }
 
 func (c Code) Error() string { return string(c) }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/keyload/keyload/api"
 	grpcapi "github.com/keyload/keyload/api/grpc"
 	httpapi "github.com/keyload/keyload/api/http"
+	"github.com/keyload/keyload/api/mcp"
+	"github.com/keyload/keyload/api/openapi"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/secrets"
@@ -100,7 +102,10 @@ func (s *Server) open() (err error) {
 }
 
 // mount adds the routes of the HTTP port that are not operations, health or metrics.
-func (s *Server) mount() {}
+func (s *Server) mount() {
+	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version))
+	s.http.Handle("GET /openapi.json", openapi.Handler(s.cfg.Version))
+}
 
 func (s *Server) watchNode() {
 	select {

@@ -1,0 +1,133 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/keyload/keyload/api"
+	httpapi "github.com/keyload/keyload/api/http"
+	"github.com/keyload/keyload/commands"
+)
+
+// maxEnvelope bounds a message apart from its tool's arguments.
+const maxEnvelope = 64 << 10
+
+// Handler serves the tools over streamable HTTP. It keeps no sessions: each request stands on its
+// own key, and any node can take it.
+func Handler(service *api.Service, version string) httpapi.Handler {
+	server := NewServer(node{service}, Options{Version: version})
+	server.AddReceivingMiddleware(withinRequest)
+	transport := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
+		Stateless: true,
+		// A page that rebinds its name to this host still has no key, and the check would refuse
+		// every request from a proxy on the same machine.
+		DisableLocalhostProtection: true,
+	})
+	return func(w http.ResponseWriter, r *http.Request, caller api.Caller, body []byte) {
+		envelope, arguments := liftArguments(body)
+		switch {
+		case bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")):
+			httpapi.WriteProblem(w, commands.Validation.Errorf("JSON-RPC batches are not served; send one message in each request"))
+		case len(envelope) > maxEnvelope:
+			httpapi.WriteProblem(w, commands.BudgetExceeded.Errorf("the message is malformed, or has more than %d bytes beside a tool's arguments; send less", maxEnvelope))
+		default:
+			r = r.WithContext(context.WithValue(r.Context(), postKey{}, &post{w, r.Context(), caller, arguments}))
+			r.Body = io.NopCloser(bytes.NewReader(envelope))
+			transport.ServeHTTP(w, r)
+		}
+	}
+}
+
+// liftArguments takes a tool's arguments out of a message. The SDK would copy them many times
+// over, outside the node's bounds on memory.
+func liftArguments(message []byte) (envelope, arguments []byte) {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(message), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if !enter(decoder, "params") || !enter(decoder, "arguments") {
+		return message, nil
+	}
+	value, err := decoder.ReadValue()
+	if err != nil {
+		return message, nil
+	}
+	end := int(decoder.InputOffset())
+	start := end - len(value)
+	return slices.Concat(message[:start], []byte("{}"), message[end:]), message[start:end]
+}
+
+// enter reads the next value, an object, up to the value of its member of this name.
+func enter(decoder *jsontext.Decoder, name string) bool {
+	if token, err := decoder.ReadToken(); err != nil || token.Kind() != '{' {
+		return false
+	}
+	for {
+		token, err := decoder.ReadToken()
+		switch {
+		case err != nil || token.Kind() != '"':
+			return false
+		case token.String() == name:
+			return true
+		case decoder.SkipValue() != nil:
+			return false
+		}
+	}
+}
+
+// post is the HTTP request that carries a message.
+type post struct {
+	reply     http.ResponseWriter
+	ctx       context.Context
+	caller    api.Caller
+	arguments []byte
+}
+
+type postKey struct{}
+
+func postOf(ctx context.Context) *post { return ctx.Value(postKey{}).(*post) }
+
+// withinRequest gives a call its arguments back, and ends it when its client goes away. The SDK
+// would let the call of an older client run on.
+func withinRequest(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		p := postOf(ctx)
+		if call, ok := request.(*sdk.CallToolRequest); ok && p.arguments != nil {
+			call.Params.Arguments = p.arguments
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(p.ctx, cancel)()
+		return next(ctx, method, request)
+	}
+}
+
+// node is the Backend of a node's own port.
+type node struct{ service *api.Service }
+
+func (p *post) call(op *commands.Operation, request []byte) api.Call {
+	return api.Call{Op: op, Caller: p.caller, Encoding: commands.JSON, Body: request}
+}
+
+func (n node) Do(ctx context.Context, op *commands.Operation, request []byte) ([]byte, error) {
+	return n.service.Do(ctx, postOf(ctx).call(op, request))
+}
+
+func (n node) Stream(ctx context.Context, op *commands.Operation, request []byte, send func(api.Item) error) error {
+	p := postOf(ctx)
+	return n.service.Stream(ctx, p.call(op, request), func(item api.Item) error {
+		if item.Kind == api.Opened || item.Kind == api.Idle {
+			// A comment sends the headers, and keeps proxies from closing a quiet stream. The SDK
+			// writes only when this call tells it to, or has returned.
+			p.reply.Header().Set("X-Accel-Buffering", "no")
+			_, _ = io.WriteString(p.reply, ": idle\n\n") // A failed write fails the flush.
+			if err := http.NewResponseController(p.reply).Flush(); err != nil {
+				return err
+			}
+		}
+		return send(item)
+	})
+}

@@ -1,0 +1,174 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/jsonschema-go/jsonschema"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/keyload/keyload/api"
+	"github.com/keyload/keyload/api/openapi"
+	"github.com/keyload/keyload/commands"
+)
+
+// defaultWait is well within the minute after which most clients give up on a tool.
+const defaultWait = 10 * time.Second
+
+// errEnough ends a stream that has run for as long, or given as much, as the caller asked.
+var errEnough = errors.New("the call has what it asked for")
+
+// describeStream adds the wait argument to a stream's schema, and says how its tool ends.
+func describeStream(op *commands.Operation, schema *jsonschema.Schema) string {
+	wait := openapi.DurationSchema()
+	schema.Properties["wait"] = wait
+	schema.PropertyOrder = slices.Insert(schema.PropertyOrder, 2, "wait")
+	if op == commands.OpTailEventFeed.Operation {
+		wait.Description = "Ends after this long. At most 60s."
+		return "Each offer is a progress notification. Give limit or wait, or the call runs until it is cancelled. " +
+			"To get and acknowledge pages yourself, use keyload_offer_event_feed instead."
+	}
+	wait.Description = "Ends after this long. Default: 10s. At most 60s."
+	schema.Properties["limit"].Description = "Ends once it has this many events. Default: 100."
+	return "It ends after wait or limit, and returns the events that it saw with next, the after for the following call. " +
+		`To wait for one new event, give "start": "now" and "limit": 1. Each page is also a progress notification.`
+}
+
+// streamArguments are a stream's request, with what only its tool takes.
+type streamArguments struct {
+	Wait  *durationpb.Duration `json:"wait,omitzero"`
+	Limit uint32               `json:"limit"`
+	Rest  jsontext.Value       `json:",embed"`
+}
+
+// ending is the result of a stream's tool: the stream's End, and what a model would otherwise
+// miss, since clients do not show it progress notifications.
+type ending struct {
+	Delivered uint64            `json:"delivered"`
+	Error     *commands.Problem `json:"error,omitzero"`
+	Offer     jsontext.Value    `json:"offer,omitzero"`
+	gathered  `json:",embed"`
+}
+
+// gathered is one or more pages of events, as one.
+type gathered struct {
+	Events      []jsontext.Value `json:"events,omitzero"`
+	Next        *uint64          `json:"next,omitzero"`
+	Incarnation string           `json:"incarnation,omitzero"`
+}
+
+// watcher is one call of a stream's tool.
+type watcher struct {
+	call  *sdk.CallToolRequest
+	limit int
+	bytes int // Of the pages in end.
+	end   ending
+}
+
+// watch runs a stream. One that is refused is an ordinary refusal; any other has one ending.
+func watch(ctx context.Context, backend Backend, op *commands.Operation, call *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+	var arguments streamArguments
+	request, err := arguments.parse(op, call)
+	if err != nil {
+		return refusal(err)
+	}
+	w := watcher{call: call, limit: cmp.Or(int(arguments.Limit), commands.DefaultPageItems)}
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	err = backend.Stream(running, op, request, func(item api.Item) error {
+		if item.Kind == api.Opened && arguments.Wait != nil {
+			timer := time.AfterFunc(arguments.Wait.AsDuration(), func() { stop(errEnough) })
+			context.AfterFunc(running, func() { timer.Stop() })
+		}
+		return w.take(ctx, item)
+	})
+	if err != nil && !errors.Is(err, errEnough) {
+		return refusal(err)
+	}
+	switch problem := w.end.Error; {
+	case problem == nil:
+	case problem.Is(commands.Unavailable) && errors.Is(context.Cause(running), errEnough):
+		w.end.Error = nil
+	default:
+		// The caller may have just lost the right to see what was gathered.
+		w.end = ending{Delivered: w.end.Delivered, Error: problem}
+	}
+	body, err := json.Marshal(&w.end, commands.JSONOptions)
+	return result(body, w.end.Error != nil), err
+}
+
+// parse fills in the arguments and their defaults, and returns the stream's own request.
+func (a *streamArguments) parse(op *commands.Operation, call *sdk.CallToolRequest) ([]byte, error) {
+	if given := call.Params.Arguments; len(given) > 0 {
+		if err := commands.JSONProblem(json.Unmarshal(given, a, commands.JSONOptions)); err != nil {
+			return nil, err
+		}
+	}
+	switch wait := a.Wait.AsDuration(); {
+	case wait < 0:
+		return nil, commands.Validation.Errorf(`wait must be a duration that is not negative, such as "1.5s"`)
+	case wait > commands.MaxWait:
+		return nil, commands.BudgetExceeded.Errorf("wait is above the limit of %v; ask for less", commands.MaxWait)
+	}
+	if op == commands.OpFollowEvents.Operation || call.Params.GetProgressToken() == nil {
+		a.Wait = cmp.Or(a.Wait, durationpb.New(defaultWait))
+	}
+	return json.Marshal(streamArguments{Limit: a.Limit, Rest: a.Rest}, commands.JSONOptions)
+}
+
+func (w *watcher) take(ctx context.Context, item api.Item) error {
+	switch item.Kind {
+	case api.Page:
+		return w.takePage(ctx, item.Body)
+	case api.Offer:
+		if w.call.Params.GetProgressToken() == nil {
+			// Without notifications, the result is the only way to deliver an offer.
+			w.end.Delivered, w.end.Offer = 1, item.Body
+			return errEnough
+		}
+		return w.deliver(ctx, item.Body)
+	case api.End:
+		var end commands.End
+		err := commands.DecodeJSON(item.Body, &end)
+		w.end.Error = end.Error
+		return err
+	}
+	return nil
+}
+
+// takePage gathers a page, or leaves it to the next call if it would not fit.
+func (w *watcher) takePage(ctx context.Context, body []byte) error {
+	var page gathered
+	if err := json.Unmarshal(body, &page); err != nil {
+		return err
+	}
+	before := w.end.Events
+	if w.bytes += len(body); len(before) > 0 && (w.bytes > commands.MaxReplyBytes || len(before)+len(page.Events) > w.limit) {
+		return errEnough
+	}
+	if len(before) > 0 {
+		page.Events = append(before, page.Events...)
+	}
+	w.end.gathered = page
+	if err := w.deliver(ctx, body); err != nil || len(page.Events) < w.limit {
+		return err
+	}
+	return errEnough
+}
+
+func (w *watcher) deliver(ctx context.Context, body []byte) error {
+	w.end.Delivered++
+	token := w.call.Params.GetProgressToken()
+	if token == nil {
+		return nil
+	}
+	return w.call.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{
+		ProgressToken: token, Progress: float64(w.end.Delivered), Message: string(body),
+	})
+}

@@ -40,6 +40,9 @@ func main() {
 		}
 		os.Exit(exitUsage)
 	}
+	if errors.Is(err, commands.Unauthenticated) {
+		terminal.Note("This command takes its key from --key-file, KEYLOAD_KEY or a context, and the certificates to trust from --ca.")
+	}
 	if errors.Is(err, commands.UnknownWriteOutcome) {
 		os.Exit(exitUnknown)
 	}

@@ -37,7 +37,12 @@ func flatten(m protoreflect.Message, nested func(name string, list protoreflect.
 		case compound && field.IsList() && nested != nil:
 			nested(name, value.List())
 		case compound && !field.IsList():
-			cells = append(cells, flatten(value.Message(), nested)...)
+			for _, c := range flatten(value.Message(), nested) {
+				if nested != nil && !commands.RuleOf(field).GetEmbed() {
+					c.name = name + "." + c.name
+				}
+				cells = append(cells, c)
+			}
 		case !m.IsValid() || field.HasPresence() && !m.Has(field):
 			cells = append(cells, cell{name: name, dull: true})
 		default:

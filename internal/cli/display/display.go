@@ -98,9 +98,7 @@ func isEnvelope(reply commands.Message, name string) bool {
 	switch reply.(type) {
 	case *commands.ClusterStatus:
 		return false
-	case *commands.StreamPage, *commands.EventPage:
-		return true
-	case *commands.Deliveries, *commands.EventDeliveries:
+	case *commands.StreamPage, *commands.EventPage, *commands.Deliveries, *commands.EventDeliveries:
 		return true
 	}
 	_, isWrite := reply.(interface{ GetStamp() *commands.Stamp })

@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -34,7 +35,6 @@ func (f *field) addTo(cmd *cobra.Command) {
 	usage := strings.Join(strings.Fields(commands.Describe(f)), " ")
 	if choices := rule.GetOneOf(); len(choices) > 0 {
 		usage += " One of: " + strings.Join(choices, ", ") + "."
-		defer cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)) //nolint:errcheck // The flag exists by then.
 	}
 	if short, ok := shorthands[f.messageName()]; ok {
 		usage += " JSON, or " + short.shape + "."
@@ -42,9 +42,11 @@ func (f *field) addTo(cmd *cobra.Command) {
 	if rule.GetRequired() {
 		usage += " Required."
 	}
+	usage = cmp.Or(rewordings["--"+name], usage)
 	if flag := cmd.Flags().VarPF(f, name, "", strings.TrimSpace(usage)); f.Kind() == protoreflect.BoolKind {
 		flag.NoOptDefVal = "true"
 	}
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(rule.GetOneOf(), cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (f *field) messageName() protoreflect.Name {

@@ -3,6 +3,7 @@ package verbs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -72,10 +73,27 @@ func (c call) perform(ctx context.Context, request commands.Request) error {
 	if c.op == commands.OpVerifyCluster.Operation || c.op == commands.OpCompactCluster.Operation {
 		return c.job(ctx, func(ctx context.Context) (commands.Message, error) { return c.cluster.Do(ctx, c.op, request) })
 	}
-	if err := c.pages(ctx, request, func(reply commands.Message) error { return c.printer.Print(reply) }); err != nil {
+	if err := c.pages(ctx, request, c.show); err != nil {
 		return err
 	}
 	c.printer.Finish()
+	return nil
+}
+
+// show prints a reply. One that reports a bad state is also a failure.
+func (c call) show(reply commands.Message) error {
+	if err := c.printer.Print(reply); err != nil {
+		return err
+	}
+	if r, ok := reply.(*commands.Verification); ok && !r.Consistent {
+		return errors.New("not every member gave the same digest; start any that is down, and empty the folder of one that differs from the others")
+	}
+	if r, ok := reply.(*commands.Compaction); ok && len(r.Missed) > 0 {
+		return errors.New("some members took no part, and may still hold removed payloads; start them, and compact again")
+	}
+	if r, ok := reply.(*commands.CreatedKey); ok && r.Key == "" {
+		return fmt.Errorf("this reply is a replay, which omits the key; if you lack it, run `keyload keys revoke %s` and create another", r.Id)
+	}
 	return nil
 }
 
@@ -185,7 +203,7 @@ func (c call) trim(ctx context.Context, meta *commands.Meta, m *commands.Mutatio
 	return scoped.DeleteStream(ctx, meta.CommandId, m.DeleteStream)
 }
 
-// job prints the reply of long work. A reply that reports a bad state is also a failure.
+// job shows the reply of long work.
 func (c call) job(ctx context.Context, work func(context.Context) (commands.Message, error)) error {
 	var reply commands.Message
 	spinner := terminal.Spinner("Working")
@@ -193,17 +211,8 @@ func (c call) job(ctx context.Context, work func(context.Context) (commands.Mess
 		reply, err = work(ctx)
 		return err
 	})
-	if spinner.Close(); err == nil {
-		err = c.printer.Print(reply)
-	}
-	if err != nil {
+	if spinner.Close(); err != nil {
 		return err
 	}
-	if r, ok := reply.(*commands.Verification); ok && !r.Consistent {
-		return errors.New("not every member gave the same digest; start any that is down, and empty the folder of one that differs from the others")
-	}
-	if r, ok := reply.(*commands.Compaction); ok && len(r.Missed) > 0 {
-		return errors.New("some members took no part, and may still hold removed payloads; start them, and compact again")
-	}
-	return nil
+	return c.show(reply)
 }

@@ -9,23 +9,38 @@ type wording struct {
 	examples string
 }
 
-var nouns = map[string]string{
-	"documents":   "Put, read and delete documents",
-	"streams":     "Append to, read and trim the streams of a set",
-	"topics":      "Publish to, read and trim topics",
-	"events":      "Read or follow all events of a partition",
-	"queues":      "Enqueue, receive and inspect jobs",
-	"groups":      "Share a topic's or a set's events among workers",
-	"event-feeds": "Read several sets and topics across partitions, durably",
-	"inbox":       "Mark messages from outside as handled",
-	"receipts":    "Look up the outcome of a command",
-	"resources":   "List and configure collections, sets, topics and queues",
-	"partitions":  "List partitions",
-	"databases":   "List databases",
-	"pins":        "See what keeps events from being purged",
-	"principals":  "Say who may do what",
-	"keys":        "Create and revoke keys",
-	"cluster":     "Inspect and maintain the members",
+// nouns are in the order in which help lists them.
+var nouns = []struct{ name, summary string }{
+	{"documents", "Put, read and delete documents"},
+	{"streams", "Append to, read and trim the streams of a set"},
+	{"topics", "Publish to, read and trim topics"},
+	{"events", "Read or follow all events of a partition"},
+	{"queues", "Enqueue, receive and inspect jobs"},
+	{"groups", "Share a topic's or a set's events among workers"},
+	{"event-feeds", "Read several sets and topics across partitions, durably"},
+	{"inbox", "Mark messages from outside as handled"},
+	{"receipts", "Look up the outcome of a command"},
+	{"resources", "List and configure collections, sets, topics and queues"},
+	{"partitions", "List partitions"},
+	{"databases", "List databases"},
+	{"pins", "See what keeps events from being purged"},
+	{"principals", "Say who may do what"},
+	{"keys", "Create and revoke keys"},
+	{"cluster", "Inspect and maintain the members"},
+}
+
+// rewordings take the place of descriptions that do not fit the command line.
+var rewordings = map[string]string{
+	"commit":        "Changes documents, appends events and enqueues jobs in one atomic step. Sent again under the same\n--command-id, it returns the same receipt and does nothing twice. BODY is a request, or just its list\nof mutations.",
+	"streams/read":  "Reads a page of a stream, forward or backward.",
+	"streams/purge": "Drops a stream's oldest events, however many they are.",
+	"streams/erase": "Removes the bodies of a stream's events, and its snapshot. The events stay.",
+	"topics/read":   "Reads a page of a topic, forward or backward.",
+	"topics/purge":  "Drops a topic's oldest events, however many they are.",
+	"topics/erase":  "Removes the bodies of a topic's events. The events stay.",
+
+	"--events": "A list of events, instead of TYPE and DATA.",
+	"--data":   "Any JSON value.",
 }
 
 var wordings = map[string]wording{

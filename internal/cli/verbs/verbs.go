@@ -2,6 +2,7 @@
 package verbs
 
 import (
+	"cmp"
 	"crypto/rand"
 	"slices"
 	"strconv"
@@ -27,22 +28,27 @@ type verb struct {
 
 // Commands returns commit, and the nouns with their verbs.
 func Commands(target *remote.Target) []*cobra.Command {
-	var top []*cobra.Command
+	var plain, holders []*cobra.Command
+	holder := func(name, summary string) *cobra.Command {
+		if i := slices.IndexFunc(holders, func(c *cobra.Command) bool { return c.Name() == name }); i >= 0 {
+			return holders[i]
+		}
+		noun := options.Noun(name, summary)
+		noun.PersistentFlags().AddFlagSet(target.Flags)
+		holders = append(holders, noun)
+		return noun
+	}
 	add := func(name string, op *commands.Operation, mutation protoreflect.FieldDescriptor) {
-		v := &verb{form: newForm(name, op, mutation), name: name, target: target}
-		nounName, _, hasNoun := strings.Cut(name, "/")
-		if !hasNoun {
-			cmd := v.command()
+		cmd := (&verb{form: newForm(name, op, mutation), name: name, target: target}).command()
+		if noun, _, hasNoun := strings.Cut(name, "/"); hasNoun {
+			holder(noun, "").AddCommand(cmd)
+		} else {
 			cmd.Flags().AddFlagSet(target.Flags)
-			top = append(top, cmd)
-			return
+			plain = append(plain, cmd)
 		}
-		i := slices.IndexFunc(top, func(c *cobra.Command) bool { return c.Name() == nounName })
-		if i < 0 {
-			i, top = len(top), append(top, options.Noun(nounName, nouns[nounName]))
-			top[i].PersistentFlags().AddFlagSet(target.Flags)
-		}
-		top[i].AddCommand(v.command())
+	}
+	for _, noun := range nouns {
+		holder(noun.name, noun.summary)
 	}
 	for _, op := range commands.Operations() {
 		add(op.Name, op, nil)
@@ -52,7 +58,7 @@ func Commands(target *remote.Target) []*cobra.Command {
 	for _, m := range mutationVerbs {
 		add(m.name, commands.OpCommit.Operation, mutations.ByName(protoreflect.Name(m.mutation)))
 	}
-	return top
+	return append(plain, holders...)
 }
 
 func (v *verb) command() *cobra.Command {
@@ -60,7 +66,7 @@ func (v *verb) command() *cobra.Command {
 	if v.mutation != nil {
 		described = v.mutation.Message()
 	}
-	description := commands.Describe(described)
+	description := cmp.Or(rewordings[v.name], commands.Describe(described))
 	summary, _, _ := strings.Cut(strings.Join(strings.Fields(description), " ")+" ", ". ")
 	cmd := &cobra.Command{Use: v.name[strings.Index(v.name, "/")+1:], Short: summary, Long: description, RunE: v.run}
 	for example := range strings.SplitSeq(wordings[v.name].examples, "\n") {

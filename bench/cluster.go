@@ -111,7 +111,7 @@ func (c *cluster) follower(ctx context.Context) (*localcluster.Node, error) {
 	return c.Nodes[0], err
 }
 
-var heapGauge = regexp.MustCompile(`(?m)^\w*go_memstats_heap_inuse_bytes (\S+)$`)
+var heapGauge = regexp.MustCompile(`(?m)^keyload_go_memstats_heap_inuse_bytes (\S+)$`)
 
 // heap gives the bytes of heap that a node is using, garbage included.
 func (c *cluster) heap(ctx context.Context, n *localcluster.Node) (float64, error) {
@@ -141,18 +141,16 @@ func files(n *localcluster.Node, visit func(path string, info fs.FileInfo)) erro
 // diskUse is the space that a node's folder takes.
 type diskUse struct {
 	all   float64
-	state float64 // Its largest file, which holds all that is not the Raft log.
+	state float64 // Without the Raft log, whose size has a bound.
 }
 
 func diskUseOf(n *localcluster.Node) (use diskUse, err error) {
 	err = files(n, func(path string, info fs.FileInfo) {
 		size := 512 * float64(info.Sys().(*syscall.Stat_t).Blocks)
 		use.all += size
-		if filepath.Base(path) == stateFile {
+		if filepath.Base(path) == "state.db" {
 			use.state = size
 		}
 	})
 	return use, err
 }
-
-const stateFile = "state.db"

@@ -112,7 +112,7 @@ func (c comparison) race(ctx context.Context, w workload, callers int, entrants 
 
 func (c comparison) runOnce(ctx context.Context, w workload, callers int, s system) (measured speed, err error) {
 	err = c.try(fmt.Sprintf("%s-%d-%s", w.name, callers, s.name), func(t *trial) error {
-		t.callers, t.storedStreams = callers, streamCount
+		t.workload, t.callers, t.storedStreams = w.name, callers, streamCount
 		if c.quick {
 			t.storedStreams /= 2
 		}

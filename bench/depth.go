@@ -156,7 +156,7 @@ func waitUntilStill(ctx context.Context, c *cluster) error {
 	ctx, cancel := context.WithTimeout(ctx, c.patience())
 	defer cancel()
 	return eventually(ctx, 100*time.Millisecond, func() error {
-		changed, err := changedFiles(c, time.Now().Add(-8*time.Second))
+		changed, err := changedFiles(c, time.Now().Add(-12*time.Second))
 		if changed > 0 {
 			return errors.New("the nodes keep writing to their folders")
 		}

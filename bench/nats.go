@@ -34,10 +34,13 @@ cluster { name: bench, listen: %q, routes: ["nats://%s"] }
 const natsStream = "bench"
 
 type natsStore struct {
-	conn    *nats.Conn
-	js      jetstream.JetStream
-	stream  jetstream.Stream
-	leader  string
+	conn   *nats.Conn
+	js     jetstream.JetStream
+	stream jetstream.Stream
+	leader string
+	// For read, load gives each event a subject of its own. NATS then finds a stream's events in its
+	// index, where it would otherwise search all that lies between them.
+	indexed bool
 	heads   []uint64                // The sequence of each stream's last event.
 	inboxes chan *nats.Subscription // One for each caller that reads.
 }
@@ -64,7 +67,7 @@ func startNATS(ctx context.Context, t *trial, synced bool) (eventStore, error) {
 			return nil, err
 		}
 	}
-	n := &natsStore{leader: "n1", heads: make([]uint64, streamCount), inboxes: make(chan *nats.Subscription, t.callers)}
+	n := &natsStore{leader: "n1", indexed: t.workload == "read", heads: make([]uint64, streamCount), inboxes: make(chan *nats.Subscription, t.callers)}
 	t.cleanup(func() { n.conn.Close() })
 	if err := eventually(ctx, 50*time.Millisecond, func() error { return n.joinLeader(ctx, urls) }); err != nil {
 		return nil, err
@@ -167,8 +170,12 @@ func (n *natsStore) committed(ctx context.Context) (documents, jobs int, err err
 func (n *natsStore) load(ctx context.Context, events []event) error {
 	acks := make([]jetstream.PubAckFuture, len(events))
 	for i, e := range events {
+		subject := natsSubject(e.stream)
+		if n.indexed {
+			subject += "." + strconv.Itoa(e.revision)
+		}
 		var err error
-		acks[i], err = n.js.PublishAsync(natsSubject(e.stream), e.data(), jetstream.WithMsgID(newID()), jetstream.WithStallWait(time.Minute))
+		acks[i], err = n.js.PublishAsync(subject, e.data(), jetstream.WithMsgID(newID()), jetstream.WithStallWait(time.Minute))
 		if err != nil {
 			return err
 		}
@@ -195,7 +202,7 @@ func (n *natsStore) read(ctx context.Context, stream int, visit visitor) (err er
 			return err
 		}
 	}
-	request := fmt.Appendf(nil, `{"seq":1,"batch":100,"next_by_subj":%q}`, natsSubject(stream))
+	request := fmt.Appendf(nil, `{"multi_last":["%s.*"]}`, natsSubject(stream))
 	if err := n.conn.PublishRequest("$JS.API.DIRECT.GET."+natsStream, inbox.Subject, request); err != nil {
 		return err
 	}

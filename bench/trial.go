@@ -21,6 +21,7 @@ type trial struct {
 	*settings
 	name          string
 	dir           string
+	workload      string
 	peerBinary    string
 	callers       int
 	storedStreams int               // How many streams the workloads that read start with.

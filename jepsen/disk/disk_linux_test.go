@@ -94,17 +94,17 @@ func expectFiles(t *testing.T, dir string, want map[string]string) {
 
 func TestPowerCutKeepsOnlyWhatWasSynced(t *testing.T) {
 	for script, want := range map[string]map[string]string{
-		"overwrite a new":                              {"a": "old!"},
-		"overwrite a longer":                           {"a": "old!"},
-		"overwrite a new; sync a":                      {"a": "new!"},
-		"overwrite a new; sync a; overwrite a x":       {"a": "new!"},
-		"create b new; sync b":                         {"a": "old!"},
-		"create b new; sync .":                         {"a": "old!", "b": ""},
-		"create b new; sync b; sync .":                 {"a": "old!", "b": "new"},
-		"create b new; sync b; rename b a":             {"a": "old!"},
-		"create b new; sync b; rename b a; sync .":     {"a": "new"},
-		"remove a":                                     {"a": "old!"},
-		"remove a; sync .":                             {},
+		"overwrite a new":                          {"a": "old!"},
+		"overwrite a longer":                       {"a": "old!"},
+		"overwrite a new; sync a":                  {"a": "new!"},
+		"overwrite a new; sync a; overwrite a x":   {"a": "new!"},
+		"create b new; sync b":                     {"a": "old!"},
+		"create b new; sync .":                     {"a": "old!", "b": ""},
+		"create b new; sync b; sync .":             {"a": "old!", "b": "new"},
+		"create b new; sync b; rename b a":         {"a": "old!"},
+		"create b new; sync b; rename b a; sync .": {"a": "new"},
+		"remove a":         {"a": "old!"},
+		"remove a; sync .": {},
 		"overwrite a new; sync a; rename a b; sync b ": {"a": "new!"},
 	} {
 		t.Run(script, func(t *testing.T) {

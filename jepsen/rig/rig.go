@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -154,4 +155,18 @@ func (n *Node) Wipe() error {
 	n.Kill()
 	defer n.Damaged.Store(false)
 	return n.Disk.Offline(n.Node.Wipe)
+}
+
+// Armed reports whether the node has yet to reach the point at which it was told to crash.
+func (n *Node) Armed(point string) bool {
+	_, err := os.Lstat(filepath.Join(n.orders, "crash-"+point))
+	return err == nil
+}
+
+var goCrash = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE)`)
+
+// Panicked reports whether any of the node's processes crashed in the Go runtime.
+func (n *Node) Panicked() bool {
+	log, _ := os.ReadFile(n.LogPath)
+	return goCrash.Match(log)
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
 
+	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/jepsen/history"
 	"github.com/keyload/keyload/jepsen/rig"
@@ -20,13 +22,18 @@ type Client struct {
 	rig       *rig.Rig
 	history   *history.History
 	endpoints []*endpoint
+	roaming   *client.Client
 	ledger    ledger
 	commands  atomic.Uint64
 }
 
 // NewClient connects to a cluster.
 func NewClient(r *rig.Rig, h *history.History) (*Client, error) {
-	c := &Client{rig: r, history: h}
+	roaming, err := client.New(client.Config{Addresses: r.GRPCAddrs(), Key: r.AdminKey})
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{rig: r, history: h, roaming: roaming}
 	for _, n := range r.Nodes {
 		e, err := newEndpoint(n)
 		if err != nil {
@@ -39,6 +46,7 @@ func NewClient(r *rig.Rig, h *history.History) (*Client, error) {
 
 // Close ends the client's connections.
 func (c *Client) Close() {
+	_ = c.roaming.Close()
 	for _, e := range c.endpoints {
 		e.close()
 	}
@@ -79,21 +87,32 @@ func undecided(err error) bool { return errors.Is(err, errNoAnswer) || commands.
 
 const firstTimeout, lastTimeout = 700 * time.Millisecond, 20 * time.Second
 
+// damaged reports whether a node that this session may reach is allowed to answer Corruption.
+func (s Session) damaged() bool {
+	return slices.ContainsFunc(s.endpoints, func(e *endpoint) bool { return (s.node == nil || s.node == e) && e.Damaged.Load() })
+}
+
 // attempt sends a request once.
 func (s Session) attempt(ctx context.Context, timeout time.Duration, op *commands.Operation, request commands.Request) (*exchange, error) {
-	if s.node == nil {
+	if s.via == nil && (s.node != nil || s.key != s.rig.AdminKey) {
+		s.via = new(pick([]transport{viaGRPC, viaHTTP}))
+	} else if s.via == nil {
+		s.via = new(pick([]transport{viaGRPC, viaHTTP, viaClient}))
+	}
+	target := "any node"
+	if s.node == nil && s.via.name != viaClient.name {
 		s.node = pick(s.endpoints)
 	}
-	if s.via == nil {
-		s.via = new(pick(transports))
+	if s.node != nil {
+		target = s.node.Name
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	x := &exchange{key: s.key, op: op, request: request, reply: op.NewReply()}
-	call := history.Call{Start: s.history.Now(), Workload: s.name, Node: s.node.Name, Via: s.via.name, Operation: op.Name}
-	floor, damaged := s.ledger.floor(op, request), s.node.Damaged.Load()
-	err := s.via.send(s.node, ctx, x)
-	if errors.Is(err, commands.Corruption) && (damaged || s.node.Damaged.Load()) {
+	x := &exchange{op: op, request: request, reply: op.NewReply()}
+	call := history.Call{Start: s.history.Now(), Workload: s.name, Node: target, Via: s.via.name, Operation: op.Name}
+	floor, damaged := s.ledger.floor(op, request), s.damaged()
+	err := s.via.send(ctx, s, x)
+	if errors.Is(err, commands.Corruption) && (damaged || s.damaged()) {
 		err = fmt.Errorf("%w: %s", errNoAnswer, err.Error())
 	}
 	switch {
@@ -108,7 +127,7 @@ func (s Session) attempt(ctx context.Context, timeout time.Duration, op *command
 	}
 	s.history.AddCall(call)
 	if anomaly := s.ledger.observe(x, err, floor); anomaly != nil {
-		return x, fmt.Errorf("%s on %s: %w", op.Name, s.node.Name, anomaly)
+		return x, fmt.Errorf("%s on %s: %w", op.Name, target, anomaly)
 	}
 	return x, err
 }

@@ -47,7 +47,6 @@ func (e *endpoint) close() {
 
 // An exchange is one attempt's request, and then its reply.
 type exchange struct {
-	key     string
 	op      *commands.Operation
 	request commands.Request
 	reply   commands.Message
@@ -57,21 +56,32 @@ type exchange struct {
 // A transport makes one attempt. Its error is a Problem, errNoAnswer, or else an anomaly.
 type transport struct {
 	name string
-	send func(*endpoint, context.Context, *exchange) error
+	send func(context.Context, Session, *exchange) error
 }
 
 var (
-	viaGRPC    = transport{"grpc", (*endpoint).sendGRPC}
-	viaHTTP    = transport{"http", (*endpoint).sendHTTP}
-	transports = []transport{viaGRPC, viaHTTP}
+	viaGRPC   = transport{"grpc", sendGRPC}
+	viaHTTP   = transport{"http", sendHTTP}
+	viaClient = transport{"client", sendByClient}
 )
 
 func withKey(ctx context.Context, key string) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+key)
 }
 
-func (e *endpoint) sendGRPC(ctx context.Context, x *exchange) error {
-	return fromStatus(e.conn.Invoke(withKey(ctx, x.key), x.op.Path, x.request, x.reply))
+func sendGRPC(ctx context.Context, s Session, x *exchange) error {
+	return fromStatus(s.node.conn.Invoke(withKey(ctx, s.key), x.op.Path, x.request, x.reply))
+}
+
+// sendByClient lets the Go client choose the node, and retry for as long as the attempt lasts.
+func sendByClient(ctx context.Context, s Session, x *exchange) error {
+	reply, err := s.roaming.Do(ctx, x.op, x.request)
+	if err == nil {
+		x.reply = reply
+	} else if commands.AsProblem(err) == nil && ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", errNoAnswer, err)
+	}
+	return err
 }
 
 func fromStatus(err error) error {
@@ -86,18 +96,18 @@ func fromStatus(err error) error {
 	return fmt.Errorf("%w: %w", errNoAnswer, err)
 }
 
-func (e *endpoint) sendHTTP(ctx context.Context, x *exchange) error {
+func sendHTTP(ctx context.Context, s Session, x *exchange) error {
 	body, err := commands.EncodeJSON(x.request)
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+e.HTTP+"/v1/"+x.op.Name, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+s.node.HTTP+"/v1/"+x.op.Name, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Authorization", "Bearer "+x.key)
+	request.Header.Set("Authorization", "Bearer "+s.key)
 	request.Header.Set("Content-Type", "application/json")
-	response, err := e.http.Do(request)
+	response, err := s.node.http.Do(request)
 	if err == nil {
 		defer response.Body.Close()
 		x.body, err = io.ReadAll(response.Body)
@@ -111,5 +121,5 @@ func (e *endpoint) sendHTTP(ctx context.Context, x *exchange) error {
 	} else if response.StatusCode != http.StatusOK && commands.DecodeJSON(x.body, problem) == nil {
 		return problem
 	}
-	return fmt.Errorf("%s answered %s with a body of the wrong shape: %.300s", e.Name, response.Status, x.body)
+	return fmt.Errorf("%s answered %s with a body of the wrong shape: %.300s", s.node.Name, response.Status, x.body)
 }

@@ -24,10 +24,7 @@ func (echo) Replaced()  {}
 func benchCluster(b *testing.B) *cluster {
 	c := plan(b, 3, func(c *Config) { c.LogBytes, c.Logger = 0, slog.New(slog.DiscardHandler) })
 	for _, m := range c.nodes {
-		var err error
-		m.config.Listener = m.port.take()
-		m.Node, err = Open(m.config, func(*store.Store) Machine { return echo{} })
-		check(b, err)
+		check(b, m.openWith(echo{}))
 	}
 	for _, m := range c.nodes {
 		eventually(b, "all are ready", m.Ready)

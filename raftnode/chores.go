@@ -1,7 +1,6 @@
 package raftnode
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -17,8 +16,6 @@ const (
 	// heldLogFactor is how many times its usual size the log may reach for a follower's sake.
 	heldLogFactor = 8
 )
-
-var errHung = errors.New("a write to the log does not return; check the disk")
 
 // every runs a chore until the node stops. Each has a goroutine, so none waits for another.
 func (n *Node) every(interval time.Duration, chore func()) {
@@ -37,9 +34,7 @@ func (n *Node) watch() {
 	n.compareClocks()
 	leader, known := n.roster.get(n.reign.Load().leader)
 	n.leaderLowDisk.Store(known && leader.LowDisk && leader.ID != n.id)
-	if waited, _ := n.log.Stalled(); waited > fault.Tune("hung-after", hungAfter) {
-		n.fail(errHung)
-	}
+	n.log.Watch(fault.Tune("hung-after", hungAfter))
 }
 
 func (n *Node) tidy() {

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/keyload/keyload/internal/fault"
 )
 
 const (
@@ -18,13 +16,14 @@ const (
 // clock keeps the cluster's time as an offset from the monotonic clock. The offset only ever grows,
 // so the time neither runs backwards nor stands still.
 type clock struct {
+	wall   func() time.Time
 	start  time.Time
 	offset atomic.Int64
 	// agreed is set once the time has been compared with a majority's wall clocks.
 	agreed atomic.Bool
 }
 
-func wallNanos() int64 { return fault.Now().UnixNano() }
+func (c *clock) wallNanos() int64 { return c.wall().UnixNano() }
 
 func (c *clock) elapsed() int64 { return int64(time.Since(c.start)) }
 
@@ -43,7 +42,7 @@ func (c *clock) observe(nanos int64) {
 func (c *clock) nanos() int64 {
 	nanos := c.offset.Load()
 	if nanos == 0 {
-		nanos = wallNanos()
+		nanos = c.wallNanos()
 	} else {
 		nanos += c.elapsed()
 	}
@@ -73,7 +72,7 @@ func (n *Node) Now() time.Time { return time.Unix(0, n.clock.nanos()).UTC() }
 // compareClocks returns how far this node's wall clock is from the majority's.
 func (n *Node) compareClocks() time.Duration {
 	voters := n.members().voters()
-	own := wallNanos()
+	own := n.clock.wallNanos()
 	var readings []int64
 	for _, id := range voters {
 		if id == n.id {

@@ -3,6 +3,7 @@ package raftnode
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net"
@@ -21,7 +22,10 @@ import (
 	"github.com/keyload/keyload/internal/store"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // These tests mostly wait. The command line still overrides it.
+	goleak.VerifyTestMain(m)
+}
 
 const patience = 60 * time.Second
 
@@ -31,13 +35,16 @@ type register struct {
 	// before runs ahead of each command, and its error is the machine's.
 	before   atomic.Pointer[func(command []byte) error]
 	replaced atomic.Int64
+	stamp    atomic.Int64
 }
 
-func (m *register) Apply(tx *store.Txn, _ time.Time, commands [][]byte) ([][]byte, error) {
+func (m *register) Apply(tx *store.Txn, now time.Time, commands [][]byte) ([][]byte, error) {
+	m.stamp.Store(now.UnixNano())
 	outcomes := make([][]byte, len(commands))
 	for i, command := range commands {
 		key, value, _ := bytes.Cut(command, []byte("="))
 		stored, err := tx.Get(key)
+		stored = bytes.Clone(stored)
 		if erased, ok := bytes.CutPrefix(key, []byte("-")); ok {
 			tx.Put(erased, []byte("0:"))
 		} else if stored == nil {
@@ -60,6 +67,19 @@ func (*register) Published()  {}
 func (m *register) Replaced() { m.replaced.Add(1) }
 
 func (m *register) onCommand(before func(command []byte) error) { m.before.Store(&before) }
+
+// stall blocks the machine at its next command, until release is called or the test ends.
+func (m *register) stall(t testing.TB) (reached <-chan struct{}, release func()) {
+	arrived, gate := make(chan struct{}), make(chan struct{})
+	arrive, release := sync.OnceFunc(func() { close(arrived) }), sync.OnceFunc(func() { close(gate) })
+	t.Cleanup(release)
+	m.onCommand(func([]byte) error {
+		arrive()
+		<-gate
+		return nil
+	})
+	return arrived, release
+}
 
 func newRegister(*store.Store) Machine { return &register{} }
 
@@ -144,6 +164,7 @@ type member struct {
 	config  Config
 	port    *port
 	machine *register
+	skew    atomic.Int64 // Added to its wall clock.
 }
 
 type cluster struct {
@@ -195,6 +216,7 @@ func (c *cluster) add(name string) *member {
 		GRPC: name + ":7400", HTTP: name + ":7401", Version: "v1", LogBytes: 1 << 20, MinFreeBytes: 1,
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name),
 	}}
+	m.config.wall = func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) }
 	for _, tune := range c.tune {
 		tune(&m.config)
 	}
@@ -203,9 +225,14 @@ func (c *cluster) add(name string) *member {
 	return m
 }
 
-func (m *member) open() (err error) {
-	m.config.Listener, m.machine = m.port.take(), &register{}
-	m.Node, err = Open(m.config, func(*store.Store) Machine { return m.machine })
+func (m *member) open() error {
+	m.machine = &register{}
+	return m.openWith(m.machine)
+}
+
+func (m *member) openWith(machine Machine) (err error) {
+	m.config.Listener = m.port.take()
+	m.Node, err = Open(m.config, func(*store.Store) Machine { return machine })
 	return err
 }
 
@@ -251,6 +278,12 @@ func (c *cluster) leader() (leader *member) {
 		return i >= 0
 	})
 	return leader
+}
+
+// lead makes this node the leader.
+func (m *member) lead() {
+	m.t.Helper()
+	eventually(m.t, m.config.Name+" leads", func() bool { return m.Transfer(m.t.Context(), m.config.Name) == nil && m.IsLeader() })
 }
 
 // roles returns the leader and two other nodes.

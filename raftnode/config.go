@@ -73,6 +73,8 @@ type Config struct {
 	LogBytes int64
 	// MinFreeBytes is the free space below which LowDisk is true. It defaults to 256 MiB.
 	MinFreeBytes int64
+
+	wall func() time.Time
 }
 
 // Member describes one member of the cluster.

@@ -45,7 +45,8 @@ func (rs *rounds) join() *round {
 	return rs.next
 }
 
-// begin closes the next round to newcomers: its answer could predate a write that they have seen.
+// INVARIANT(late-read-own-round): A round that has begun takes no newcomers. Its answer could
+// predate a write that they have seen.
 func (rs *rounds) begin() *round {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()

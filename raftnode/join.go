@@ -19,8 +19,11 @@ func (n *Node) settle() {
 	standing, committed := stable.Standing(), n.committed.Load()
 	if _, member := committed.find(n.id); member && standing.JoinedAt == 0 {
 		standing.JoinedAt = committed.index
-		stable.SetStanding(standing)
 	}
+	if leader, ok := n.roster.get(n.reign.Load().leader); ok && !leader.Empty {
+		standing.Cluster = leader.Cluster // A founder may have had another list in mind.
+	}
+	stable.SetStanding(standing)
 	if n.wasRemoved(standing) {
 		n.fail(ErrRemoved)
 		return

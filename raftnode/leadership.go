@@ -173,7 +173,7 @@ func (n *Node) checkClock() {
 	if n.IsLeader() {
 		_ = n.handOver(n.ctx, func(id raft.ServerID) bool { // The next check tries again.
 			h, ok := n.roster.get(id)
-			return ok && (time.Duration(wallNanos()-h.wallNanos())-skew).Abs() <= clockTolerance
+			return ok && (time.Duration(n.clock.wallNanos()-h.wallNanos())-skew).Abs() <= clockTolerance
 		})
 	}
 }

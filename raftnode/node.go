@@ -142,7 +142,7 @@ func (n *Node) advise(err error) error {
 
 func (n *Node) haltWhenDone() {
 	<-n.done
-	if !errors.Is(n.Err(), errHung) && n.log.Err() == nil {
+	if n.log.Err() == nil {
 		_ = n.handOver(n.ctx, anyone) // Failing that, the others hold an election.
 		await(n.ctx, transferWait, func() bool { return n.line.size() == 0 || n.reign.Load().leader == "" })
 	}
@@ -167,8 +167,8 @@ func (n *Node) Close() error {
 			case n.closeErr = <-released:
 				return
 			case <-time.After(time.Second):
-				if waited, _ := n.log.Stalled(); waited > hungAfter || errors.Is(n.Err(), errHung) {
-					n.closeErr = errHung
+				if n.log.Watch(hungAfter); errors.Is(n.log.Err(), raftlog.ErrHung) {
+					n.closeErr = raftlog.ErrHung
 					return
 				}
 			}

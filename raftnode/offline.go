@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/raftlog"
 	"github.com/keyload/keyload/snapshot"
@@ -145,8 +146,7 @@ func prepareStaged(f *folder, prepare func(tx *store.Txn, now time.Time, staging
 		return err
 	}
 	last := s.Applied()
-	now := wallNanos()
-	mark := store.Mark{Index: last.Index + 1, Term: max(last.Term, 1), Time: max(now-now%int64(tick), last.Time+int64(tick))}
+	mark := store.Mark{Index: last.Index + 1, Term: max(last.Term, 1), Time: max(fault.Now().Truncate(tick).UnixNano(), last.Time+int64(tick))}
 	tx, err := s.Begin()
 	if err == nil {
 		if err = prepare(tx, time.Unix(0, mark.Time).UTC(), f.path(incomingDir)); err == nil {

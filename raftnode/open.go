@@ -43,7 +43,7 @@ func Open(cfg Config, newMachine func(*store.Store) Machine) (*Node, error) {
 	n.reign.Store(&reign{ctx: n.ctx, end: func() {}})
 	err := n.cfg.complete()
 	if err == nil {
-		n.logger = n.cfg.Logger
+		n.logger, n.clock.wall = n.cfg.Logger, n.cfg.wall
 		err = n.openFiles(newMachine)
 	}
 	if err == nil {
@@ -92,6 +92,9 @@ func (c *Config) complete() (err error) {
 		return fmt.Errorf("other members cannot dial %q; advertise a host name or address of this machine", c.Advertise)
 	}
 	c.Peers = slices.DeleteFunc(slices.Clone(c.Peers), func(addr string) bool { return addr == c.Advertise })
+	if c.wall == nil {
+		c.wall = fault.Now
+	}
 	c.Format = max(c.Format, 1)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	c.LogBytes = cmp.Or(c.LogBytes, fault.Tune("log-bytes", defaultLogBytes))

@@ -1,6 +1,16 @@
 package raftnode
 
-import "testing"
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/keyload/keyload/internal/store"
+)
 
 func TestAnyNodeTakesWritesAndReads(t *testing.T) {
 	t.Parallel()
@@ -27,4 +37,144 @@ func TestWritesOutliveTheLeaderAndARestartOfAll(t *testing.T) {
 	c.start(c.nodes...)
 	same(t, leader.read("b"), "1:2")
 	same(t, leader.verify().Consistent, true)
+}
+
+func TestOneCallersCommandsKeepTheirOrderAcrossLeaders(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	caller, outcomes := c.nodes[0], make([]string, 3000)
+	var answered sync.WaitGroup
+	for i := range outcomes {
+		answered.Add(1)
+		caller.Submit(fmt.Appendf(nil, "k%d=%500d", i, i), func(outcome []byte, _ uint64, _ error) {
+			outcomes[i] = string(outcome)
+			answered.Done()
+		})
+		if i%500 == 250 {
+			_ = caller.Transfer(t.Context(), "")
+		}
+	}
+	answered.Wait()
+	last := -1
+	for i, outcome := range outcomes {
+		if place, _, ok := strings.Cut(outcome, ":"); ok { // On a starved machine, some time out.
+			at, _ := strconv.Atoi(place)
+			if at <= last {
+				t.Fatalf("command %d was applied at place %d, and an earlier one at %d", i, at, last)
+			}
+			last = at
+		}
+	}
+	same(t, last > 0, true)
+}
+
+func TestACommandLargerThanABatch(t *testing.T) {
+	t.Parallel()
+	_, follower, _ := launch(t, 3).roles()
+	follower.write("big=" + strings.Repeat("x", 9<<20))
+	same(t, len(follower.read("big")), 2+9<<20)
+}
+
+func TestWithoutALeaderNothingIsApplied(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	alone := c.nodes[0]
+	c.nodes[1].kill()
+	c.nodes[2].kill()
+	eventually(t, "it has no leader", func() bool { return alone.reign.Load().leader == "" })
+	same(t, alone.Ready(), false)
+	_, _, err := alone.Propose(t.Context(), []byte("a=1"))
+	is(t, err, ErrUnavailable)
+	same(t, alone.Contact() > time.Second, true)
+	c.start(c.nodes[1:]...)
+	same(t, alone.read("a"), "")
+	eventually(t, "it hears a leader", func() bool { return alone.Contact() < time.Second })
+}
+
+func TestACommandInTheLogIsUnknownAndOneBehindItUnavailable(t *testing.T) {
+	t.Parallel()
+	m := launch(t, 1).nodes[0]
+	reached, release := m.machine.stall(t)
+	sent, waiting := make(chan error, 1), make(chan error, 1)
+	m.Submit([]byte("a=1"), func(_ []byte, _ uint64, err error) { sent <- err })
+	<-reached
+	m.Submit([]byte("b=2"), func(_ []byte, _ uint64, err error) { waiting <- err })
+	_, _, err := m.Propose(t.Context(), make([]byte, maxLineBytes))
+	is(t, err, errLineFull)
+	is(t, <-sent, ErrUnknown)
+	is(t, <-waiting, ErrUnavailable)
+	release()
+	same(t, m.write("c=3"), "1:3")
+	same(t, m.read("a")+m.read("b"), "0:1")
+	same(t, m.Stats().WaitingBytes, 0)
+}
+
+func TestAClosedNodeRefusesAtOnce(t *testing.T) {
+	t.Parallel()
+	m := launch(t, 1).nodes[0]
+	check(t, m.Close())
+	_, _, err := m.Propose(t.Context(), []byte("a=1"))
+	is(t, err, ErrUnavailable)
+	_, err = m.Fence(t.Context())
+	is(t, err, ErrUnavailable)
+	is(t, m.Transfer(t.Context(), ""), ErrUnavailable)
+	check(t, m.Err())
+}
+
+func TestAReplicaThatCannotApplyStopsAndStoresNothing(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	sick, healthy, _ := c.roles()
+	sick.write("a=1")
+	sick.machine.onCommand(func([]byte) error { return store.ErrCorrupt })
+	same(t, healthy.write("b=2"), "1:2")
+	is(t, sick.failure(), ErrDamaged)
+	says(t, sick.Err(), "set "+sick.config.Dir+" aside")
+	same(t, healthy.write("c=3"), "2:3")
+	same(t, sick.peek("b")+sick.peek("c"), "")
+	same(t, sick.Ready(), false)
+}
+
+func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
+	t.Parallel()
+	m := launch(t, 1).nodes[0]
+	m.writing <- struct{}{} // Keeps the node from halting, as a hand-over would.
+	defer func() { <-m.writing }()
+	m.Submit([]byte("held=0"), func([]byte, uint64, error) {})
+	m.machine.onCommand(func(command []byte) error {
+		if string(command) == "a=1" {
+			panic("a bug")
+		}
+		return nil
+	})
+	first := m.raft.Apply(encodeEntry(1, []item{{data: []byte("a=1")}}), 0)
+	second := m.raft.Apply(encodeEntry(2, []item{{data: []byte("b=2")}}), 0)
+	check(t, errors.Join(first.Error(), second.Error()))
+	says(t, m.failure(), "panic: a bug")
+	same(t, m.peek("a")+m.peek("b"), "")
+}
+
+func TestAnEntryOfAnUnknownFormatStopsTheNode(t *testing.T) {
+	t.Parallel()
+	m := launch(t, 1).nodes[0]
+	check(t, m.raft.Apply([]byte{2, 0}, 0).Error())
+	says(t, m.failure(), "it has format 2, and this keyload knows only format 1; if this keyload is older")
+}
+
+func FuzzEntry(f *testing.F) {
+	f.Add(encodeEntry(7, []item{{data: []byte("a=1")}, {note: true}}))
+	f.Add([]byte{1, 7, 0xff, 0xff, 0xff, 0xff, 0x0f})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		stamp, items, err := decodeEntry(data, nil)
+		if err != nil {
+			return
+		}
+		stampAgain, itemsAgain, err := decodeEntry(encodeEntry(stamp, items), nil)
+		check(t, err)
+		same(t, fmt.Sprint(stampAgain, itemsAgain), fmt.Sprint(stamp, items))
+	})
+}
+
+func TestTheFormatOfAnEntryIsFixed(t *testing.T) {
+	same(t, string(encodeEntry(300, []item{{data: []byte("abc")}, {data: []byte("n"), note: true}})), "\x01\xac\x02\x06abc\x03n")
 }

@@ -106,7 +106,7 @@ func (n *Node) report() report {
 		ID: n.id, Raft: n.cfg.Advertise, GRPC: n.cfg.GRPC, HTTP: n.cfg.HTTP, Version: n.cfg.Version, Format: n.cfg.Format,
 		Cluster: n.log.Stable().Standing().Cluster, Empty: n.raft.LastIndex() == 0, Term: n.raft.CurrentTerm(),
 		Applied: n.applied.value.Load(), Members: committed.members, ConfigIndex: committed.index,
-		Clock: wallNanos(), LowDisk: n.lowDisk.Load(),
+		Clock: n.clock.wallNanos(), LowDisk: n.lowDisk.Load(),
 	}
 	if leader := n.reign.Load().leader; leader == n.id {
 		rep.Leader = peer.Target{ID: string(n.id), Addr: n.cfg.Advertise}

@@ -21,6 +21,9 @@ import (
 // ErrDamaged is wrapped by errors that come from files with missing or wrong content.
 var ErrDamaged = errors.New("this node's data is damaged")
 
+// ErrHung is the failure of a log whose disk does not answer.
+var ErrHung = errors.New("a write to the log does not return; check the disk")
+
 // Stub is the type of an entry that has an index and a term but no content, and must never be sent
 // or applied. Nothing else here writes barriers, and Raft hands none to a state machine.
 const Stub = raft.LogBarrier
@@ -88,6 +91,14 @@ func (l *Log) Stalled() (waited time.Duration, full bool) {
 		waited = time.Since(*since)
 	}
 	return waited, l.disk.full.Load()
+}
+
+// Watch fails the log if the current write has taken longer than limit.
+func (l *Log) Watch(limit time.Duration) {
+	// INVARIANT(hung-disk-stops-node): A write that never returns ends in an error all the same.
+	if waited, _ := l.Stalled(); waited > limit {
+		_ = l.fail(ErrHung) // OnFailure reports it.
+	}
 }
 
 // Floor returns a committed entry after which the log is complete.

@@ -32,7 +32,7 @@ const (
 // follower is what a leader knows of one follower during one term.
 type follower struct {
 	term    uint64
-	heard   instant // Any answer in this term.
+	heard   instant // The last answer of any kind.
 	told    instant // The last accepted append.
 	hurried instant
 	wake    chan struct{}
@@ -123,13 +123,8 @@ func (t *Transport) sendAppend(id raft.ServerID, f *follower, req *raft.AppendEn
 	if err != nil {
 		return err
 	}
-	if err := decodeAppended(reply, resp); err != nil {
-		return err
-	}
-	if resp.Term == req.Term {
-		f.heard.mark()
-	}
-	return nil
+	f.heard.mark() // Also from a later term: Raft steps down only at the answer to an append.
+	return decodeAppended(reply, resp)
 }
 
 // pace holds back a follower whose answer came after the others had made a majority. It then gets

@@ -1,0 +1,105 @@
+package raftnode
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/keyload/keyload/raftnode/peer"
+)
+
+func TestFencesSeeEveryEarlierWriteAndWriteNothing(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 5)
+	for i := range 50 {
+		key := fmt.Sprint("k", i)
+		want := c.nodes[i%5].write(key + "=v")
+		same(t, c.nodes[i/5%5].read(key), want)
+	}
+	eventually(t, "reads pass without an election", func() bool {
+		leader := c.leader()
+		before := leader.Stats()
+		for _, m := range c.nodes {
+			m.read("k0")
+		}
+		after := leader.Stats()
+		if after.Term == before.Term {
+			same(t, after.LastIndex, before.LastIndex)
+		}
+		return after.Term == before.Term
+	})
+}
+
+func TestAFenceWaitsForTheLocalMachine(t *testing.T) {
+	t.Parallel()
+	leader, slow, _ := launch(t, 3).roles()
+	_, release := slow.machine.stall(t)
+	leader.write("a=1")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if _, err := slow.Fence(ctx); err == nil {
+		t.Fatal("the fence passed an entry that is not applied")
+	}
+	release()
+	same(t, slow.read("a"), "0:1")
+}
+
+func TestACutOffLeaderServesNoRead(t *testing.T) {
+	t.Parallel()
+	leader, second, third := launch(t, 3).roles()
+	for _, m := range []*member{second, third, leader} {
+		m.port.setDeaf(true)
+	}
+	_, err := leader.Fence(t.Context())
+	is(t, err, ErrUnavailable)
+}
+
+func TestANonVoterConfirmsNoLeader(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	for _, m := range c.nodes {
+		m.ordering.Lock() // Nobody is promoted again.
+		defer m.ordering.Unlock()
+	}
+	learner := c.nodes[2]
+	eventually(t, "it is demoted", func() bool { return c.leader().raft.DemoteVoter(learner.id, 0, 0).Error() == nil })
+	eventually(t, "a voter leads", func() bool { return c.leader() != learner })
+	leader, r := c.leader(), c.leader().reign.Load()
+	c.nodes[0].port.setDeaf(true)
+	c.nodes[1].port.setDeaf(true)
+	_, ok := leader.confirm(r, learner.id)
+	same(t, ok, false)
+}
+
+func TestAVoterInALaterTermConfirmsNoLeader(t *testing.T) {
+	t.Parallel()
+	leader, follower, _ := launch(t, 3).roles()
+	r := leader.reign.Load()
+	reply, err := leader.answerFence(peer.Request{From: string(follower.id), Body: peer.AppendNumbers(nil, r.term+100)})
+	check(t, err)
+	same(t, len(reply), 0)
+	same(t, leader.probeOne(&reign{term: 1, ctx: t.Context()}, follower.id), "")
+}
+
+func TestANewLeaderServesNoReadBeforeItsFirstEntry(t *testing.T) {
+	t.Parallel()
+	_, next, _ := launch(t, 3).roles()
+	next.writing <- struct{}{}
+	defer func() { <-next.writing }()
+	eventually(t, "it wins an election", func() bool {
+		return next.transport.Campaign(next.id) == nil && await(t.Context(), time.Second, func() bool {
+			return next.IsLeader() && next.reign.Load().term > next.store.Applied().Term
+		})
+	})
+	_, ok := next.confirm(next.reign.Load(), "")
+	same(t, ok, false)
+}
+
+func TestALateReadGetsARoundOfItsOwn(t *testing.T) {
+	rs := rounds{wake: make(chan struct{}, 1)}
+	first, second := rs.join(), rs.join()
+	same(t, rs.begin(), first)
+	same(t, second, first)
+	same(t, rs.join() == first, false)
+}

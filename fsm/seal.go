@@ -24,7 +24,7 @@ func (v *view) seal(subject key, content []byte) string {
 
 func (v *view) unseal(subject key, text string) (content []byte, ok bool) {
 	sealed, err := sealEncoding.DecodeString(text)
-	if err != nil || len(sealed) < sealBytes {
+	if err != nil || len(sealed) < sealBytes || len(text) != sealEncoding.EncodedLen(len(sealed)) { // Decoding skips line breaks.
 		return nil, false
 	}
 	content = sealed[:len(sealed)-sealBytes]

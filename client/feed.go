@@ -42,6 +42,7 @@ func (f *Feed) Consume(ctx context.Context, limit uint32, handle func(context.Co
 		offer, err := f.Offer(ctx, limit)
 		switch {
 		case err != nil:
+		case offer.GetIncomplete():
 		case offer.Token == "":
 			err = f.client.router.wait(ctx, backoff(idleSince), nil)
 		default:

@@ -73,10 +73,10 @@ func (g *Group[E]) Work(ctx context.Context, handle Handler[E], options ...WorkO
 }
 
 func (g *Group[E]) receive(ctx context.Context, c *Client, claiming *commands.Claiming, stop <-chan struct{}) (haul, error) {
-	h := haul{since: time.Now()}
+	since := time.Now()
 	reply, err := c.do(ctx, commands.OpReceiveGroup.Operation, &commands.GroupReceiveRequest{Group: g.name, Claiming: claiming}, "", stop)
 	received, _ := reply.(*commands.EventDeliveries)
-	h.lease, h.claims = received.GetLease().AsDuration(), make([]claim, 0, len(received.GetDeliveries()))
+	h := newHaul(since, received.GetLease(), len(received.GetDeliveries()), received.GetIncomplete())
 	for _, d := range received.GetDeliveries() {
 		// A replayed reply lists the claims that have been lost since, without their bodies.
 		if e := d.Event; len(e.GetData()) > 0 || e.GetErased() || e.GetRedacted() {

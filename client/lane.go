@@ -12,7 +12,7 @@ import (
 
 const (
 	// firstWait is how long a receive waits while the lease is not known.
-	firstWait = time.Second
+	firstWait = 6 * time.Second
 	// pausedRetry is how often a paused group or cluster is asked again.
 	pausedRetry = time.Second
 	// discoverEvery is how often AllPartitions looks for new partitions.
@@ -76,7 +76,7 @@ func (l *lane) feed() {
 		if h.lease > 0 {
 			lease = h.lease
 		}
-		empty = len(h.claims) == 0
+		empty = len(h.claims) == 0 && !h.more
 		switch {
 		case err != nil:
 			w.endure(l.client, err)

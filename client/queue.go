@@ -77,10 +77,10 @@ func (q *Queue[T]) Work(ctx context.Context, handle Handler[T], options ...WorkO
 }
 
 func (q *Queue[T]) receive(ctx context.Context, c *Client, claiming *commands.Claiming, stop <-chan struct{}) (haul, error) {
-	h := haul{since: time.Now()}
+	since := time.Now()
 	reply, err := c.do(ctx, commands.OpReceiveQueue.Operation, &commands.ReceiveRequest{Queue: q.name, Claiming: claiming}, "", stop)
 	received, _ := reply.(*commands.Deliveries)
-	h.lease, h.claims = received.GetLease().AsDuration(), make([]claim, 0, len(received.GetDeliveries()))
+	h := newHaul(since, received.GetLease(), len(received.GetDeliveries()), received.GetIncomplete())
 	for _, d := range received.GetDeliveries() {
 		h.addMessage(d)
 	}
@@ -98,18 +98,17 @@ func (h *haul) addMessage(d *commands.Delivery) {
 const claimPoll = 250 * time.Millisecond
 
 func (q *Queue[T]) claimSingly(ctx context.Context, c *Client, claiming *commands.Claiming, stop <-chan struct{}) (haul, error) {
-	keys := map[string]bool{}
-	// Only a key's first message can be granted, and each denial would leave a receipt.
-	follower := func(m *commands.QueuedMessage) bool {
+	c, keys := c.linearizable(), map[string]bool{}
+	repeatsKey := func(m *commands.QueuedMessage) bool {
 		seen := keys[m.Key]
 		keys[m.Key] = m.Key != ""
 		return seen
 	}
-	for page, err := range Pages(ctx, c.linearizable(), commands.OpListMessages, &commands.ListMessagesRequest{Queue: q.name, State: "ready"}) {
+	for page, err := range Pages(ctx, c, commands.OpListMessages, &commands.ListMessagesRequest{Queue: q.name, State: "ready"}) {
 		if err != nil || isReady(stop) {
 			return haul{}, err
 		}
-		for messages := range slices.Chunk(slices.DeleteFunc(page.Messages, follower), int(claiming.Max)) {
+		for messages := range slices.Chunk(slices.DeleteFunc(page.Messages, repeatsKey), int(claiming.Max)) {
 			if h, err := q.claimEach(ctx, c, messages, claiming); err != nil || len(h.claims) > 0 {
 				return h, err
 			}
@@ -123,9 +122,7 @@ func (q *Queue[T]) claimEach(ctx context.Context, c *Client, messages []*command
 	replies, errs := make([]*commands.Claim, len(messages)), make([]error, len(messages))
 	var claims sync.WaitGroup
 	for i, m := range messages {
-		claims.Go(func() {
-			replies[i], errs[i] = Call(ctx, c, commands.OpClaimMessage, &commands.ClaimRequest{Queue: q.name, Id: m.Id, Due: m.Due, Lease: claiming.Lease})
-		})
+		claims.Go(func() { replies[i], errs[i] = q.claimOne(ctx, c, m, claiming) })
 	}
 	claims.Wait()
 	for _, reply := range replies {
@@ -136,4 +133,16 @@ func (q *Queue[T]) claimEach(ctx context.Context, c *Client, messages []*command
 		}
 	}
 	return h, cmp.Or(errs...)
+}
+
+func (q *Queue[T]) claimOne(ctx context.Context, c *Client, m *commands.QueuedMessage, claiming *commands.Claiming) (*commands.Claim, error) {
+	if m.Key != "" {
+		// The queue is listed by due time, so a key's first message can come after its others.
+		first, err := Call(ctx, c, commands.OpListMessages, &commands.ListMessagesRequest{Queue: q.name, State: "ready", Key: m.Key, Limit: 1})
+		if len(first.GetMessages()) == 0 {
+			return nil, err
+		}
+		m = first.Messages[0]
+	}
+	return Call(ctx, c, commands.OpClaimMessage, &commands.ClaimRequest{Queue: q.name, Id: m.Id, Due: m.Due, Lease: claiming.Lease})
 }

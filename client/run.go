@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,7 +22,8 @@ type run struct {
 	claims []claim
 	lease  time.Duration
 	// users counts the run's handler and its settlements that are under way.
-	users atomic.Int32
+	users    atomic.Int32
+	refusals atomic.Int32
 
 	mu      sync.Mutex
 	since   time.Time // the lease began no earlier than this
@@ -102,6 +104,7 @@ func (r *run) handle(ctx context.Context, c *claim) (done bool) {
 	_, err = r.lane.client.commit(w.settling, "", mutations...)
 	if problem := commands.AsProblem(err); err != nil && (!isRefusal(err) || problem.Mutation != nil && *problem.Mutation == 0) {
 		w.unconfirmed(r, err)
+		r.releaseAfter(c.token)
 		err = nil
 		return false
 	}
@@ -143,6 +146,15 @@ func (r *run) close(started int, release bool) {
 		r.lane.worker.passed(len(rest))
 	}
 	r.leave()
+}
+
+// releaseAfter hands back the rest of the run when the nack or ack that would have done so was
+// refused, as it is for a cancelled message.
+func (r *run) releaseAfter(token string) {
+	next := slices.IndexFunc(r.claims, func(c claim) bool { return c.token == token }) + 1
+	if next < len(r.claims) && r.refusals.Add(1) <= maxRefusals {
+		r.lane.settle(r, releaseOf(&r.claims[next]), nil)
+	}
 }
 
 func (r *run) leave() {

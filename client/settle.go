@@ -8,6 +8,9 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
+// maxRefusals is how many of a run's tokens may be refused in a row before the rest are given up.
+const maxRefusals = 8
+
 // A settlement is an ack, a nack or an extend on its way to the cluster. One without a mutation
 // only marks a place in the line.
 type settlement struct {
@@ -85,10 +88,8 @@ func (l *lane) commitApart(batch []settlement) {
 	commits.Wait()
 }
 
-// commitRun steps over tokens that are refused, as those of cancelled messages are. Many in a row
-// mean that the whole run is lost.
+// commitRun steps over tokens that are refused, as those of cancelled messages are.
 func (l *lane) commitRun(rest []settlement) {
-	const maxRefusals = 8
 	for refusals := 0; len(rest) > 0; refusals++ {
 		culprit, err := l.commit(rest)
 		if culprit < 0 || refusals == maxRefusals {
@@ -98,6 +99,9 @@ func (l *lane) commitRun(rest []settlement) {
 		if culprit > 0 {
 			l.commitRun(rest[:culprit])
 			refusals = 0
+		}
+		if refused := rest[culprit]; refused.mutation.Nack != nil {
+			refused.run.releaseAfter(refused.mutation.Nack.Token)
 		}
 		conclude(rest[culprit:culprit+1], err)
 		rest = rest[culprit+1:]

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/keyload/keyload/commands"
 )
 
@@ -37,6 +39,12 @@ type haul struct {
 	claims []claim
 	lease  time.Duration
 	since  time.Time
+	// more says that jobs may be due even if it has no claims.
+	more bool
+}
+
+func newHaul(since time.Time, lease *durationpb.Duration, deliveries int, incomplete bool) haul {
+	return haul{claims: make([]claim, 0, deliveries), lease: lease.AsDuration(), since: since, more: incomplete || deliveries > 0}
 }
 
 // A source claims jobs in c's partition. Once stop is ready, it no longer waits for any.

@@ -2,8 +2,9 @@ package fsm
 
 import (
 	"cmp"
-	"math"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/state"
@@ -28,8 +29,8 @@ type backlog struct {
 
 func byNext(a, b *backlog) int { return cmp.Compare(a.next, b.next) }
 
-// backlogs finds some of a feed's backlogs. It visits every cover, so it loads no more than it must.
-func (v *view) backlogs(f *feed, most int) (found []*backlog) {
+// backlogs visits every cover of a feed, so it goes by numbers and loads no more than it must.
+func (v *view) backlogs(f *feed) (found []*backlog) {
 	var stats state.Stats
 	k := newKey(statsTable)
 	for i, s := range f.Sources {
@@ -38,16 +39,17 @@ func (v *view) backlogs(f *feed, most int) (found []*backlog) {
 			continue
 		}
 		v.eachCover(f, i, func(name []byte, cover *state.Cover) bool {
-			partition := cover.Partition
-			if partition == 0 {
-				partition = v.partitionNamed(string(name)).Id
+			id := cover.Partition
+			if id == 0 {
+				id = v.partitionNamed(string(name)).Id
 			}
 			stats.Events = 0
-			if v.load(k[:1].number(partition).number(source), &stats); stats.Events > cover.Place.Position {
-				place := &state.Place{Position: cover.Place.Position, Sequence: cover.Place.Sequence, Gaps: cover.Place.Gaps}
-				found = append(found, &backlog{Move: &state.Move{Source: uint32(i), Partition: string(name), Cover: &state.Cover{Partition: partition, Place: place}}})
+			if v.load(k[:1].number(id).number(source), &stats); stats.Events > cover.Place.Position {
+				b := &backlog{Move: &state.Move{Source: uint32(i), Partition: string(name), Cover: &state.Cover{Partition: id, Place: proto.CloneOf(cover.Place)}}}
+				h := history{list: newKey(sourceList).number(id).number(source), partition: &partition{partitionName: partitionName{name: b.Partition}}}
+				b.next, found = v.recordAt(h, cover.Place.Position+1), append(found, b)
 			}
-			return len(found) < most
+			return true
 		})
 	}
 	return found
@@ -55,12 +57,7 @@ func (v *view) backlogs(f *feed, most int) (found []*backlog) {
 
 // freeze merges the backlogs of a feed into its next page. Records are numbered in commit order.
 func (v *view) freeze(f *feed, limit int) *state.Offer {
-	line := v.backlogs(f, math.MaxInt)
-	for _, b := range line {
-		s := f.Sources[b.Source]
-		list := newKey(sourceList).number(b.Cover.Partition).number(v.source(s.Set, s.Topic).Id)
-		b.next = v.recordAt(history{list: list, partition: &partition{partitionName: partitionName{name: b.Partition}}}, b.Cover.Place.Position+1)
-	}
+	line := v.backlogs(f)
 	// INVARIANT(feeds-keep-commit-order): A feed offers its events in commit order, across partitions.
 	slices.SortFunc(line, byNext)
 	offer, room := new(state.Offer), replyRoom

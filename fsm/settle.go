@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"encoding/binary"
 	"errors"
 
 	"github.com/keyload/keyload/commands"
@@ -21,20 +20,12 @@ func (v *view) issue(r *resource, epoch uint64, row *rows.Row) string {
 	return v.seal(tokenSubject(r.partition), make(key, 0, 40).number(r.Id).number(epoch).number(row.Id).number(row.Claim))
 }
 
-// readNumbers fills numbers from the front of sealed text, without checking its seal.
-func readNumbers(text string, numbers ...*uint64) {
-	var buffer [64]byte
-	content, _ := sealEncoding.AppendDecode(buffer[:0], []byte(text))
-	for _, n := range numbers {
-		var size int
-		*n, size = binary.Uvarint(content)
-		content = content[max(size, 0):]
-	}
-}
-
 // parseToken reads a token whose seal has been checked, or that comes from a receipt.
 func parseToken(text string) (t token) {
-	readNumbers(text, &t.source, &t.epoch, &t.row, &t.claim)
+	content, _ := sealEncoding.AppendDecode(make([]byte, 0, 64), []byte(text))
+	for _, n := range [...]*uint64{&t.source, &t.epoch, &t.row, &t.claim} {
+		*n, content = cutNumber(content)
+	}
 	return t
 }
 

@@ -3,14 +3,19 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/keyload/keyload/api/openapi"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -40,6 +45,8 @@ var doors = []struct {
 	{"client", func(_ context.Context, c *cluster) (door, error) { return c.client.Do, nil }},
 	{"grpc", openGRPC},
 	{"http", func(_ context.Context, c *cluster) (door, error) { return c.overHTTP(), nil }},
+	{"mcp", openMCP},
+	{"cli", openCLI},
 }
 
 func openGRPC(_ context.Context, c *cluster) (door, error) {
@@ -76,16 +83,48 @@ func (c *cluster) overHTTP() door {
 	})
 }
 
-// keepAlive holds a connection for each caller.
-var keepAlive = &http.Transport{MaxIdleConnsPerHost: streamCount, DisableCompression: true}
-
 // withKey is a transport that sends a key.
 type withKey string
 
 func (key withKey) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
 	request.Header.Set("Authorization", "Bearer "+string(key))
 	return keepAlive.RoundTrip(request)
 }
+
+func openMCP(ctx context.Context, c *cluster) (door, error) {
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "bench"}, nil).Connect(ctx, &mcp.StreamableClientTransport{
+		Endpoint: "http://" + c.leader.HTTP + "/mcp", HTTPClient: &http.Client{Transport: withKey(c.AdminKey)},
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	c.cleanup(func() { _ = session.Close() })
+	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
+		result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: openapi.ToolName(op), Arguments: json.RawMessage(body)})
+		if err != nil {
+			return nil, err
+		}
+		reply := result.Content[0].(*mcp.TextContent).Text
+		if result.IsError {
+			return nil, errors.New(reply)
+		}
+		return []byte(reply), nil
+	}), nil
+}
+
+// openCLI starts a process for each call.
+func openCLI(_ context.Context, c *cluster) (door, error) {
+	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
+		cmd := c.cli(ctx, append(strings.Split(op.Name, "/"), "--body", "-", "--json")...)
+		cmd.Stdin = bytes.NewReader(body)
+		reply, err := output(cmd)
+		return []byte(reply), err
+	}), nil
+}
+
+// keepAlive holds a connection for each caller.
+var keepAlive = &http.Transport{MaxIdleConnsPerHost: streamCount, DisableCompression: true}
 
 // fetch posts a JSON body, or gets if there is none.
 func fetch(ctx context.Context, url, key string, body []byte) ([]byte, error) {
@@ -97,7 +136,8 @@ func fetch(ctx context.Context, url, key string, body []byte) ([]byte, error) {
 		request.Method = http.MethodPost
 		request.Header.Set("Content-Type", "application/json")
 	}
-	response, err := withKey(key).RoundTrip(request)
+	request.Header.Set("Authorization", "Bearer "+key)
+	response, err := keepAlive.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}

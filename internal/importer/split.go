@@ -36,7 +36,7 @@ func newSplitter(r io.Reader) (*splitter, error) {
 	if magic, _ := buffered.Peek(len(gzipMagic)); bytes.Equal(magic, gzipMagic) {
 		var err error
 		if r, err = gzip.NewReader(buffered); err != nil {
-			return nil, unreadable(err)
+			return nil, &Fault{1, unreadable(err)}
 		}
 	}
 	s := &splitter{Scanner: bufio.NewScanner(filling{transform.NewReader(r, unicode.BOMOverride(transform.Nop))}), next: 1}

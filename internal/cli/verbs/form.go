@@ -160,7 +160,11 @@ func (f *form) request(cmd *cobra.Command, args []string) (commands.Request, err
 		body["command_id"] = newCommandID()
 	}
 	if err = commands.DecodeJSON(body.encode(), request); err == nil {
-		err = f.op.Check(request)
+		// Check blanks a scope that is named "default", which would let a variable's take its place.
+		database, partition := request.GetMeta().GetDatabase(), request.GetMeta().GetPartition()
+		if err = f.op.Check(request); err == nil {
+			request.GetMeta().Database, request.GetMeta().Partition = database, partition
+		}
 	}
 	if errors.Is(err, commands.Validation) {
 		return nil, options.Usagef("%s", f.inUsersTerms(commands.AsProblem(err).Detail))

@@ -9,135 +9,144 @@ import (
 	"github.com/keyload/keyload/fsm"
 )
 
-// dispatch serves an operation that hands out work.
+// dispatcher serves a receive, a claim or an offer over all its tries.
+type dispatcher struct {
+	*Request
+	current bool             // The node has applied all that was committed before the request.
+	receipt commands.Message // Of the last try, if that went through the log.
+	misses  int              // Tries in a row that went through the log for nothing.
+}
+
 func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
-	switch request := r.call.Request.(type) {
-	case *commands.ReceiveRequest:
-		return r.receive(ctx, request.Queue, request.Claiming.Wait.AsDuration())
-	case *commands.GroupReceiveRequest:
-		return r.receive(ctx, request.Group, request.Claiming.Wait.AsDuration())
-	}
-	reply, err := r.claim(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return r.fill(ctx, reply)
-}
-
-// claim proposes the request, and returns its receipt once this node has applied it. A
-// caller that cancels still learns what it claimed, so that it can hand that back.
-func (r *Request) claim(ctx context.Context) (commands.Message, error) {
-	ctx = context.WithoutCancel(ctx)
-	command, err := r.command()
-	if err != nil {
-		return nil, err
-	}
-	outcome, index, err := r.service.node.Propose(ctx, command)
-	encoded, err := r.outcome(outcome, err)
-	if err != nil {
-		return nil, err
-	}
-	reply := r.call.Op.NewReply()
-	if err := reply.UnmarshalVTUnsafe(encoded); err != nil {
-		return nil, r.unsure(err)
-	}
-	if err := r.service.node.WaitApplied(ctx, index); err != nil {
-		return nil, r.unsure(err)
-	}
-	return reply, nil
-}
-
-// fill adds the bodies to a receipt. The claims stand even if it fails, and a replay gets them.
-func (r *Request) fill(ctx context.Context, reply commands.Message) ([]byte, error) {
-	ctx = context.WithoutCancel(ctx)
-	encoded, err := r.build(ctx, func() (commands.Message, error) {
-		return reply, r.service.machine.Fill(ctx, r.call, reply, r.service.node.Now())
-	})
-	if err != nil && (commands.AsProblem(err) == nil || errors.Is(err, commands.Unavailable)) {
-		return nil, r.unsure(err)
-	}
-	return encoded, err
-}
-
-func (r *Request) receive(ctx context.Context, name string, wait time.Duration) ([]byte, error) {
-	attempts := receiver{Request: r}
-	done, _, err := attempts.try(ctx)
-	if !done && err == nil && wait > 0 {
-		meta := r.call.Request.GetMeta()
-		done, err = attempts.wait(ctx, source{r.call.Op, meta.Tenant, meta.Database, meta.Partition, name}, r.started.Add(wait))
+	d := dispatcher{Request: r}
+	done, _, err := d.try(ctx)
+	if from, wait := r.waitsFor(); !done && err == nil && wait > 0 {
+		err = d.wait(ctx, from, r.started.Add(wait))
 	}
 	switch {
 	case err != nil:
 		return nil, err
-	case done:
-		return r.fill(ctx, attempts.claimed)
+	case d.receipt != nil:
+		return d.fill(ctx)
 	}
 	return r.build(ctx, func() (commands.Message, error) { return r.service.machine.Empty(r.call, r.service.node.Now()) })
 }
 
-// receiver is a receive over all its tries.
-type receiver struct {
-	*Request
-	current bool             // The node has applied all that was committed before the request.
-	claimed commands.Message // The receipt of the last proposal.
-}
-
-// try goes through the log for as long as the node's copy promises something. A proposal delivers
-// nothing if another receiver was faster, if it only passed events that a group leaves out, or if
-// the leader's clock is a little behind this node's estimate.
-func (r *receiver) try(ctx context.Context) (done bool, wait fsm.Wait, err error) {
-	for misses, began := 0, time.Now(); time.Since(began) < patience; misses++ {
-		ready, wait, err := r.look(ctx)
-		// INVARIANT(idle-receive-writes-nothing): With nothing to claim, nothing enters the log.
-		if !ready || err != nil {
-			return false, wait, err
-		}
-		if r.claimed, err = r.claim(ctx); err != nil || deliveries(r.claimed) > 0 {
-			return err == nil, wait, err
-		}
-		r.current = true
-		time.Sleep(time.Duration(min(misses/8, 2)) * time.Millisecond)
+func (r *Request) waitsFor() (from source, wait time.Duration) {
+	meta := r.call.Request.GetMeta()
+	from = source{op: r.call.Op, tenant: meta.Tenant, database: meta.Database, partition: meta.Partition}
+	switch request := r.call.Request.(type) {
+	case *commands.ReceiveRequest:
+		from.name, wait = request.Queue, request.Claiming.Wait.AsDuration()
+	case *commands.GroupReceiveRequest:
+		from.name, wait = request.Group, request.Claiming.Wait.AsDuration()
 	}
-	return false, fsm.Wait{Due: r.service.node.Now()}, nil
-}
-
-func (r *receiver) look(ctx context.Context) (ready bool, wait fsm.Wait, err error) {
-	s := r.service
-	ready, wait, err = s.machine.Look(ctx, r.call, s.node.Now())
-	// INVARIANT(receive-sees-earlier-commits): A copy that may be behind never turns a receive away.
-	if ready || r.current {
-		return ready, wait, err
-	}
-	if _, err := s.node.Fence(ctx); err != nil {
-		return false, wait, err
-	}
-	r.current = true
-	return r.look(ctx)
+	return from, wait
 }
 
 // wait tries whenever something may have fallen due, and once more at the deadline.
-func (r *receiver) wait(ctx context.Context, from source, deadline time.Time) (done bool, err error) {
-	waiting, stop := r.service.untilDrained(ctx)
+func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) (err error) {
+	waiting, stop := d.service.untilDrained(ctx)
 	defer stop()
-	place := r.service.lines.join(from)
+	place, done := d.service.lines.join(from), false
 	defer func() { place.leave(done) }()
 
-	done, err = r.service.await(waiting, deadline, func() (bool, fsm.Wait, error) {
-		done, wait, err := r.try(ctx)
+	done, err = d.service.await(waiting, deadline, func() (bool, fsm.Wait, error) {
+		done, wait, err := d.try(ctx)
 		if !done && err == nil {
 			place.standBack(waiting, deadline)
 		}
 		return done, wait, err
 	})
 	if !done && err == nil {
-		done, _, err = r.try(ctx)
+		done, _, err = d.try(ctx)
 	}
-	return done, err
+	return err
 }
 
-func deliveries(reply commands.Message) int {
-	if queued, ok := reply.(*commands.Deliveries); ok {
-		return len(queued.Deliveries)
+// try goes through the log only if the node's copy promises something.
+func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err error) {
+	ready, wait, err := d.look(ctx)
+	// INVARIANT(idle-receive-writes-nothing): With nothing to claim, nothing enters the log.
+	if !ready {
+		d.receipt, d.misses = nil, 0
+		return false, wait, err
 	}
-	return len(reply.(*commands.EventDeliveries).Deliveries)
+	for began := time.Now(); ; {
+		if err := d.propose(ctx); err != nil {
+			return false, wait, err
+		}
+		found, incomplete := inspect(d.receipt)
+		if found {
+			return true, wait, nil
+		}
+		if !incomplete || ctx.Err() != nil || time.Since(began) > patience {
+			break
+		}
+	}
+	// Another receiver was faster, a group passed events that it leaves out, or the leader's clock
+	// is a little behind this node's estimate.
+	d.misses++
+	return false, fsm.Wait{Due: d.service.node.Now().Add(time.Duration(min(d.misses-1, 5)) * time.Millisecond)}, nil
+}
+
+func (d *dispatcher) look(ctx context.Context) (ready bool, wait fsm.Wait, err error) {
+	s := d.service
+	ready, wait, err = s.machine.Look(ctx, d.call, s.node.Now())
+	// INVARIANT(receive-sees-earlier-commits): A copy that may be behind never turns a receive away.
+	if ready || d.current {
+		return ready, wait, err
+	}
+	if _, err := s.node.Fence(ctx); err != nil {
+		return false, wait, err
+	}
+	d.current = true
+	return d.look(ctx)
+}
+
+// propose returns once this node has applied the request. A caller that cancels still learns what
+// it claimed, so that it can hand that back.
+func (d *dispatcher) propose(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx)
+	command, err := d.command()
+	if err != nil {
+		return err
+	}
+	outcome, index, err := d.service.node.Propose(ctx, command)
+	encoded, err := d.outcome(outcome, err)
+	if err != nil {
+		return err
+	}
+	d.receipt = d.call.Op.NewReply()
+	// INVARIANT(bodies-follow-the-claim): Bodies are read from a copy that holds their claims.
+	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(ctx, index)); err != nil {
+		return d.unsure(err)
+	}
+	d.current = true
+	return nil
+}
+
+// inspect says whether a receipt is an answer, and if not, whether its search stopped short.
+func inspect(receipt commands.Message) (found, incomplete bool) {
+	switch r := receipt.(type) {
+	case *commands.Deliveries:
+		return len(r.Deliveries) > 0, r.GetIncomplete()
+	case *commands.EventDeliveries:
+		return len(r.Deliveries) > 0, r.GetIncomplete()
+	case *commands.Offer:
+		return r.Token != "", r.GetIncomplete()
+	}
+	return true, false
+}
+
+// fill adds the bodies to the receipt. The claims stand even if it fails, and a replay gets them.
+func (d *dispatcher) fill(ctx context.Context) ([]byte, error) {
+	ctx = context.WithoutCancel(ctx)
+	encoded, err := d.build(ctx, func() (commands.Message, error) {
+		return d.receipt, d.service.machine.Fill(ctx, d.call, d.receipt, d.service.node.Now())
+	})
+	if err != nil && (commands.AsProblem(err) == nil || errors.Is(err, commands.Unavailable)) {
+		return nil, d.unsure(err)
+	}
+	return encoded, err
 }

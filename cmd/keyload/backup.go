@@ -135,7 +135,7 @@ func restoreCommand() *cobra.Command {
 			}
 			incarnation, err := server.Restore(file, data)
 			if file.Close(); err != nil {
-				return fmt.Errorf("%w\nNothing was restored", err)
+				return fmt.Errorf("nothing was restored: %w", err)
 			}
 			fmt.Printf(`Restored as incarnation %s. The new admin key is in %s.
   1. keyload serve --data %s

@@ -54,7 +54,7 @@ IDs. Running it again, after success or a failure, adds only what is missing.`,
 			}
 			plan, err := checkFile(args[0], settings)
 			if err != nil {
-				return fmt.Errorf("%w\nNothing was imported", err)
+				return fmt.Errorf("nothing was imported: %w", err)
 			}
 			defer plan.Close()
 			report := importReport{Events: plan.Events, System: plan.System}
@@ -92,7 +92,7 @@ func send(cluster *remote.Cluster, plan *importer.Plan) (added, known int, err e
 		return remote.Ask(ctx, cluster, commands.OpCommit, request)
 	}, func(t importer.Tally) { bar.Set(int64(t.Added + t.Known)) })
 	if err != nil {
-		err = fmt.Errorf("%w\nThe first %d of %d events are in; running the import again adds the rest", err, tally.Added+tally.Known, plan.Events)
+		err = fmt.Errorf("the first %d of %d events are in, and running the import again adds the rest: %w", tally.Added+tally.Known, plan.Events, err)
 	}
 	return tally.Added, tally.Known, err
 }
@@ -104,6 +104,9 @@ func (r importReport) print(dryRun, asJSON bool) error {
 	text := fmt.Sprintf("Added %d of %d events", r.Added, r.Events)
 	if dryRun {
 		text = fmt.Sprintf("Checked %d events, and imported nothing", r.Events)
+	}
+	if r.Events == 0 {
+		text = "The file holds no events"
 	}
 	if r.Known > 0 {
 		text += fmt.Sprintf("; %d were there already", r.Known)
@@ -147,7 +150,7 @@ keyload import reads them. Documents, queues and groups are in a backup, not her
 					return remote.Ask(ctx, cluster, commands.OpReadEvents, request)
 				}, func(events int) { bar.Set(int64(events)) })
 			if bar.Close(); err != nil {
-				return fmt.Errorf("%w\nThe export is incomplete", err)
+				return fmt.Errorf("the export is incomplete: %w", err)
 			}
 			terminal.Note("Exported %d events, through sequence %d.", done.Events, done.Head)
 			if done.Purged {

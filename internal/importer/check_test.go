@@ -57,10 +57,10 @@ var samples = []struct {
 	{
 		name: "as export writes it",
 		input: `{"set":"orders","stream":"o1","generation":2,"revision":7,"sequence":90,"time":"2027-01-02T09:00:00Z","id":"a","type":"Placed","schema_version":3,"occurred":"2020-05-01T12:00:00.5+02:00","data":{"z":1.10,"a":"\u00e9}","n":12345678901234567890},"headers":{"h":1},"erased":false,"redacted":false}
-{"topic":"news","id":"b","type":"Said","key":"k","data":null,"headers":null}
+{"topic":"news","id":"b","type":"Said","key":"k","data":null,"headers":null,"occurred":"2020-05-01 12:00:00+0130"}
 {"set":"orders","stream":"o1","id":"c","type":"Paid","erased":true}`,
 		want: `orders/o1 {"id":"a","type":"Placed","data":{"z":1.10,"a":"\u00e9}","n":12345678901234567890},"headers":{"h":1},"schema_version":3,"occurred":"2020-05-01T10:00:00.5Z"}
-news {"id":"b","type":"Said","data":null,"key":"k"}
+news {"id":"b","type":"Said","data":null,"key":"k","occurred":"2020-05-01T10:30:00Z"}
 orders/o1 {"id":"c","type":"Paid","erased":true}`,
 	},
 	{
@@ -167,7 +167,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		{"", `{"set":"s","stream":"a\u0007","type":"T","data":1}`, "line 1: stream must not hold control characters"},
 		{"", `{"set":"s","topic":"a","type":"T","data":1}`, "line 1: a record needs either set and stream, or topic"},
 		{"", `{"topic":"a","type":"T","data":1,"id":7}`, "line 1: id must be a string"},
-		{"", `{"topic":"a","type":"T","data":1,"occurred":"01/02/2024"}`, "line 1: occurred must be an RFC 3339 time"},
+		{"", `{"topic":"a","type":"T","data":1,"occurred":"2024-01-02T09:00:00"}`, "line 1: occurred must be a time with its zone"},
 		{"", `{"topic":"a","type":"T","data":1,"erased":true}`, "line 1: the event is erased, and so can have no data"},
 		{"", `{"topic":"a","type":"T","data":{},"redacted":true}`, "line 1: the event is redacted"},
 		{"", `{"topic":"a","type":"T","data":{},"partition":"p"}`, "line 1: partition is not a field of a record"},
@@ -179,7 +179,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		{"message-db", ordered.String() + `{"id":"x","stream_name":"a-1","type":"T","position":3,"data":{}}`, "line 20001: event 3 of a stream follows its event 19999, on line 20000"},
 		{"message-db", `{"id":"1","stream_name":"a","type":"T","data":{},"metadata":[1]}`, "line 1: headers must be a JSON object"},
 		{"message-db", `{"id":"1","stream_name":"a","type":"T"}`, "line 1: the row lacks stream_name or data"},
-		{"message-db", `{"id":"1","stream_name":"a","type":"T","data":{},"time":"3 Feb"}`, "line 1: time must be a time such as"},
+		{"message-db", `{"id":"1","stream_name":"a","type":"T","data":{},"time":"3 Feb"}`, "line 1: time must be a time with"},
 		{"kurrentdb", `{"eventId":"2","eventType":"T","eventNumber":1,"streamId":"a","data":"{}"}` + "\n" + `{"eventId":"1","eventType":"T","eventNumber":0,"streamId":"a","data":"{}"}`, "line 2: event 0 of a stream follows its event 1"},
 		{"kurrentdb", `{"entries":[{"title":"0@a","summary":"T"}]}`, "line 1: entries[0]: the record lacks streamId or eventType"},
 		{"kurrentdb", `{"eventId":"1","eventType":"T","streamId":"a","isJson":true}`, "line 1: the record has no data"},

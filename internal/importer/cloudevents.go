@@ -59,7 +59,7 @@ func parseCloudEvent(record []byte, c *chunk) (err error) {
 	}
 	event.Id, event.Type, event.Key = ce.ID, ce.Type, attributes.PartitionKey
 	event.Data, event.Headers = orNull(ce.Data), ce.Others
-	if event.Occurred, err = sourceTime("time", ce.Time); err != nil {
+	if event.Occurred, err = sourceTime("time", ce.Time, zoned); err != nil {
 		return err
 	}
 	return c.add(event, nil)

@@ -33,9 +33,16 @@ func Formats() []string { return slices.Sorted(maps.Keys(formats)) }
 
 const null = "null"
 
-func parseKeyload(record []byte, c *chunk) error {
-	var event commands.Event
+func parseKeyload(record []byte, c *chunk) (err error) {
+	var event struct {
+		commands.Event
+		Committed string `json:"time"`
+		When      string `json:"occurred"`
+	}
 	if err := json.Unmarshal(record, &event, commands.JSONOptions); err != nil {
+		return err
+	}
+	if event.Occurred, err = sourceTime("occurred", event.When, zoned); err != nil {
 		return err
 	}
 	switch {
@@ -45,7 +52,7 @@ func parseKeyload(record []byte, c *chunk) error {
 		return errors.New("partition is not a field of a record; import one partition at a time, with --partition")
 	}
 	event.Headers = unlessNull(event.Headers)
-	return c.add(&event, nil)
+	return c.add(&event.Event, nil)
 }
 
 // inStream places an event of another store, where the category is all before the first hyphen.
@@ -80,17 +87,22 @@ func unquoted(value jsontext.Value) jsontext.Value {
 	return text
 }
 
-// sourceTime reads a time that is in UTC unless it names its zone.
-func sourceTime(field, text string) (*timestamppb.Timestamp, error) {
+var (
+	zoned = []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"}
+	// Only where the source is known to keep UTC can a time do without its zone.
+	zonedOrUTC = append([]string{"2006-01-02T15:04:05"}, zoned...)
+)
+
+func sourceTime(field, text string, layouts []string) (*timestamppb.Timestamp, error) {
 	if text == "" {
 		return nil, nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04:05Z07"} {
+	for _, layout := range layouts {
 		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
 			return timestamppb.New(t), nil
 		}
 	}
-	return nil, fmt.Errorf(`%s must be a time such as "2027-01-02T09:00:00Z"`, field)
+	return nil, fmt.Errorf(`%s must be a time with its zone, such as "2027-01-02T09:00:00Z"`, field)
 }
 
 // counter is a whole number that JavaScript clients write as a string.

@@ -86,7 +86,7 @@ func (r *kurrentRecord) addTo(c *chunk) (err error) {
 	default:
 		event.Data = orNull(event.Data)
 	}
-	if event.Occurred, err = sourceTime("updated or created", cmp.Or(r.Created, r.Updated)); err != nil {
+	if event.Occurred, err = sourceTime("updated or created", cmp.Or(r.Created, r.Updated), zoned); err != nil {
 		return err
 	}
 	return c.add(event, cmp.Or(r.EventNumber, r.Revision))

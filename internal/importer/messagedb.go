@@ -35,7 +35,7 @@ func parseMessageDB(record []byte, c *chunk) (err error) {
 	}
 	event.Id, event.Type = row.ID, row.Type
 	event.Data, event.Headers = column(row.Data), unlessNull(column(row.Metadata))
-	if event.Occurred, err = sourceTime("time", row.Time); err != nil {
+	if event.Occurred, err = sourceTime("time", row.Time, zonedOrUTC); err != nil {
 		return err
 	}
 	return c.add(event, row.Position)

@@ -47,6 +47,9 @@ func flatten(m protoreflect.Message, nested func(name string, list protoreflect.
 			cells = append(cells, cell{name: name, dull: true})
 		default:
 			text := textOf(field, value)
+			if name == "leader" && text == "" {
+				text = "(none)"
+			}
 			cells = append(cells, cell{name, text, text == "" || text == usual[name], field.Kind() == protoreflect.BytesKind})
 		}
 	}

@@ -54,12 +54,12 @@ func (t *Target) Resolve() (contexts.Context, error) {
 	if t.Flags.Changed("context") {
 		c = t.flagsOnly()
 	}
-	if hasKey := c.Key+c.KeyFile != ""; !hasKey || len(c.Addresses) == 0 {
+	if hasKey := c.Key+c.KeyFile != ""; !hasKey || len(c.Addresses) == 0 || t.context != "" {
 		saved, err := contexts.Load(cmp.Or(t.context, contexts.Current()))
 		switch {
+		case errors.Is(err, contexts.ErrNoLocal) && len(c.Addresses) > 0:
 		case errors.Is(err, contexts.ErrNoLocal) && hasKey:
 			c.Addresses = []string{client.DefaultAddress}
-		case errors.Is(err, contexts.ErrNoLocal) && len(c.Addresses) > 0:
 		case err != nil:
 			return c, err
 		// INVARIANT(saved-key-stays-home): A context's key goes only to that context's addresses.

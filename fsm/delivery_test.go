@@ -291,6 +291,21 @@ func TestAFeedOverTenThousandPartitions(t *testing.T) {
 	o.expect(commands.ResourceExhausted, "commit", `{"partition":"08000","mutations":[{"purge":{"set":"s","stream":"a","through":1}}]}`)
 }
 
+func TestAThousandGroups(t *testing.T) {
+	o := newOffice(t)
+	publishMany(o.replica, 2, "1")
+	for i := range 1000 {
+		o.ask("groups/create", `{"group":"%03d","set":"s","start":"now"}`, i)
+	}
+	o.ask("groups/seek", `{"group":"500","after":1}`)
+	if got := o.ask("groups/list", `{"limit":1000}`).(*commands.GroupList); len(got.Groups) != 1000 || got.Groups[500].Lag != 1 {
+		t.Errorf("listed %d groups", len(got.Groups))
+	}
+	if _, err := o.send("commit", `{"mutations":[{"delete_stream":{"set":"s","stream":"a"}}]}`); !strings.Contains(fmt.Sprint(err), `group "500" pins`) {
+		t.Errorf("a deletion past the slowest group: %v", err)
+	}
+}
+
 func FuzzToken(f *testing.F) {
 	o := newOffice(f)
 	o.ask("commit", `{"mutations":[{"enqueue":{"queue":"q","data":1}},{"publish":{"topic":"t","events":[{"type":"T","data":1}]}}]}`)

@@ -51,7 +51,7 @@ func (in *intake) readAhead() bool {
 			in.ahead, bytes = append(in.ahead, e), bytes+e.size
 			return len(in.ahead) < in.batch && bytes < commands.MaxPayloadBytes
 		})
-		in.batch = min(2*in.batch, commands.MaxPageItems)
+		in.batch = 16 // The first batch usually fills the receive, and what is read in vain is read again.
 	}
 	return len(in.ahead) > 0
 }

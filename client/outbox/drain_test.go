@@ -278,6 +278,7 @@ func TestSIGTERMBetweenPublishAndAck(t *testing.T) {
 	<-second
 	drain.terminate(t)
 	close(answer)
+	time.Sleep(500 * time.Millisecond) // The drain must wait for the cluster.
 	f.link.Reset()
 	f.link.Set(network.Health{})
 	check(t, drain.Wait())

@@ -1,9 +1,12 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"strconv"
 
+	"github.com/go-json-experiment/json/jsontext"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/keyload/keyload/commands"
@@ -15,10 +18,27 @@ const maxStructured = 4 << 20
 
 func result(reply []byte, failed bool) *sdk.CallToolResult {
 	r := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: string(reply)}}, IsError: failed}
-	if len(reply) <= maxStructured {
+	if len(reply) <= maxStructured && fitsFloats(reply) {
 		r.StructuredContent = json.RawMessage(reply)
 	}
 	return r
+}
+
+// fitsFloats reports whether a client can decode the reply's numbers as floats. The Go SDK's fails
+// the whole call over one such as 1e400, so a single payload would make its page unreadable.
+func fitsFloats(reply []byte) bool {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(reply), jsontext.AllowDuplicateNames(true))
+	for {
+		token, err := decoder.ReadToken()
+		if err != nil {
+			return true
+		}
+		if token.Kind() == '0' {
+			if _, err := strconv.ParseFloat(token.String(), 64); err != nil {
+				return false
+			}
+		}
+	}
 }
 
 // refusal reports a problem as a tool's result, where a model sees it.

@@ -70,7 +70,7 @@ and enqueues a job. It survives the loss of a node, and a retry does nothing twi
 	group("Run nodes:", demoCommand(), serveCommand(), devCommand(), initCommand())
 	group("Use a cluster:", verbs.Commands(target)...)
 	group("Move data:", importCommand(target), exportCommand(target), backupCommand(target), outboxCommand(target))
-	root.AddCommand(contextCommand(target), benchCommand(target), versionCommand())
+	root.AddCommand(mcpCommand(target), contextCommand(target), benchCommand(target), versionCommand())
 	options.AllowBeforeVerb(root, "json", "yes", "plaintext")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 100 "))
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {

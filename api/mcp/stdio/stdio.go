@@ -3,6 +3,7 @@ package stdio
 
 import (
 	"context"
+	"errors"
 	"io"
 	"iter"
 	"time"
@@ -26,7 +27,19 @@ type Config struct {
 // Serve answers the requests on in until that or ctx ends.
 func Serve(ctx context.Context, in io.ReadCloser, out io.Writer, config Config) error {
 	server := mcp.NewServer(remote{config.Client, config.Timeout}, config.Options)
-	return server.Run(ctx, &sdk.IOTransport{Reader: in, Writer: keptOpen{out}})
+	session, err := server.Connect(ctx, &sdk.IOTransport{Reader: in, Writer: keptOpen{out}}, nil)
+	if err != nil {
+		return err
+	}
+	// Closing the session would wait for open calls, and a tail has no end of its own.
+	ended := make(chan error, 1)
+	go func() { ended <- session.Wait() }()
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+		return errors.Join(ctx.Err(), in.Close())
+	}
 }
 
 type keptOpen struct{ io.Writer }

@@ -306,6 +306,19 @@ func TestAThousandGroups(t *testing.T) {
 	}
 }
 
+func TestNoTokenLooksLikeAFlag(t *testing.T) {
+	o := newOffice(t)
+	o.ask("event-feeds/open", `{"feed":"f","sources":[{"topic":"t"}],"partitions":["default"]}`)
+	for i := range 260 {
+		o.ask("commit", `{"mutations":[{"enqueue":{"queue":"%d","data":1}},{"publish":{"topic":"t","events":[{"type":"T","data":1}]}}]}`, i)
+		claim := o.ask("queues/receive", `{"queue":"%d"}`, i).(*commands.Deliveries).Deliveries[0].Token
+		offer := o.ask("event-feeds/offer", `{"feed":"f"}`).(*commands.Offer).Token
+		if o.ask("event-feeds/ack", `{"feed":"f","token":%q}`, offer); claim[0] == '-' || offer[0] == '-' {
+			t.Fatalf("the tokens are %s and %s", claim, offer)
+		}
+	}
+}
+
 func FuzzToken(f *testing.F) {
 	o := newOffice(f)
 	o.ask("commit", `{"mutations":[{"enqueue":{"queue":"q","data":1}},{"publish":{"topic":"t","events":[{"type":"T","data":1}]}}]}`)

@@ -17,7 +17,7 @@ func (f *feed) tokenSubject() key { return key{'f'}.number(f.Number) }
 
 // offerToken names the open offer, by the feed's revision.
 func (v *view) offerToken(f *feed) string {
-	return v.seal(f.tokenSubject(), key{}.number(f.Revision))
+	return v.seal(f.tokenSubject(), newToken().number(f.Revision))
 }
 
 // backlog is a cover that has events after its place.

@@ -14,16 +14,20 @@ type token struct {
 	row, claim uint64
 }
 
+// newToken starts the content of a token. Its first byte keeps the text from starting with a dash,
+// which a command line would take for a flag.
+func newToken() key { return newKey(0) }
+
 func tokenSubject(p *partition) key { return key{'t'}.number(p.Id) }
 
 func (v *view) issue(r *resource, epoch uint64, row *rows.Row) string {
-	return v.seal(tokenSubject(r.partition), make(key, 0, 40).number(r.Id).number(epoch).number(row.Id).number(row.Claim))
+	return v.seal(tokenSubject(r.partition), newToken().number(r.Id).number(epoch).number(row.Id).number(row.Claim))
 }
 
 // parseToken reads a token whose seal has been checked, or that comes from a receipt.
 func parseToken(text string) (t token) {
 	content, _ := sealEncoding.AppendDecode(make([]byte, 0, 64), []byte(text))
-	for _, n := range [...]*uint64{&t.source, &t.epoch, &t.row, &t.claim} {
+	for _, n := range [...]*uint64{new(uint64), &t.source, &t.epoch, &t.row, &t.claim} {
 		*n, content = cutNumber(content)
 	}
 	return t

@@ -20,7 +20,7 @@ type cloudEvent struct {
 	Data       jsontext.Value `json:"data"`
 	DataBase64 []byte         `json:"data_base64"`
 	// Others holds the attributes that have no field in a keyload event. They become its headers.
-	Others jsontext.Value `json:",embed"`
+	Others jsontext.Value `json:",embed"` //nolint:staticcheck // The linter predates this option.
 }
 
 type cloudAttributes struct {

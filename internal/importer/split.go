@@ -103,9 +103,10 @@ func objectLength(data []byte) (length int, whole bool) {
 			}
 		case '"':
 			for i++; i < len(data) && data[i] != '"'; i++ {
-				if data[i] == '\n' {
+				switch data[i] {
+				case '\n':
 					return i + 1, true
-				} else if data[i] == '\\' {
+				case '\\':
 					i++
 				}
 			}

@@ -67,7 +67,7 @@ func (c comparison) run(ctx context.Context) error {
 		return fmt.Errorf("--runs must be at least 1, and --callers from 1 to %d", streamCount)
 	}
 	if c.quick {
-		c.duration = cmp.Or(c.duration, 2*time.Second)
+		c.duration = cmp.Or(c.duration, 1500*time.Millisecond)
 	}
 	c.duration = cmp.Or(c.duration, 8*time.Second)
 	return c.session(ctx, entrants[0].name == keyloadName, func() error {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,7 +17,12 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// gcPercent is the pace that keyload gives its own garbage collector. The peers that are written in
+// Go get the same, and so does the load.
+const gcPercent = 400
+
 func main() {
+	debug.SetGCPercent(gcPercent)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	s := &settings{}
 	root := compareCommand(s)
@@ -25,7 +31,7 @@ func main() {
 	flags.StringVar(&s.parent, "dir", os.TempDir(), "where the data goes; must be on a real disk")
 	flags.StringVar(&s.binary, "keyload", "", "a keyload binary to measure, instead of building the checkout")
 	flags.StringVar(&s.profiles, "profile", "", "a folder for CPU profiles of the load and of keyload's nodes")
-	flags.DurationVar(&s.duration, "duration", 0, "how long each measurement takes (default 8s; 2s with --quick; 1s for keyload alone)")
+	flags.DurationVar(&s.duration, "duration", 0, "how long each measurement takes (default 8s; 1.5s with --quick; 1s for keyload alone)")
 	root.AddCommand(failoverCommand(s), widthCommand(s), depthCommand(s), accessCommand(s), scaleCommand(s), steadyCommand(s))
 	err := root.ExecuteContext(ctx)
 	stop()

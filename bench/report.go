@@ -81,7 +81,7 @@ func chartFile(path string, lines io.Reader) error {
 const (
 	chartColumns, chartMargin, chartHead = 3, 24, 64
 	panelWidth, panelHead, panelFoot     = 300, 42, 20
-	labelWidth, barWidth, rowHeight      = 90, 128, 20
+	labelWidth, barWidth, rowHeight      = 98, 122, 20
 )
 
 const chartStart = `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui, Helvetica, Arial, sans-serif" font-size="12" fill="#1f2328">

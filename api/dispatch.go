@@ -50,6 +50,8 @@ func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) 
 	defer stop()
 	place, done := d.service.lines.join(from), false
 	defer func() { place.leave(done) }()
+	d.service.metrics.receives.Inc()
+	defer d.service.metrics.receives.Dec()
 
 	done, err = d.service.await(waiting, deadline, func() (bool, fsm.Wait, error) {
 		done, wait, err := d.try(ctx)

@@ -7,7 +7,7 @@ import (
 
 // Limits bound what callers can cost a node. A zero field takes its default.
 type Limits struct {
-	// HeldBytes is the size of all requests and replies that the node holds at once: 192 MiB.
+	// HeldBytes is the size of all requests and replies that the node holds at once: 128 MiB.
 	HeldBytes int
 	// Stall is how long a request may take to arrive, and a reply to be taken: a minute.
 	Stall time.Duration
@@ -20,7 +20,7 @@ type Limits struct {
 
 func (l Limits) withDefaults() Limits {
 	return Limits{
-		HeldBytes: cmp.Or(l.HeldBytes, 192<<20),
+		HeldBytes: cmp.Or(l.HeldBytes, 128<<20),
 		Stall:     cmp.Or(l.Stall, time.Minute),
 		Heartbeat: cmp.Or(l.Heartbeat, 15*time.Second),
 		CutOff:    cmp.Or(l.CutOff, 9*time.Second),

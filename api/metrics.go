@@ -23,6 +23,8 @@ type metrics struct {
 	requests    *prometheus.CounterVec
 	strangers   *prometheus.CounterVec
 	streams     prometheus.Gauge
+	receives    prometheus.Gauge
+	proposals   prometheus.Counter
 	byOperation map[*commands.Operation]func() operationMetrics
 }
 
@@ -42,6 +44,8 @@ func newMetrics(s *Service) *metrics {
 		requests:    add.NewCounterVec(prometheus.CounterOpts{Name: "requests_total", Help: "Requests that ended, by operation and code."}, []string{"operation", "code"}),
 		strangers:   add.NewCounterVec(prometheus.CounterOpts{Name: "authentication_failures_total", Help: "Requests whose key was refused or could not be checked."}, []string{"code"}),
 		streams:     add.NewGauge(prometheus.GaugeOpts{Name: "open_streams", Help: "Open follows and tails."}),
+		receives:    add.NewGauge(prometheus.GaugeOpts{Name: "waiting_receives", Help: "Receives that wait for something to fall due."}),
+		proposals:   add.NewCounter(prometheus.CounterOpts{Name: "proposals_total", Help: "Callers' commands that this node sent to the log."}),
 		byOperation: map[*commands.Operation]func() operationMetrics{},
 	}
 	seconds := add.NewHistogramVec(prometheus.HistogramOpts{

@@ -49,6 +49,7 @@ func (r *Request) command() ([]byte, error) {
 		r.newKey = secrets.NewKey()
 		command.NewKeyHash = commands.HashKey(r.newKey)
 	}
+	r.service.metrics.proposals.Inc()
 	return command.MarshalVT()
 }
 

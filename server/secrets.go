@@ -21,16 +21,18 @@ func (c Config) secretsDir() string {
 // loadSecrets makes them only for a new cluster of one, in a folder that holds nothing else.
 func (c Config) loadSecrets() (*secrets.Secrets, error) {
 	dir := c.secretsDir()
-	if _, err := os.Stat(dir); c.Secrets != "" || !errors.Is(err, fs.ErrNotExist) {
-		return secrets.Load(dir)
-	}
 	entries, err := os.ReadDir(c.Data)
+	holds := func(matches func(name string) bool) bool {
+		return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return matches(entry.Name()) })
+	}
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("read the data folder: %w", err)
+		return nil, fmt.Errorf("read the data folder: %w; give a folder that this user owns as --data", err)
+	case c.Secrets != "" || holds(func(name string) bool { return name == raftnode.SecretsDir }):
+		return secrets.Load(dir)
 	case len(c.Peers) > 0:
 		return nil, errors.New("the members of a cluster share their secrets; make them once with `keyload init DIR`, copy the folder to each, and give --secrets DIR")
-	case slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" }):
+	case holds(func(name string) bool { return name != "lost+found" }):
 		return nil, fmt.Errorf("%s holds files but no secrets; if it is a node's folder give its --secrets, and otherwise give an empty folder as --data", c.Data)
 	}
 	if err := secrets.Init(dir); err != nil {

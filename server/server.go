@@ -7,12 +7,14 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/keyload/keyload/api"
+	"github.com/keyload/keyload/api/console"
 	grpcapi "github.com/keyload/keyload/api/grpc"
 	httpapi "github.com/keyload/keyload/api/http"
 	"github.com/keyload/keyload/api/mcp"
@@ -80,6 +82,10 @@ func (s *Server) open() (err error) {
 	if err = s.ports.listen(s.cfg); err != nil {
 		return err
 	}
+	// A member must have a name by which it can be removed.
+	if err := commands.OpRemoveMember.Check(&commands.RemoveMemberRequest{Name: s.cfg.Name}); err != nil {
+		return fmt.Errorf("the node's %s; give another with --name", commands.AsProblem(err).Detail)
+	}
 	ownTLS, err := s.cfg.ownTLS()
 	if err != nil {
 		return err
@@ -105,6 +111,8 @@ func (s *Server) open() (err error) {
 func (s *Server) mount() {
 	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version))
 	s.http.Handle("GET /openapi.json", openapi.Handler(s.cfg.Version))
+	s.http.HandlePublic("GET "+console.Path, console.Handler())
+	s.http.HandlePublic("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
 }
 
 func (s *Server) watchNode() {

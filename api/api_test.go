@@ -1,0 +1,136 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode"
+)
+
+// These tests need to act at an exact moment. Those of the protocols are in package server.
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// hooked is a state machine that calls a test before it applies an entry.
+type hooked struct {
+	*fsm.Machine
+	before atomic.Pointer[func()]
+}
+
+func (h *hooked) Apply(tx *store.Txn, now time.Time, entry [][]byte) ([][]byte, error) {
+	if hook := h.before.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	return h.Machine.Apply(tx, now, entry)
+}
+
+func serve(t *testing.T) (*Service, *hooked, Caller) {
+	dir, machine := t.TempDir(), new(hooked)
+	check(t, secrets.Init(dir))
+	keys, err := secrets.Load(dir)
+	check(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	node, err := raftnode.Open(raftnode.Config{Name: "n1", Dir: t.TempDir(), Listener: listener, Secrets: keys, MinFreeBytes: 1},
+		func(s *store.Store) raftnode.Machine {
+			machine.Machine = fsm.New(s)
+			return machine
+		})
+	check(t, err)
+	t.Cleanup(func() { check(t, node.Close()) })
+	s := New(node, machine.Machine, Limits{}, slog.New(slog.DiscardHandler))
+	for deadline := time.Now().Add(time.Minute); !s.Ready() && time.Now().Before(deadline); {
+		_, _, _ = node.Propose(t.Context(), fsm.Found(fsm.Identity{Incarnation: "first", Secret: []byte("secret"), AdminKeyHash: commands.HashKey(keys.AdminKey)}))
+	}
+	admin, err := s.Authenticate(t.Context(), "bearer "+keys.AdminKey, nil)
+	check(t, err)
+	return s, machine, admin
+}
+
+func TestAChangeDuringALookEndsTheWait(t *testing.T) {
+	s, _, _ := serve(t)
+	const topic watch.Topic = 7
+	looks := 0
+	done, err := s.await(t.Context(), time.Now().Add(5*time.Second), func() (bool, fsm.Wait, error) {
+		if looks++; looks == 1 {
+			s.machine.Hub().Signal(topic)
+			s.machine.Hub().Signal(topic)
+		}
+		return looks == 2, fsm.Wait{Topics: []watch.Topic{topic}}, nil
+	})
+	if !done || err != nil {
+		t.Fatalf("after %d looks: %v, %v", looks, done, err)
+	}
+}
+
+func TestNothingPolls(t *testing.T) {
+	s, _, _ := serve(t)
+	looks := 0
+	done, err := s.await(t.Context(), time.Now().Add(2*glance+glance/2), func() (bool, fsm.Wait, error) {
+		looks++
+		return false, fsm.Wait{Topics: []watch.Topic{7}}, nil
+	})
+	if done || err != nil || looks != 1 {
+		t.Fatalf("after %d looks: %v, %v", looks, done, err)
+	}
+}
+
+func TestAnAbandonedWriteIsUnknownAndNamesItsCommand(t *testing.T) {
+	s, machine, admin := serve(t)
+	put := func(ctx context.Context, id string) ([]byte, error) {
+		return s.Do(ctx, Call{Op: commands.OpPutPrincipal.Operation, Caller: admin, Encoding: commands.JSON, Body: []byte(`{"name":"clerk","command_id":"` + id + `"}`)})
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	answered := make(chan struct{})
+	machine.before.Store(new(func() {
+		cancel()
+		<-answered
+	}))
+	_, err := put(ctx, "")
+	close(answered)
+	if !errors.Is(err, commands.UnknownWriteOutcome) {
+		t.Fatalf("got %v, want UnknownWriteOutcome", err)
+	}
+	if _, err := put(ctx, "never sent"); !errors.Is(err, commands.Unavailable) {
+		t.Errorf("got %v, want Unavailable", err)
+	}
+	_, err = put(t.Context(), commands.AsProblem(err).CommandId)
+	check(t, err)
+	if status, _ := s.machine.Status(); status.Position != 1 {
+		t.Errorf("the position is %d, want 1: the second try is a replay", status.Position)
+	}
+}
+
+func TestACancelledReceiveLearnsWhatItClaimed(t *testing.T) {
+	s, machine, admin := serve(t)
+	_, err := s.Do(t.Context(), Call{Op: commands.OpCommit.Operation, Caller: admin, Encoding: commands.JSON,
+		Body: []byte(`{"command_id":"c","mutations":[{"enqueue":{"queue":"jobs","data":42}}]}`)})
+	check(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	machine.before.Store(new(func() { cancel() }))
+	reply, err := s.Do(ctx, Call{Op: commands.OpReceiveQueue.Operation, Caller: admin, Encoding: commands.JSON, Body: []byte(`{"queue":"jobs"}`)})
+	check(t, err)
+	var got commands.Deliveries
+	if check(t, commands.DecodeJSON(reply, &got)); len(got.Deliveries) != 1 || string(got.Deliveries[0].Data) != "42" {
+		t.Fatalf("got %s", reply)
+	}
+}

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// firstWait is how long a receive waits while the lease is not known.
-	firstWait = 6 * time.Second
+	// firstWait is how long a receive waits until a reply has shown the lease.
+	firstWait = time.Second
 	// pausedRetry is how often a paused group or cluster is asked again.
 	pausedRetry = time.Second
 	// discoverEvery is how often AllPartitions looks for new partitions.

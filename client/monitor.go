@@ -84,7 +84,7 @@ func (r *router) monitor(s *session) {
 		case retired && (sick || !busy):
 			s.cancel(fmt.Errorf("%s: %w", s.address, errRetired))
 		case sick && busy:
-			r.seek()
+			_, _ = r.seek() // A better node is adopted in the background.
 		}
 		if pong == nil && (busy || leaderless) {
 			pong = s.start(ping, nil).done

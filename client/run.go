@@ -18,9 +18,10 @@ import (
 
 // A run is the jobs of one key that one receive brought, under one lease.
 type run struct {
-	lane   *lane
-	claims []claim
-	lease  time.Duration
+	lane    *lane
+	claims  []claim
+	lease   time.Duration
+	arrived time.Time
 	// users counts the run's handler and its settlements that are under way.
 	users    atomic.Int32
 	refusals atomic.Int32

@@ -20,6 +20,10 @@ const (
 	lookahead = 50 * time.Millisecond
 	// maxHeld bounds the jobs between their claim and their confirmed ack.
 	maxHeld = 4 * commands.MaxPageItems
+	// maxAheadBytes is the size of the held jobs past which none is claimed ahead.
+	maxAheadBytes = 64 << 20
+	// maxQueued is how long a run waits for handlers that have slowed, before others may have it.
+	maxQueued = 2 * time.Second
 	// settleTimeout is how long a stopping worker waits for the cluster.
 	settleTimeout = 10 * time.Second
 	shedEvery     = 100 * time.Millisecond
@@ -32,6 +36,13 @@ type claim struct {
 	attempt        uint32
 	redacted       bool
 	event          *commands.Event
+}
+
+func sizeOf(claims []claim) (bytes int) {
+	for i := range claims {
+		bytes += len(claims[i].data) + len(claims[i].headers) + len(claims[i].event.GetData())
+	}
+	return bytes
 }
 
 // A haul is what one receive brought. Its claims hold for at least lease from since.
@@ -88,6 +99,7 @@ type worker struct {
 	running int    // handlers
 	waiting int    // jobs that are held and not started
 	held    int
+	bytes   int           // of the held jobs
 	pace    time.Duration // of a job, as a moving average
 	failure error
 }
@@ -158,7 +170,10 @@ func (w *worker) room() uint32 {
 	defer w.mu.Unlock()
 	for ; w.taking.Err() == nil; w.changed.Wait() {
 		ahead := int(min(time.Duration(min(w.concurrency, maxHeld))*lookahead/(w.pace+1), maxHeld))
-		room := w.concurrency - w.running + max(ahead-w.waiting, 0)
+		room := w.concurrency - w.running
+		if w.bytes < maxAheadBytes {
+			room += max(ahead-w.waiting, 0)
+		}
 		if room = min(room, commands.MaxPageItems, max(maxHeld, 2*w.concurrency)-w.held); room > 0 {
 			return uint32(room)
 		}
@@ -169,14 +184,14 @@ func (w *worker) room() uint32 {
 // add splits a haul into runs: the jobs of one key, in order, or one job without a key.
 func (w *worker) add(l *lane, h haul) {
 	runs := make([]*run, 0, len(h.claims))
-	byKey := map[string]*run{}
+	byKey, now := map[string]*run{}, time.Now()
 	for i, c := range h.claims {
 		// INVARIANT(worker-keeps-key-order): The jobs of one key go to one handler, in order.
 		if r := byKey[c.key]; r != nil {
 			r.claims = append(r.claims, c)
 			continue
 		}
-		r := &run{lane: l, claims: h.claims[i : i+1 : i+1], lease: h.lease, since: h.since}
+		r := &run{lane: l, claims: h.claims[i : i+1 : i+1], lease: h.lease, since: h.since, arrived: now}
 		r.users.Store(1)
 		if runs = append(runs, r); c.key != "" {
 			byKey[c.key] = r
@@ -186,6 +201,7 @@ func (w *worker) add(l *lane, h haul) {
 	w.mu.Lock()
 	w.queue = append(w.queue, runs...)
 	w.waiting, w.held, l.held = w.waiting+len(h.claims), w.held+len(h.claims), l.held+len(h.claims)
+	w.bytes += sizeOf(h.claims)
 	stopping := w.taking.Err() != nil
 	for spare := len(runs); spare > 0 && w.running < w.concurrency && !stopping; spare-- {
 		w.running++
@@ -230,9 +246,12 @@ func (w *worker) shed() {
 	now := time.Now()
 	w.mu.Lock()
 	w.queue = slices.DeleteFunc(w.queue, func(r *run) bool {
-		if r.mayStart(now) {
+		waited := now.Sub(r.arrived)
+		if waited < maxQueued && r.mayStart(now) {
 			return false
 		}
+		// The handlers are slower than their finished jobs have shown.
+		w.pace = max(w.pace, waited*time.Duration(min(w.concurrency, maxHeld)))
 		stale = append(stale, r)
 		return true
 	})
@@ -262,6 +281,7 @@ func (w *worker) timed(took time.Duration) {
 func (w *worker) forget(r *run) {
 	w.mu.Lock()
 	w.held, r.lane.held = w.held-len(r.claims), r.lane.held-len(r.claims)
+	w.bytes -= sizeOf(r.claims)
 	w.changed.Broadcast()
 	w.mu.Unlock()
 	w.runs.Done()

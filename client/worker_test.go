@@ -254,7 +254,7 @@ func TestSlowHandlerLeavesWaitingJobsToOthers(t *testing.T) {
 			<-unblock
 		}
 		return nil
-	}, client.Concurrency(1), client.Lease(2*time.Second))
+	}, client.Concurrency(1), client.Lease(time.Hour))
 	<-stuck
 	var firstAttempts atomic.Int32
 	startWorker(t, queue, func(_ context.Context, job *client.Job[int]) error {

@@ -12,7 +12,8 @@ func TestPayloadFieldsAreThoseOfTheCatalog(t *testing.T) {
 	var visit func(protoreflect.MessageDescriptor)
 	visit = func(message protoreflect.MessageDescriptor) {
 		for _, field := range commands.Fields(message) {
-			if payloadFields[string(field.Name())] != (field.Kind() == protoreflect.BytesKind) {
+			skipped := payloadFields[string(field.Name())]
+			if !skipped && field.Kind() == protoreflect.BytesKind || skipped && (field.IsList() || field.Message() != nil) {
 				t.Errorf("payloadFields is wrong about %s", field.FullName())
 			}
 			if field.Message() != nil {

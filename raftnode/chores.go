@@ -31,6 +31,7 @@ func (n *Node) watch() {
 	n.expire()
 	n.gossip()
 	n.noteQuorum()
+	n.paceElections()
 	n.compareClocks()
 	leader, known := n.roster.get(n.reign.Load().leader)
 	n.leaderLowDisk.Store(known && leader.LowDisk && leader.ID != n.id)

@@ -23,7 +23,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6") // These tests mostly wait. The command line still overrides it.
+	_ = flag.Set("test.parallel", "4") // These tests mostly wait. The command line still overrides it.
 	goleak.VerifyTestMain(m)
 }
 
@@ -352,10 +352,16 @@ func (m *member) roll() string {
 	return strings.Join(names, " ")
 }
 
-func (m *member) verify() (v Verification) {
+// verify repeats a verification until every member but those that are down has given a digest.
+func (m *member) verify(down ...string) (v Verification) {
 	m.t.Helper()
 	retry(m.t, func() (err error) {
 		v, err = m.Verify(m.t.Context())
+		for _, r := range v.Replicas {
+			if r.Error != "" && !slices.Contains(down, r.Name) {
+				return fmt.Errorf("%w: %s: %s", ErrUnavailable, r.Name, r.Error)
+			}
+		}
 		return err
 	})
 	return v

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/keyload/keyload/internal/secrets"
@@ -57,7 +58,7 @@ type Config struct {
 	// Advertise is the host:port that others dial. It defaults to the listener's address.
 	Advertise string
 	// Peers are Raft addresses of the members, with or without this node's. An empty node without
-	// peers forms a cluster of one.
+	// peers forms a cluster of one, unless a cluster calls it within half a second.
 	Peers   []string
 	Secrets *secrets.Secrets
 	// GRPC, HTTP and Version are what Status and Leader report about this member.
@@ -75,6 +76,11 @@ type Config struct {
 	MinFreeBytes int64
 
 	wall func() time.Time
+}
+
+// otherPeers returns the peers' addresses, less this node's if it is written as advertised.
+func (c *Config) otherPeers() []string {
+	return slices.DeleteFunc(slices.Clone(c.Peers), func(addr string) bool { return addr == c.Advertise })
 }
 
 // Member describes one member of the cluster.

@@ -13,11 +13,8 @@ import (
 	"github.com/keyload/keyload/raftnode/raftlog"
 )
 
-const (
-	probeTimeout = time.Second
-	// hedgeAfter is how long a leader waits for just enough voters before it asks the rest too.
-	hedgeAfter = 5 * time.Millisecond
-)
+// hedgeAfter is how long a leader waits for just enough voters before it asks the rest too.
+const hedgeAfter = 5 * time.Millisecond
 
 var errBehind = fmt.Errorf("%w: this node is still catching up; use another member, or try again shortly", ErrUnavailable)
 
@@ -140,7 +137,7 @@ func (n *Node) readIndex() (uint64, error) {
 // askReadIndex sends this node's term, which stands for its answer to a probe. With three voters
 // that makes a majority, and the leader replies at once.
 func (n *Node) askReadIndex(r *reign) (uint64, bool) {
-	reply, err := n.network.Call(r.ctx, n.locate(r.leader), kindFence, probeTimeout, peer.AppendNumbers(nil, n.raft.CurrentTerm()))
+	reply, err := n.network.Call(r.ctx, n.locate(r.leader), kindFence, peer.CallTimeout, peer.AppendNumbers(nil, n.raft.CurrentTerm()))
 	f := peer.Decode(reply)
 	term, index, now := f.Number(), f.Number(), int64(f.Number())
 	if err != nil || f.End() != nil {
@@ -222,7 +219,7 @@ func (n *Node) probe(r *reign, voters []raft.ServerID, enough int) bool {
 }
 
 func (n *Node) probeOne(r *reign, id raft.ServerID) raft.ServerID {
-	reply, err := n.network.Call(r.ctx, n.locate(id), kindProbe, probeTimeout)
+	reply, err := n.network.Call(r.ctx, n.locate(id), kindProbe, peer.CallTimeout)
 	f := peer.Decode(reply)
 	if term := f.Number(); err != nil || f.End() != nil || term > r.term {
 		return ""

@@ -13,6 +13,9 @@ import (
 	"github.com/keyload/keyload/raftnode/raftlog"
 )
 
+// callWait is a few times as long as members take to call one that is missing.
+const callWait = 500 * time.Millisecond
+
 // settle takes the next step towards being a voter at the right address.
 func (n *Node) settle() {
 	stable := n.log.Stable()
@@ -80,9 +83,13 @@ func (n *Node) findLeader(standing raftlog.Standing) (peer.Target, bool) {
 // found forms a new cluster, if every peer is up and empty and sees the same nodes as this one.
 // Just one of them writes the first entry, and the others get it from that one's log.
 func (n *Node) found() {
-	own := n.report()
-	founders := map[string]report{n.cfg.Name: own}
-	for _, addr := range n.cfg.Peers {
+	// INVARIANT(first-node-rejoins): A cluster's first node may never have been given peers. Once
+	// emptied, it gives the others time to call before it forms a cluster beside theirs.
+	if len(n.cfg.Peers) == 0 && (time.Since(n.clock.start) < callWait || slices.ContainsFunc(n.roster.fresh(), func(h *heard) bool { return !h.Empty })) {
+		return
+	}
+	founders := map[string]report{n.cfg.Name: n.report()}
+	for _, addr := range n.cfg.otherPeers() {
 		h, up := n.roster.at(addr)
 		// INVARIANT(forms-only-when-all-empty): A peer that is down or has data may belong to a
 		// cluster that exists, and a second one would take writes in its place.

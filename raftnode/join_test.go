@@ -61,6 +61,22 @@ func TestEachNodeInTurnIsEmptiedAndReplaced(t *testing.T) {
 	same(t, c.nodes[1].verify().Consistent, true)
 }
 
+func TestAnEmptiedNodeWithoutPeersWaitsToBeCalled(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	first := c.nodes[0]
+	first.write("a=1")
+	first.config.Peers = nil
+	for range 3 { // A starved machine can make the others call too late.
+		first.wipe()
+		if c.start(first); first.read("a") != "" {
+			break
+		}
+	}
+	same(t, first.read("a"), "0:1")
+	same(t, first.roll(), "n1* n2* n3*")
+}
+
 func TestAnEmptiedNodeElectsNobody(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 3)
@@ -206,6 +222,22 @@ func TestWritesGoOnAfterAFailedTransfer(t *testing.T) {
 	leader.port.setDeaf(false)
 	same(t, await(t.Context(), 5*time.Second, func() bool { return len(leader.writing) == 0 }), true)
 	same(t, leader.write("a=1"), "0:1")
+}
+
+func TestFailedElectionsGetMoreTimeUntilThereIsALeader(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	alone := c.nodes[0]
+	timeout := func() time.Duration { return alone.raft.ReloadableConfig().ElectionTimeout }
+	c.nodes[1].kill()
+	c.nodes[2].kill()
+	eventually(t, "the timeout has grown", func() bool {
+		third := raft.RequestVoteRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: alone.Stats().Term + 3}
+		_ = alone.transport.RequestVote(alone.id, "", &third, &raft.RequestVoteResponse{})
+		return await(t.Context(), 200*time.Millisecond, func() bool { return timeout() >= time.Second })
+	})
+	c.start(c.nodes[1:]...)
+	eventually(t, "the timeout is back", func() bool { return timeout() == 250*time.Millisecond })
 }
 
 func TestStatusShowsWhoIsReachableAndHowFarBehind(t *testing.T) {

@@ -15,6 +15,8 @@ const (
 	transferWait = time.Second
 	// readyContact is how long a node stays ready without word from a leader.
 	readyContact = 2 * time.Second
+
+	maxElectionDoublings = 4
 )
 
 // reign is a stretch of time in which this node believes in one leader, or in none.
@@ -46,6 +48,19 @@ func (n *Node) noteLeader() {
 	if leader != "" {
 		n.leaderChanges.Add(1)
 		n.logger.Info("the cluster has a leader", "leader", nameOf(leader), "term", next.term)
+	}
+}
+
+// paceElections gives each further election more time once two in a row have failed. A vote takes
+// several syncs, which on a slow disk can outlast the usual timeout every time.
+func (n *Node) paceElections() {
+	timeout := electionTimeout
+	if r := n.reign.Load(); r.leader == "" {
+		timeout <<= min(max(n.raft.CurrentTerm()-r.term, 1)-1, maxElectionDoublings)
+	}
+	if config := n.raft.ReloadableConfig(); config.ElectionTimeout != timeout {
+		config.ElectionTimeout = timeout
+		_ = n.raft.ReloadConfig(config) // It refuses only timeouts below the heartbeat's.
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/raftlog"
 	"github.com/keyload/keyload/snapshot"
@@ -101,8 +100,8 @@ func copyFile(from, to string) error {
 }
 
 // Restore makes dir, which must be empty or absent, the folder of a new one-node cluster, or else
-// leaves it as it was. prepare changes the restored state, and what it has not dropped is kept. It
-// may also make the folder SecretsDir in stagingDir.
+// leaves it as it was. prepare changes the restored state at the time of the cut, and what it has not
+// dropped is kept. It may also make the folder SecretsDir in stagingDir.
 func Restore(r io.Reader, dir string, prepare func(tx *store.Txn, now time.Time, stagingDir string) error) (info snapshot.Info, err error) {
 	_, absent := os.Lstat(dir)
 	f, err := makeFolder(dir)
@@ -146,7 +145,7 @@ func prepareStaged(f *folder, prepare func(tx *store.Txn, now time.Time, staging
 		return err
 	}
 	last := s.Applied()
-	mark := store.Mark{Index: last.Index + 1, Term: max(last.Term, 1), Time: max(fault.Now().Truncate(tick).UnixNano(), last.Time+int64(tick))}
+	mark := store.Mark{Index: last.Index + 1, Term: max(last.Term, 1), Time: last.Time}
 	tx, err := s.Begin()
 	if err == nil {
 		if err = prepare(tx, time.Unix(0, mark.Time).UTC(), f.path(incomingDir)); err == nil {

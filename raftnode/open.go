@@ -88,10 +88,9 @@ func (c *Config) complete() (err error) {
 	}
 	c.Advertise = cmp.Or(c.Advertise, c.Listener.Addr().String())
 	host, _, err := net.SplitHostPort(c.Advertise)
-	if err != nil || len(c.Peers) > 0 && (host == "" || net.ParseIP(host).IsUnspecified()) {
+	if err != nil || len(c.otherPeers()) > 0 && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		return fmt.Errorf("other members cannot dial %q; advertise a host name or address of this machine", c.Advertise)
 	}
-	c.Peers = slices.DeleteFunc(slices.Clone(c.Peers), func(addr string) bool { return addr == c.Advertise })
 	if c.wall == nil {
 		c.wall = fault.Now
 	}

@@ -1,13 +1,15 @@
 package raftnode
 
 import (
-	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/store"
 )
@@ -136,22 +138,22 @@ func TestAReplicaThatCannotApplyStopsAndStoresNothing(t *testing.T) {
 }
 
 func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
-	t.Parallel()
-	m := launch(t, 1).nodes[0]
-	m.writing <- struct{}{} // Keeps the node from halting, as a hand-over would.
-	defer func() { <-m.writing }()
-	m.Submit([]byte("held=0"), func([]byte, uint64, error) {})
-	m.machine.onCommand(func(command []byte) error {
+	s, err := store.Open(filepath.Join(t.TempDir(), stateFile), store.Options{})
+	check(t, err)
+	defer s.Close()
+	machine := &register{}
+	machine.onCommand(func(command []byte) error {
 		if string(command) == "a=1" {
 			panic("a bug")
 		}
 		return nil
 	})
-	first := m.raft.Apply(encodeEntry(1, []item{{data: []byte("a=1")}}), 0)
-	second := m.raft.Apply(encodeEntry(2, []item{{data: []byte("b=2")}}), 0)
-	check(t, errors.Join(first.Error(), second.Error()))
-	says(t, m.failure(), "panic: a bug")
-	same(t, m.peek("a")+m.peek("b"), "")
+	n := &Node{store: s, applier: applier{store: s, machine: machine}, ctx: t.Context(), done: make(chan struct{})}
+	for i, command := range []string{"a=1", "b=2"} {
+		stateMachine{n}.Apply(&raft.Log{Index: uint64(i + 1), Term: 1, Data: encodeEntry(1, []item{{data: []byte(command)}})})
+	}
+	says(t, n.Err(), "entry 1 cannot be applied: panic: a bug")
+	same(t, s.Applied().Index, 0)
 }
 
 func TestAnEntryOfAnUnknownFormatStopsTheNode(t *testing.T) {

@@ -123,7 +123,7 @@ func (n *Node) answerReport(rep report) (report, error) {
 
 // exchange swaps reports with one node.
 func (n *Node) exchange(ctx context.Context, to peer.Target) (rep report, err error) {
-	if err := n.network.CallJSON(ctx, to, kindReport, freshFor, n.report(), &rep); err != nil {
+	if err := n.network.CallJSON(ctx, to, kindReport, peer.CallTimeout, n.report(), &rep); err != nil {
 		return rep, err
 	}
 	if to.ID != "" {
@@ -143,7 +143,7 @@ func (n *Node) gossip() {
 		}
 	}
 	if !n.Ready() {
-		for _, addr := range n.cfg.Peers {
+		for _, addr := range n.cfg.otherPeers() {
 			targets = append(targets, peer.Target{Addr: addr})
 		}
 	}
@@ -153,6 +153,10 @@ func (n *Node) gossip() {
 				defer n.roster.calling.Delete(to)
 				if _, err := n.exchange(n.ctx, to); err != nil {
 					n.noteSilence(to, err)
+					if refused := new(peer.RemoteError); errors.As(err, refused) {
+						// Another node has the address: perhaps the member, emptied and without peers.
+						_, _ = n.exchange(n.ctx, peer.Target{Addr: to.Addr})
+					}
 					pause(n.ctx, 2*watchEvery)
 				}
 			})

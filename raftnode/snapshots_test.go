@@ -88,7 +88,7 @@ func TestVerifyFindsAReplicaThatDiffersOrIsDown(t *testing.T) {
 	<-writing
 
 	odd.stop()
-	v = first.verify()
+	v = first.verify("n3")
 	same(t, !v.Consistent && v.Replicas[2].Error != "" && v.Replicas[0].Digest == v.Replicas[1].Digest, true)
 
 	s, err := store.Open(filepath.Join(odd.config.Dir, stateFile), store.Options{})

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/keyload/keyload/internal/fault"
@@ -17,11 +18,15 @@ import (
 
 const (
 	protocol     = "keyload-peer/1"
-	dialTimeout  = 2 * time.Second
+	dialTimeout  = 3 * time.Second
 	chunkTimeout = 15 * time.Second
 	maxIdle      = 8
 	idleTimeout  = time.Minute
 )
+
+// CallTimeout suits a small request that is answered at once. It is generous, as a call that times
+// out costs its connection.
+const CallTimeout = 3 * time.Second
 
 // ErrNotSent is wrapped by the error of a request that certainly did not reach a handler.
 var ErrNotSent = errors.New("no connection")
@@ -61,11 +66,13 @@ type Network struct {
 
 	mu   sync.Mutex
 	idle map[Target][]*conn
+	// dialling holds a channel for each dial under way, which closes at its end.
+	dialling map[Target]chan struct{}
 }
 
 // New returns the network of the node with the given ID. It owns the listener.
 func New(id string, listener net.Listener, config *tls.Config) *Network {
-	n := &Network{id: id, listener: listener, tls: config.Clone(), idle: map[Target][]*conn{}}
+	n := &Network{id: id, listener: listener, tls: config.Clone(), idle: map[Target][]*conn{}, dialling: map[Target]chan struct{}{}}
 	n.tls.NextProtos = []string{protocol}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
@@ -124,12 +131,29 @@ func (n *Network) greet(c *conn) (from string, err error) {
 	return h.From, nil
 }
 
-// Call sends the parts as one request and returns the reply. A zero timeout is no limit.
+// Call sends the parts as one request and returns the reply. A zero timeout is no limit. The request
+// must be safe to repeat: a connection may be from before the other node restarted, and that shows
+// only when it is used.
 func (n *Network) Call(ctx context.Context, to Target, kind Kind, timeout time.Duration, parts ...[]byte) ([]byte, error) {
-	return n.exchange(ctx, to, func(c *conn) error {
+	reused := false
+	send := func(c *conn) error {
+		reused = !c.idle.IsZero()
 		c.allow(timeout)
 		return c.write(kind, parts...)
-	})
+	}
+	reply, err := n.exchange(ctx, to, send)
+	if !reused || !broke(err) {
+		return reply, err
+	}
+	reply, again := n.exchange(ctx, to, send)
+	if errors.Is(again, ErrNotSent) {
+		return nil, err // The first try may have arrived.
+	}
+	return reply, again
+}
+
+func broke(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // Stream is Call with a request that write continues. The timeout starts when write is done.
@@ -152,7 +176,7 @@ func (n *Network) exchange(ctx context.Context, to Target, send func(*conn) erro
 	if err != nil {
 		return nil, fmt.Errorf("%w to %s: %w", ErrNotSent, to.Addr, err)
 	}
-	release := context.AfterFunc(ctx, c.close)
+	began, release := time.Now(), context.AfterFunc(ctx, c.close)
 	if err = send(c); err == nil {
 		reply, err = c.readReply()
 	}
@@ -164,18 +188,44 @@ func (n *Network) exchange(ctx context.Context, to Target, send func(*conn) erro
 	if err != nil && ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
-		n.closeIdle(func(t Target, _ *conn) bool { return t == to }) // They most likely broke too.
+		// Those that have not worked since most likely broke too.
+		n.closeIdle(func(t Target, c *conn) bool { return t == to && c.idle.Before(began) })
 	}
 	return reply, err
 }
 
+// connect dials a node once at a time. On a machine that is already slow, a handshake for each call
+// that finds the connections busy would keep it slow.
 func (n *Network) connect(ctx context.Context, to Target) (*conn, error) {
 	if err := errors.Join(ctx.Err(), n.ctx.Err()); err != nil {
 		return nil, err
 	}
-	if c := n.reuse(to); c != nil {
+	c, other := n.reuse(to)
+	if c != nil {
 		return c, nil
 	}
+	waiting, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	for ; other != nil; c, other = n.reuse(to) {
+		select {
+		case <-other:
+		case <-waiting.Done():
+			return nil, waiting.Err()
+		}
+	}
+	if c != nil {
+		return c, nil
+	}
+	defer func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		close(n.dialling[to])
+		delete(n.dialling, to)
+	}()
+	return n.dial(ctx, to)
+}
+
+func (n *Network) dial(ctx context.Context, to Target) (*conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", fault.Route(to.Addr))
@@ -203,15 +253,20 @@ func (n *Network) connect(ctx context.Context, to Target) (*conn, error) {
 	return c, nil
 }
 
-func (n *Network) reuse(to Target) *conn {
+// reuse returns an idle connection, or else another caller's dial to wait for. If it returns
+// neither, it is this caller's turn to dial.
+func (n *Network) reuse(to Target) (*conn, <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	idle := n.idle[to]
-	if len(idle) == 0 {
-		return nil
+	if idle := n.idle[to]; len(idle) > 0 {
+		n.idle[to] = idle[:len(idle)-1]
+		return idle[len(idle)-1], nil
 	}
-	n.idle[to] = idle[:len(idle)-1]
-	return idle[len(idle)-1]
+	other := n.dialling[to]
+	if other == nil {
+		n.dialling[to] = make(chan struct{})
+	}
+	return nil, other
 }
 
 func (n *Network) keep(to Target, c *conn) {

@@ -30,13 +30,17 @@ func newSecrets(t *testing.T) *secrets.Secrets {
 }
 
 func start(t *testing.T, id string, s *secrets.Secrets, handle Handler) (*Network, Target) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	return startAt(t, Target{ID: id, Addr: "127.0.0.1:0"}, s, handle)
+}
+
+func startAt(t *testing.T, at Target, s *secrets.Secrets, handle Handler) (*Network, Target) {
+	l, err := net.Listen("tcp", at.Addr)
 	check(t, err)
-	n := New(id, l, s.PeerTLS())
+	n := New(at.ID, l, s.PeerTLS())
 	n.Serve(handle)
 	t.Cleanup(n.Wait)
 	t.Cleanup(n.Close)
-	return n, Target{ID: id, Addr: l.Addr().String()}
+	return n, Target{ID: at.ID, Addr: l.Addr().String()}
 }
 
 func echo(r Request) ([]byte, error) { return append([]byte(r.From+":"), r.Body...), nil }
@@ -73,6 +77,29 @@ func TestOnlyTheNodeThatWasMeantAnswers(t *testing.T) {
 	_, err := caller.Call(t.Context(), Target{Addr: to.Addr}, FirstKind, 0)
 	if check(t, err); handled.Load() != 1 {
 		t.Errorf("%d requests were handled, want 1", handled.Load())
+	}
+}
+
+func TestACallOutlivesARestartOfTheOtherNode(t *testing.T) {
+	s := newSecrets(t)
+	caller, _ := start(t, "a", s, nil)
+	before, to := start(t, "b", s, echo)
+	call := func() error {
+		_, err := caller.Call(t.Context(), to, FirstKind, 0)
+		return err
+	}
+	check(t, call())
+	before.Close()
+	before.Wait()
+	after, _ := startAt(t, to, s, echo)
+	check(t, call())
+	after.Close()
+	after.Wait()
+	if err := call(); err == nil || errors.Is(err, ErrNotSent) {
+		t.Errorf("a call that was written to a connection gave %v", err)
+	}
+	if err := call(); !errors.Is(err, ErrNotSent) {
+		t.Errorf("a call without a connection gave %v", err)
 	}
 }
 

@@ -112,6 +112,8 @@ func (f *segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
 }
 
 // Sync is never repeated: after a failure the kernel may have dropped the pages.
+//
+// INVARIANT(synced-before-reply): An entry is on the disk before this node acknowledges it.
 func (f *segmentFile) Sync() error { return fileutil.Fdatasync(f.File) }
 
 // Sync makes a file's content, or the names in a folder, durable.

@@ -14,11 +14,8 @@ import (
 )
 
 const (
-	voteTimeout      = time.Second
-	heartbeatTimeout = time.Second
-	appendTimeout    = 3 * time.Second
-	slowestLink      = 1 << 20 // Bytes a second. A large message gets that much longer.
-	adoptTimeout     = 5 * time.Minute
+	slowestLink  = 1 << 20 // Bytes a second. A large message gets that much longer.
+	adoptTimeout = 5 * time.Minute
 
 	// repeatAfter is how long a follower is spared a message that tells it nothing new.
 	repeatAfter = 100 * time.Millisecond
@@ -86,13 +83,13 @@ func (t *Transport) leads(term uint64) bool {
 func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	f := t.follower(id, req.Term)
 	if isHeartbeat(req) {
-		return t.sendAppend(id, f, req, resp, heartbeatTimeout)
+		return t.sendAppend(id, f, req, resp)
 	}
 	if len(req.Entries) == 0 && f.told.age() < repeatAfter && f.matched.Load() == req.PrevLogEntry && f.committed.Load() == req.LeaderCommitIndex {
 		*resp = raft.AppendEntriesResponse{Term: req.Term, LastLog: req.PrevLogEntry, Success: true}
 		return nil
 	}
-	if err := t.sendAppend(id, f, req, resp, appendTimeout); err != nil {
+	if err := t.sendAppend(id, f, req, resp); err != nil {
 		t.awaitReturn(id, f)
 		return err
 	}
@@ -106,7 +103,7 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 	return nil
 }
 
-func (t *Transport) sendAppend(id raft.ServerID, f *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse, timeout time.Duration) error {
+func (t *Transport) sendAppend(id raft.ServerID, f *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	if err := t.ready(); err != nil {
 		return err
 	} else if !t.leads(req.Term) {
@@ -116,6 +113,7 @@ func (t *Transport) sendAppend(id raft.ServerID, f *follower, req *raft.AppendEn
 	if err != nil {
 		return err
 	}
+	timeout := peer.CallTimeout
 	for _, entry := range req.Entries {
 		timeout += time.Duration(len(entry.Data)) * time.Second / slowestLink
 	}
@@ -183,7 +181,7 @@ func (t *Transport) sendSnapshot(id raft.ServerID, f *follower, req *raft.Instal
 	// An empty append finds out whether the follower is there, and whether it needs a snapshot.
 	ask := &raft.AppendEntriesRequest{Term: req.Term, PrevLogEntry: req.LastLogIndex, PrevLogTerm: req.LastLogTerm, LeaderCommitIndex: req.LastLogIndex}
 	var answer raft.AppendEntriesResponse
-	if err := t.sendAppend(id, f, ask, &answer, appendTimeout); err != nil {
+	if err := t.sendAppend(id, f, ask, &answer); err != nil {
 		return err
 	}
 	if answer.Success || answer.Term > req.Term {
@@ -221,7 +219,7 @@ func (t *Transport) call(id raft.ServerID, kind peer.Kind, req, resp raft.WithRP
 	if err := t.ready(); err != nil {
 		return err
 	}
-	return t.Network.CallJSON(t.ctx, t.Locate(id), kind, voteTimeout, req, resp)
+	return t.Network.CallJSON(t.ctx, t.Locate(id), kind, peer.CallTimeout, req, resp)
 }
 
 // RequestVote implements raft.Transport.

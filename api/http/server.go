@@ -105,8 +105,11 @@ type connection struct {
 }
 
 func (s *Server) open(ctx context.Context, conn net.Conn) context.Context {
-	// A stalled sender is still told why; a stalled reader cannot be.
-	c := &connection{conn, s.service.Room().Open(func() { _ = conn.SetDeadline(time.Now()) })}
+	c := &connection{conn, s.service.Room().Open(func() {
+		// The deadline interrupts the handler, which can still tell a stalled sender why.
+		_ = conn.SetDeadline(time.Now())
+		time.AfterFunc(linger, func() { _ = conn.Close() })
+	})}
 	s.connections.Store(conn, c)
 	return context.WithValue(ctx, connectionKey{}, c)
 }

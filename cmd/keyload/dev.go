@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/internal/cli/demo"
-	"github.com/keyload/keyload/internal/cli/options"
 	"github.com/keyload/keyload/internal/cli/terminal"
 	"github.com/keyload/keyload/internal/localcluster"
 	"github.com/keyload/keyload/internal/secrets"
@@ -70,7 +69,6 @@ func devCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&dir, "data", "keyload-dev", "the `DIR` for the nodes' data, logs and secrets")
 	cmd.Flags().Uint16Var(&port, "port", 7400, "the first node's gRPC `PORT`; HTTP and Raft follow, and each further node starts ten higher")
-	options.FromEnvironment(cmd.Flags(), "port")
 	return cmd
 }
 

@@ -105,7 +105,9 @@ func serve(config server.Config) error {
 	if config.Secrets == "" {
 		withdraw, advice := publish([]string{node.GRPCAddr()}, node.SecretsDir(), node.ClientTLS() != nil && config.TLSCert == "")
 		defer withdraw()
-		if node.WaitReady(ctx) == nil && terminal.Is(os.Stderr) {
+		if !terminal.Is(os.Stderr) {
+			config.Logger.Info("for the command line", "advice", advice)
+		} else if node.WaitReady(ctx) == nil {
 			terminal.Note("\nkeyload is ready. Ctrl-C stops it.\n  console  %s/console/\n  key      %s\n%s",
 				node.URL(), filepath.Join(node.SecretsDir(), secrets.AdminKeyFile), advice)
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 func mutantsCommand() *cobra.Command {
-	var pairing bool
+	var pairing, verbose bool
 	var budget time.Duration
 	var since string
 	cmd := &cobra.Command{
@@ -24,6 +24,7 @@ func mutantsCommand() *cobra.Command {
 		Short: "Break each invariant with its patch, and check that its test notices",
 	}
 	cmd.Flags().BoolVar(&pairing, "pairing", false, "only check that comments and patches match, and that the patches apply")
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show what each test printed as it failed")
 	cmd.Flags().DurationVar(&budget, "budget", 0, "take mutants in random order, and start none after this long")
 	cmd.Flags().StringVar(&since, "since", "", "start with the mutants of files changed since this git `revision`")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
@@ -44,12 +45,12 @@ func mutantsCommand() *cobra.Command {
 				return err
 			}
 		}
-		return errors.Join(unpaired, prove(cmd.Context(), cmd.OutOrStdout(), root, mutants, budget))
+		return errors.Join(unpaired, prove(cmd.Context(), cmd.OutOrStdout(), root, mutants, budget, verbose))
 	}
 	return cmd
 }
 
-func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.Mutant, budget time.Duration) error {
+func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.Mutant, budget time.Duration, verbose bool) error {
 	prover := mutation.Prover{Root: root}
 	start := time.Now()
 	var caught int
@@ -58,7 +59,7 @@ func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.M
 		if budget > 0 && time.Since(start) > budget {
 			break
 		}
-		tests, err := prover.Prove(ctx, m)
+		catch, err := prover.Prove(ctx, m)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -67,7 +68,10 @@ func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.M
 			fmt.Fprintf(out, "FAIL    %s: %v\n", m.Name, err)
 		default:
 			caught++
-			fmt.Fprintf(out, "caught  %-44s %s %s\n", m.Name, m.Package, strings.Join(tests, ", "))
+			fmt.Fprintf(out, "caught  %-44s %s %s\n", m.Name, m.Package, strings.Join(catch.Tests, ", "))
+			if verbose {
+				fmt.Fprint(out, catch.Output)
+			}
 		}
 	}
 	fmt.Fprintf(out, "%d mutants: %d caught, %d failed, %d not run, in %s\n",

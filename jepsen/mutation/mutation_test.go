@@ -3,6 +3,7 @@ package mutation_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,23 @@ import (
 func TestEveryInvariantHasAMutantThatApplies(t *testing.T) {
 	if _, err := mutation.Pair("../.."); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestGuaranteesNameTheirMutantsTests(t *testing.T) {
+	page, err := os.ReadFile("../../docs/guarantees.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	rows := regexp.MustCompile("\\| `(\\./[^`]+)` \\| `([^`]+)` \\|").FindAllStringSubmatch(string(page), -1)
+	if len(rows) == 0 {
+		t.Fatal("the page names no test")
+	}
+	for _, row := range rows {
+		patch, err := os.ReadFile("../mutants/" + row[2] + ".patch")
+		if header, _, _ := strings.Cut(string(patch), "\n"); header != "Test: "+row[1] {
+			t.Errorf("the page says that %s catches %s, but its patch says %q (%v)", row[1], row[2], header, err)
+		}
 	}
 }
 
@@ -93,9 +111,9 @@ func TestMutantIsCaughtAndTheSourceStays(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	caughtBy, err := (&mutation.Prover{Root: root}).Prove(t.Context(), mutants[0])
-	if err != nil || !slices.Equal(caughtBy, []string{"TestFloor"}) {
-		t.Fatalf("caught by %v: %v", caughtBy, err)
+	catch, err := (&mutation.Prover{Root: root}).Prove(t.Context(), mutants[0])
+	if err != nil || !slices.Equal(catch.Tests, []string{"TestFloor"}) {
+		t.Fatalf("caught by %v: %v", catch.Tests, err)
 	}
 	if after, _ := os.ReadFile(filepath.Join(root, "toy.go")); string(after) != source {
 		t.Fatalf("the source became:\n%s", after)

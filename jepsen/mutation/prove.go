@@ -28,24 +28,29 @@ type testRun struct {
 	output  string
 }
 
-// Prove checks that m's test passes as the code stands and fails under m, and gives the tests that
-// failed.
-func (p *Prover) Prove(ctx context.Context, m Mutant) (caughtBy []string, err error) {
+// A Catch is the tests that failed under a mutant, and what they printed.
+type Catch struct {
+	Tests  []string
+	Output string
+}
+
+// Prove checks that m's test passes as the code stands and fails under m.
+func (p *Prover) Prove(ctx context.Context, m Mutant) (Catch, error) {
 	baseline, err := p.baseline(ctx, m)
 	if err != nil {
-		return nil, err
+		return Catch{}, err
 	}
 	if !baseline.passed {
-		return nil, fmt.Errorf("%s does not pass without the patch:\n%s", m.Test, baseline.output)
+		return Catch{}, fmt.Errorf("%s does not pass without the patch:\n%s", m.Test, baseline.output)
 	}
 	dir, err := os.MkdirTemp("", "keyload-mutant-")
 	if err != nil {
-		return nil, err
+		return Catch{}, err
 	}
 	defer os.RemoveAll(dir)
 	overlay, err := p.writeOverlay(dir, m)
 	if err != nil {
-		return nil, err
+		return Catch{}, err
 	}
 	// The overlay travels in GOFLAGS, so that a test that builds the binary builds the mutant. The
 	// test's own files land in dir, since a test that fails by a panic does not clean up.
@@ -56,19 +61,19 @@ func (p *Prover) Prove(ctx context.Context, m Mutant) (caughtBy []string, err er
 			continue
 		}
 		if out, err := p.goCommand(ctx, env, "list", "-export", "./"+filepath.Dir(file)).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("the patch does not compile: %w\n%s", err, out)
+			return Catch{}, fmt.Errorf("the patch does not compile: %w\n%s", err, out)
 		}
 	}
 	mutated, err := p.test(ctx, m, env, time.Minute+10*baseline.elapsed)
 	switch {
 	case err != nil:
-		return nil, err
+		return Catch{}, err
 	case mutated.passed:
-		return nil, fmt.Errorf("it survived: %s passes with the patch too", m.Test)
+		return Catch{}, fmt.Errorf("it survived: %s passes with the patch too", m.Test)
 	case len(mutated.failed) == 0:
-		return []string{m.Test + " (crashed or hung)"}, nil
+		mutated.failed = []string{m.Test + " (crashed or hung)"}
 	}
-	return mutated.failed, nil
+	return Catch{mutated.failed, mutated.output}, nil
 }
 
 func (p *Prover) baseline(ctx context.Context, m Mutant) (testRun, error) {

@@ -22,6 +22,7 @@ type fault struct {
 
 var faults = map[string]fault{
 	"kill":       {inflict: (*episode).kill},
+	"flap":       {inflict: (*episode).flap},
 	"stop":       {inflict: (*episode).stop},
 	"pause":      {inflict: (*episode).pause},
 	"crash":      {inflict: (*episode).crash},
@@ -63,16 +64,39 @@ func (e *episode) kill(ctx context.Context) error {
 	return nil
 }
 
+// flap kills nodes again and again while they start and recover.
+func (e *episode) flap(ctx context.Context) error {
+	nodes := e.some(ctx)
+	e.note("kill and restart %s in quick succession", names(nodes))
+	for range 3 + e.rng.IntN(4) {
+		if err := errors.Join(e.restart(nodes...), e.hold(ctx, 10*time.Millisecond, 600*time.Millisecond)); err != nil {
+			return err
+		}
+		e.down(nodes...)
+		if disk.Supported && e.rng.IntN(3) == 0 {
+			if err := e.cutPower(nodes); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// stop requires a clean exit, unless another fault may be in the way. Then it soon kills.
 func (e *episode) stop(ctx context.Context) error {
+	alone, limit := len(e.record.Faults) == 1, 2*time.Second
+	if alone {
+		limit = recoveryLimit
+	}
 	for _, n := range e.some(ctx) {
 		e.note("SIGTERM %s", n.Name)
 		e.excused[n] = e.excused[n] || n.Running()
-		// Another fault may keep the node from stopping well, and then it is killed.
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		if err := n.Stop(ctx); err != nil {
-			e.note("%s did not stop cleanly", n.Name)
-		}
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		err := n.Stop(ctx)
 		cancel()
+		if err != nil && alone {
+			return err
+		}
 	}
 	return nil
 }

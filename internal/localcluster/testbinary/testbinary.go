@@ -34,10 +34,22 @@ func Build(tags ...string) (string, error) {
 		}
 		if _, err := os.Stat(path); err == nil {
 			built[list] = path
-			return path, nil
+			return path, touchSources(list)
 		}
 	}
 	return "", errors.New("the keyload binary did not stay in Go's build cache")
+}
+
+// touchSources opens the folders that the binary is built from. go test notes what a test opens, and
+// would otherwise replay a cached pass after the binary's code has changed.
+func touchSources(tags string) error {
+	dirs, err := goOutput("list", "-tags="+tags, "-deps", "-f={{if and .Module .Module.Main}}{{.Dir}}{{end}}", module+"/cmd/keyload")
+	for dir := range strings.Lines(dirs) {
+		if _, err := os.ReadDir(strings.TrimSuffix(dir, "\n")); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // ModuleRoot gives the folder of keyload's source.

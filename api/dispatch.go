@@ -29,7 +29,7 @@ func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
 	case d.receipt != nil:
 		return d.fill(ctx)
 	}
-	return r.build(ctx, func() (commands.Message, error) { return r.service.machine.Empty(r.call, r.service.node.Now()) })
+	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Empty(r.call, r.service.node.Now()) })
 }
 
 func (r *Request) waitsFor() (from source, wait time.Duration) {
@@ -144,8 +144,8 @@ func inspect(receipt commands.Message) (found, incomplete bool) {
 // fill adds the bodies to the receipt. The claims stand even if it fails, and a replay gets them.
 func (d *dispatcher) fill(ctx context.Context) ([]byte, error) {
 	ctx = context.WithoutCancel(ctx)
-	encoded, err := d.build(ctx, func() (commands.Message, error) {
-		return d.receipt, d.service.machine.Fill(ctx, d.call, d.receipt, d.service.node.Now())
+	encoded, err := d.build(ctx, func() ([]byte, error) {
+		return d.service.machine.Fill(ctx, d.call, d.receipt, d.service.node.Now())
 	})
 	if err != nil && (commands.AsProblem(err) == nil || errors.Is(err, commands.Unavailable)) {
 		return nil, d.unsure(err)

@@ -20,7 +20,7 @@ func (r *Request) read(ctx context.Context) ([]byte, error) {
 }
 
 func (r *Request) readAt(ctx context.Context, now time.Time) ([]byte, error) {
-	return r.build(ctx, func() (commands.Message, error) { return r.service.machine.Read(ctx, r.call, now) })
+	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Read(ctx, r.call, now) })
 }
 
 // ReadAll serves requests whose route is Batched, in order and behind one fence.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 )
@@ -56,11 +58,11 @@ func (s *Service) Stream(ctx context.Context, call Call, send func(Item) error) 
 		return err
 	}
 	// INVARIANT(stream-ends-once): An accepted stream ends with one End, which needs no room.
-	body, err := r.encode(o.envelope(&commands.End{Delivered: o.delivered, Error: commands.AsProblem(err)}))
+	body, err := call.Encoding.Encode(&commands.End{Delivered: o.delivered, Error: commands.AsProblem(err)})
 	if err != nil {
 		return err
 	}
-	return send(Item{End, body})
+	return send(o.envelope(End, body))
 }
 
 func (s *Service) countStream(principal string, change int) int {
@@ -93,9 +95,9 @@ func (o *outlet) run(ctx context.Context) error {
 	}
 	stream, fenced := s.machine.Open(o.call), time.Now()
 	look := func() (sent bool, wait fsm.Wait, err error) {
-		body, err := o.build(ctx, func() (item commands.Message, err error) {
+		body, err := o.build(ctx, func() (item []byte, err error) {
 			item, wait, err = stream.Next(ctx, s.node.Now())
-			return o.envelope(item), err
+			return item, err
 		})
 		if err == nil && !o.opened {
 			o.opened = true
@@ -105,7 +107,7 @@ func (o *outlet) run(ctx context.Context) error {
 			return false, wait, err
 		}
 		o.delivered++
-		return true, wait, o.emit(Item{o.kind, body})
+		return true, wait, o.emit(o.envelope(o.kind, body))
 	}
 	for o.limit == 0 || o.delivered < o.limit {
 		sent, err := s.await(ctx, time.Now().Add(s.limits.Heartbeat), look)
@@ -130,15 +132,11 @@ func (o *outlet) emit(item Item) error {
 	return o.broken
 }
 
-func (o *outlet) envelope(item commands.Message) commands.Message {
-	if item == nil || o.call.Encoding == commands.JSON {
-		return item
+// envelope makes a body the one field of a FollowMessage or a TailMessage, on gRPC.
+func (o *outlet) envelope(kind ItemKind, body []byte) Item {
+	if o.call.Encoding == commands.JSON {
+		return Item{kind, body}
 	}
-	end, _ := item.(*commands.End)
-	if o.kind == Offer {
-		offer, _ := item.(*commands.Offer)
-		return &commands.TailMessage{Offer: offer, End: end}
-	}
-	page, _ := item.(*commands.EventPage)
-	return &commands.FollowMessage{Page: page, End: end}
+	field := o.call.Op.Method.Output().Fields().ByTextName(string(kind)).Number()
+	return Item{kind, protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), body)}
 }

@@ -87,7 +87,7 @@ func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
 	if created, ok := reply.(*commands.CreatedKey); ok && created.Id == commands.KeyID(commands.HashKey(r.newKey)) {
 		created.Key = r.newKey
 	}
-	if encoded, err = r.encode(reply); err != nil {
+	if encoded, err = r.call.Encoding.Encode(reply); err != nil {
 		return nil, r.unsure(err)
 	}
 	return encoded, nil

@@ -126,7 +126,7 @@ func dialLoopback(ctx context.Context, address string) (net.Conn, error) {
 // reconnection, which backs off for up to two minutes, never decides when a node is tried again.
 func (d *dialer) dial(address string, mismatch *atomic.Pointer[commands.Problem]) (*grpc.ClientConn, error) {
 	options := []grpc.DialOption{
-		grpc.WithDefaultCallOptions(grpc.ForceCodec(commands.Codec{}), grpc.MaxCallRecvMsgSize(commands.MaxMessageBytes)),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(commands.MaxMessageBytes)),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connectionWindow),
 		grpc.WithReadBufferSize(socketBuffer),

@@ -6779,7 +6779,7 @@ func (m *PutDocument) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
@@ -7060,7 +7060,7 @@ func (m *Enqueue) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
@@ -7163,7 +7163,7 @@ func (m *Enqueue) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Headers = dAtA[iNdEx:postIndex]
+			m.Headers = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
@@ -8195,7 +8195,7 @@ func (m *StoreSnapshot) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.State = dAtA[iNdEx:postIndex]
+			m.State = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 8:
 			if wireType != 0 {
@@ -8709,7 +8709,7 @@ func (m *StoredOutcome) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Receipt = dAtA[iNdEx:postIndex]
+			m.Receipt = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {

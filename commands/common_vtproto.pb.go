@@ -5672,7 +5672,7 @@ func (m *NewEvent) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
@@ -5703,7 +5703,7 @@ func (m *NewEvent) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Headers = dAtA[iNdEx:postIndex]
+			m.Headers = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 5:
 			if wireType != 0 {
@@ -6188,7 +6188,7 @@ func (m *Event) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 12:
 			if wireType != 2 {
@@ -6219,7 +6219,7 @@ func (m *Event) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Headers = dAtA[iNdEx:postIndex]
+			m.Headers = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 13:
 			if wireType != 0 {

@@ -8487,7 +8487,7 @@ func (m *Delivery) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
@@ -8518,7 +8518,7 @@ func (m *Delivery) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Headers = dAtA[iNdEx:postIndex]
+			m.Headers = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 5:
 			if wireType != 0 {
@@ -9497,7 +9497,7 @@ func (m *QueuedMessage) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
@@ -9528,7 +9528,7 @@ func (m *QueuedMessage) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Headers = dAtA[iNdEx:postIndex]
+			m.Headers = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {

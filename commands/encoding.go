@@ -9,6 +9,14 @@ const (
 	JSON
 )
 
+// Encode returns a message in this encoding.
+func (e Encoding) Encode(m Message) ([]byte, error) {
+	if e == JSON {
+		return EncodeJSON(m)
+	}
+	return m.MarshalVT()
+}
+
 // Fits reports whether a reply that lists this many items takes at most limit bytes.
 func (e Encoding) Fits(reply Message, items, limit int) bool {
 	size := reply.SizeVT()

@@ -1631,7 +1631,7 @@ func (m *Call) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Request = dAtA[iNdEx:postIndex]
+			m.Request = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
@@ -1873,7 +1873,7 @@ func (m *Answer) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Reply = dAtA[iNdEx:postIndex]
+			m.Reply = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
@@ -1991,7 +1991,7 @@ func (m *BackupChunk) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -2147,7 +2147,7 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Request = dAtA[iNdEx:postIndex]
+			m.Request = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
@@ -2178,7 +2178,7 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Fingerprint = dAtA[iNdEx:postIndex]
+			m.Fingerprint = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
@@ -2209,7 +2209,7 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.NewKeyHash = dAtA[iNdEx:postIndex]
+			m.NewKeyHash = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -2291,7 +2291,7 @@ func (m *Outcome) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Reply = dAtA[iNdEx:postIndex]
+			m.Reply = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {

@@ -51,10 +51,11 @@ func BenchmarkReadPage(b *testing.B) {
 	for _, r.principal = range []string{"admin", "redacted"} {
 		b.Run(r.principal, func(b *testing.B) {
 			b.ReportAllocs()
+			call, err := r.prepare(commands.OpReadEvents.Operation, &commands.ReadEventsRequest{Limit: 1000})
+			r.must(err)
+			call.Encoding = commands.Protobuf
 			for b.Loop() {
-				page, err := call(r, commands.OpReadEvents, &commands.ReadEventsRequest{Limit: 1000})
-				r.must(err)
-				_, err = page.MarshalVT()
+				_, err := r.machine.Read(b.Context(), call, r.now)
 				r.must(err)
 			}
 		})

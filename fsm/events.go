@@ -1,15 +1,14 @@
 package fsm
 
 import (
-	"bytes"
 	"sort"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/state"
 )
 
-// event is a stored event. It owns its bytes. One that was purged has a stub, and of its fields
-// only Revision and Sequence.
+// event is a stored event, on loan until its view or its command ends. One that was purged has a
+// stub, and of its fields only Revision and Sequence.
 type event struct {
 	*commands.Event
 	record            uint64 // grows in commit order, across partitions
@@ -21,7 +20,9 @@ type event struct {
 func (e *event) purged() bool { return e.stub != nil }
 
 func (tx *txn) encodeEvent(s *stream, e *commands.Event) []byte {
-	return tx.encode([]byte{eventRecord}, &state.Event{Partition: s.partition.Id, Source: s.Id, Event: e})
+	stored := &tx.newEvent.record
+	stored.Partition, stored.Source, stored.Event = s.partition.Id, s.Id, e
+	return tx.encode([]byte{eventRecord}, stored)
 }
 
 // eventNumbered returns the event in a journal record, or nil if the view has failed.
@@ -34,16 +35,18 @@ func (v *view) eventNumbered(number uint64) *event {
 }
 
 func (v *view) decodeEvent(number uint64, record []byte) *event {
-	var stored state.Event
+	room := v.events.next()
+	e, stored := &room.event, &room.record
+	e.Event, e.record, e.size = &room.fields, number, len(record)
+	stored.Event, e.Time = e.Event, &room.time
 	switch {
-	case record[0] == eventRecord && stored.UnmarshalVTUnsafe(bytes.Clone(record[1:])) == nil && stored.Event != nil:
-		return &event{Event: stored.Event, record: number, partition: stored.Partition, source: stored.Source, size: len(record)}
+	case record[0] == eventRecord && stored.UnmarshalVTUnsafe(record[1:]) == nil:
+		e.partition, e.source = stored.Partition, stored.Source
+		return e
 	case record[0] == stubRecord && len(record) > filedHeader:
-		if stub := new(state.Stub); stub.UnmarshalVT(record[filedHeader:]) == nil {
-			return &event{
-				Event:  &commands.Event{Revision: stub.Revision, Sequence: stub.Sequence},
-				record: number, partition: stub.Partition, source: stub.Source, stub: stub,
-			}
+		if e.stub = new(state.Stub); e.stub.UnmarshalVT(record[filedHeader:]) == nil {
+			e.partition, e.source, e.Revision, e.Sequence = e.stub.Partition, e.stub.Source, e.stub.Revision, e.stub.Sequence
+			return e
 		}
 	}
 	v.damaged("record %d is no event", number)

@@ -46,20 +46,18 @@ func TestEveryPageFitsItsBytesExactly(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.close()
 	publishMany(r, 6, `"<\u00e9>"`)
-	for encoding, encode := range map[commands.Encoding]func(commands.Message) ([]byte, error){
-		commands.JSON: commands.EncodeJSON, commands.Protobuf: commands.Message.MarshalVT,
-	} {
+	for _, encoding := range []commands.Encoding{commands.JSON, commands.Protobuf} {
 		most := 0
 		for limit := 1; most < 6; limit++ {
 			call, err := r.prepare(commands.OpReadStream.Operation, &commands.ReadStreamRequest{Log: &commands.Log{Set: "s", Stream: "a"}, MaxBytes: uint32(limit)})
 			r.must(err)
 			call.Encoding = encoding
-			reply, err := r.machine.Read(t.Context(), call, r.now)
+			encoded, err := r.machine.Read(t.Context(), call, r.now)
 			if most == 0 && errors.Is(err, commands.BudgetExceeded) {
 				continue
 			}
+			reply, err := r.decoded(call, new(commands.StreamPage), encoded, err)
 			r.must(err)
-			encoded, _ := encode(reply)
 			// A page grows at the very limit that it then fills.
 			events := len(reply.(*commands.StreamPage).Events)
 			if len(encoded) > limit || events < most || events > most && len(encoded) != limit {

@@ -39,6 +39,7 @@ func (m *Machine) Hub() *watch.Hub { return &m.hub }
 func (m *Machine) Apply(writes *store.Txn, now time.Time, entry [][]byte) (outcomes [][]byte, err error) {
 	defer catchPanic(&err)
 	tx := m.begin(writes, now)
+	defer tx.events.release()
 	before := tx.position
 	outcomes = make([][]byte, len(entry))
 	for i, encoded := range entry {

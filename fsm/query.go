@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/state"
 )
 
 // Call is a request that has passed its operation's Check, with who sent it and how.
@@ -25,6 +26,7 @@ func (m *Machine) inspect(ctx context.Context, now time.Time, look func(*view) e
 	}
 	defer reader.Close()
 	v := m.newView(ctx, reader, now)
+	defer v.events.release()
 	v.fail(ctx.Err())
 	err = look(&v)
 	// INVARIANT(no-partial-page): A read that met damage or was cancelled gives nothing but that.
@@ -55,15 +57,27 @@ func query[R any](ctx context.Context, m *Machine, call Call, now time.Time, loo
 	return result, nil
 }
 
+// answer is query for a reply, which borrows from the view and so is encoded within it. No reply
+// gives no bytes.
+func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose func(*view) (commands.Message, error)) ([]byte, error) {
+	return query(ctx, m, call, now, func(v *view) ([]byte, error) {
+		reply, err := compose(v)
+		if reply == nil || err != nil || v.err != nil {
+			return nil, err
+		}
+		return call.Encoding.Encode(reply)
+	})
+}
+
 // Admit refuses a call that its caller may not make at all.
 func (m *Machine) Admit(call Call) error {
 	_, err := query(context.Background(), m, call, time.Time{}, func(*view) (bool, error) { return true, nil })
 	return err
 }
 
-// Read answers a read from this node's state.
-func (m *Machine) Read(ctx context.Context, call Call, now time.Time) (commands.Message, error) {
-	return query(ctx, m, call, now, func(v *view) (commands.Message, error) {
+// Read answers a read from this node's state, in the call's encoding.
+func (m *Machine) Read(ctx context.Context, call Call, now time.Time) ([]byte, error) {
+	return m.answer(ctx, call, now, func(v *view) (commands.Message, error) {
 		return handlers[call.Op.Number].read(v, call.Request)
 	})
 }
@@ -87,19 +101,18 @@ func (m *Machine) Look(ctx context.Context, call Call, now time.Time) (ready boo
 }
 
 // Empty is the reply to a receive that Look found nothing for.
-func (m *Machine) Empty(call Call, now time.Time) (commands.Message, error) {
-	return query(context.Background(), m, call, now, func(v *view) (commands.Message, error) {
+func (m *Machine) Empty(call Call, now time.Time) ([]byte, error) {
+	return m.answer(context.Background(), call, now, func(v *view) (commands.Message, error) {
 		reply := call.Op.NewReply()
-		v.decode(v.stampedReply(v.newReceipt(), v.meta.CommandId), reply)
+		v.decode(v.stampedReply(v.blankReceipt(new(state.Receipt)), v.meta.CommandId), reply)
 		return reply, nil
 	})
 }
 
-// Fill completes the reply of a receive, a claim or an offer with the bodies that its caller may
-// see now. The command must have been applied on this node.
-func (m *Machine) Fill(ctx context.Context, call Call, reply commands.Message, now time.Time) error {
-	_, err := query(ctx, m, call, now, func(v *view) (bool, error) { return true, v.fill(call.Request, reply) })
-	return err
+// Fill encodes the reply of a receive, a claim or an offer, with the bodies that its caller may see
+// now. The command must have been applied on this node. The message is of no use afterwards.
+func (m *Machine) Fill(ctx context.Context, call Call, reply commands.Message, now time.Time) ([]byte, error) {
+	return m.answer(ctx, call, now, func(v *view) (commands.Message, error) { return reply, v.fill(call.Request, reply) })
 }
 
 // Stream is an open events/follow or event-feeds/tail. It holds nothing but its place.
@@ -119,9 +132,9 @@ func (m *Machine) Open(call Call) *Stream {
 	return &Stream{machine: m, call: call, source: handlers[call.Op.Number].open(call.Request)}
 }
 
-// Next returns a page or an offer, or else what to wait for. Access is checked anew each time.
-func (s *Stream) Next(ctx context.Context, now time.Time) (item commands.Message, wait Wait, err error) {
-	item, err = query(ctx, s.machine, s.call, now, func(v *view) (item commands.Message, err error) {
+// Next returns an encoded page or offer, or else what to wait for. Access is checked anew each time.
+func (s *Stream) Next(ctx context.Context, now time.Time) (item []byte, wait Wait, err error) {
+	item, err = s.machine.answer(ctx, s.call, now, func(v *view) (item commands.Message, err error) {
 		item, wait, err = s.source.next(v)
 		return item, err
 	})

@@ -22,7 +22,7 @@ func (tx *txn) once(call Call, fingerprint []byte, write writeHandler) (*state.R
 		}
 		return receipt, tx.mayShow(receipt)
 	}
-	receipt := tx.newReceipt()
+	receipt := tx.blankReceipt(&tx.ownReceipt)
 	reply, err := tx.run(call, write)
 	if err == nil {
 		receipt.Reply, err = reply.MarshalVT()
@@ -58,8 +58,9 @@ func (tx *txn) run(call Call, write writeHandler) (commands.Message, error) {
 	return write(tx, call.Request)
 }
 
-func (v *view) newReceipt() *state.Receipt {
-	return &state.Receipt{Operation: v.op.Number, Position: v.position, Time: uint64(v.now), Life: uint32(len(v.cluster.Incarnations) - 1)}
+func (v *view) blankReceipt(receipt *state.Receipt) *state.Receipt {
+	*receipt = state.Receipt{Operation: v.op.Number, Position: v.position, Time: uint64(v.now), Life: uint32(len(v.cluster.Incarnations) - 1)}
+	return receipt
 }
 
 func (v *view) commandDigest() digest {

@@ -30,6 +30,7 @@ type replica struct {
 	machine *fsm.Machine
 	now     time.Time
 
+	encoding  commands.Encoding
 	principal string            // who calls
 	keys      map[string]string // by principal
 	made      int               // command IDs and keys so far
@@ -38,7 +39,7 @@ type replica struct {
 }
 
 func newReplica(t fataler, dir string) *replica {
-	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, principal: "admin", keys: map[string]string{}}
+	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, encoding: commands.JSON, principal: "admin", keys: map[string]string{}}
 	r.open()
 	_, err := r.apply(fsm.Found(r.identity("first")))
 	r.must(err)
@@ -158,7 +159,7 @@ func (r *replica) prepare(op *commands.Operation, request commands.Request) (fsm
 	if err == nil && op.Kind == commands.KindWrite && request.GetMeta().CommandId == "" {
 		request.GetMeta().CommandId = r.makeID()
 	}
-	return fsm.Call{Op: op, Request: request, KeyID: commands.KeyID(commands.HashKey(r.keys[r.principal])), Encoding: commands.JSON}, err
+	return fsm.Call{Op: op, Request: request, KeyID: commands.KeyID(commands.HashKey(r.keys[r.principal])), Encoding: r.encoding}, err
 }
 
 func (r *replica) makeID() string {
@@ -185,7 +186,8 @@ func (r *replica) do(op *commands.Operation, request commands.Request) (commands
 		return nil, err
 	}
 	if op.Kind == commands.KindRead {
-		return r.machine.Read(context.Background(), call, r.now)
+		encoded, err := r.machine.Read(context.Background(), call, r.now)
+		return r.decoded(call, op.NewReply(), encoded, err)
 	}
 	newKey := ""
 	if create, ok := request.(*commands.CreateKeyRequest); ok && r.principal == "admin" {
@@ -202,7 +204,21 @@ func (r *replica) do(op *commands.Operation, request commands.Request) (commands
 	}
 	reply := op.NewReply()
 	if r.must(reply.UnmarshalVT(outcome.Reply)); op.Dispatch {
-		err = r.machine.Fill(context.Background(), call, reply, r.now)
+		encoded, err := r.machine.Fill(context.Background(), call, reply, r.now)
+		return r.decoded(call, op.NewReply(), encoded, err)
+	}
+	return reply, nil
+}
+
+// decoded returns what the machine encoded, if anything, as a message.
+func (r *replica) decoded(call fsm.Call, reply commands.Message, encoded []byte, err error) (commands.Message, error) {
+	switch {
+	case encoded == nil:
+		return nil, err
+	case call.Encoding == commands.JSON:
+		r.must(commands.DecodeJSON(encoded, reply))
+	default:
+		r.must(reply.UnmarshalVTUnsafe(encoded))
 	}
 	return reply, err
 }
@@ -223,6 +239,7 @@ func (r *replica) parse(operation, body string) (*commands.Operation, commands.R
 	op := commands.ByName(operation)
 	if op == nil {
 		r.t.Fatalf("no operation %q", operation)
+		return nil, nil, nil
 	}
 	request := op.NewRequest()
 	return op, request, commands.DecodeJSON([]byte(body), request)

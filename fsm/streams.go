@@ -107,11 +107,12 @@ func (tx *txn) addEvent(s *stream, e *commands.NewEvent, id digest) {
 	s.stats.Count++
 	s.stats.Bytes += uint64(len(e.Data) + len(e.Headers))
 
-	record := tx.writes.Append(tx.encodeEvent(s, &commands.Event{
-		Stream: s.id, Generation: s.head.Generation, Revision: s.head.Revision, Sequence: p.Sequence, Time: timestamp(tx.now),
+	tx.newEvent.fields = commands.Event{
+		Stream: s.id, Generation: s.head.Generation, Revision: s.head.Revision, Sequence: p.Sequence, Time: tx.time,
 		Id: e.Id, Type: e.Type, SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred,
 		Data: e.Data, Headers: e.Headers, Erased: e.Erased,
-	}))
+	}
+	record := tx.writes.Append(tx.encodeEvent(s, &tx.newEvent.fields))
 	tx.writes.Index(id.hash(), record)
 	tx.writes.Extend(p.listName(), p.Sequence, record)
 	tx.writes.Extend(s.resource.listName(), s.stats.Events, record)

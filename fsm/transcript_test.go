@@ -65,6 +65,7 @@ type player struct {
 	*replica
 	sealed []string
 	stream *fsm.Stream
+	opened fsm.Call
 }
 
 var (
@@ -121,7 +122,7 @@ func (p *player) step(step string) string {
 		if err == nil && op.Kind == commands.KindStream {
 			call, err := p.prepare(op, request)
 			p.must(err)
-			p.stream = p.machine.Open(call)
+			p.stream, p.opened = p.machine.Open(call), call
 			return p.next(full)
 		} else if err == nil {
 			reply, err = p.do(op, request)
@@ -136,7 +137,12 @@ func (p *player) next(full bool) string {
 	if item == nil && err == nil {
 		return p.showWait(wait)
 	}
-	return p.show(item, err, full)
+	var empty commands.Message = new(commands.EventPage)
+	if p.opened.Op == commands.OpTailEventFeed.Operation {
+		empty = new(commands.Offer)
+	}
+	reply, err := p.decoded(p.opened, empty, item, err)
+	return p.show(reply, err, full)
 }
 
 func (p *player) look(step string) string {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/state"
@@ -17,8 +18,12 @@ import (
 type txn struct {
 	view
 	writes  *store.Txn
+	time    *timestamppb.Timestamp
 	buffer  []byte
 	signals []watch.Topic
+	// These spare each command some allocations.
+	newEvent   storedEvent
+	ownReceipt state.Receipt
 
 	// The rest is about the current command.
 	changed    []*resource
@@ -29,16 +34,18 @@ type txn struct {
 }
 
 func (m *Machine) begin(writes *store.Txn, now time.Time) *txn {
-	return &txn{view: m.newView(context.Background(), writes, now), writes: writes, buffer: m.buffer, signals: m.signals[:0]}
+	return &txn{view: m.newView(context.Background(), writes, now), writes: writes, time: timestamppb.New(now), buffer: m.buffer, signals: m.signals[:0]}
 }
 
 func (tx *txn) reset(newKeyHash []byte) {
+	tx.events.release()
 	tx.request = request{needs: tx.needs[:0]}
 	tx.idsMade, tx.newKeyHash, tx.noReceipt = 0, newKeyHash, false
 }
 
 // keep makes the current command's writes part of the entry's.
 func (tx *txn) keep() {
+	tx.flushTables()
 	tx.saveChanged()
 	tx.writes.Keep()
 }

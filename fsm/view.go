@@ -28,6 +28,7 @@ type view struct {
 	cluster  *state.Cluster
 	position uint64
 	loaded   loaded
+	events   eventPool
 
 	request
 }
@@ -41,6 +42,7 @@ type request struct {
 	encoding         commands.Encoding
 	needs            []*state.Need
 	work, workBytes  int
+	lastToken        tokenTarget
 }
 
 func (m *Machine) newView(ctx context.Context, reader store.Reader, now time.Time) view {

@@ -1934,7 +1934,7 @@ func (m *Message) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
@@ -1965,7 +1965,7 @@ func (m *Message) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Headers = dAtA[iNdEx:postIndex]
+			m.Headers = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

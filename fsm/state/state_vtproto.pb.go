@@ -4451,7 +4451,7 @@ func (m *Cluster) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Secret = dAtA[iNdEx:postIndex]
+			m.Secret = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 0 {
@@ -4782,7 +4782,7 @@ func (m *Key) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Hash = dAtA[iNdEx:postIndex]
+			m.Hash = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
@@ -6094,7 +6094,7 @@ func (m *Snapshot) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.State = dAtA[iNdEx:postIndex]
+			m.State = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -6214,7 +6214,7 @@ func (m *Document) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = dAtA[iNdEx:postIndex]
+			m.Data = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
@@ -6452,7 +6452,7 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Fingerprint = dAtA[iNdEx:postIndex]
+			m.Fingerprint = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
@@ -6550,7 +6550,7 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Reply = dAtA[iNdEx:postIndex]
+			m.Reply = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 7:
 			if wireType != 2 {
@@ -6793,7 +6793,7 @@ func (m *Cursor) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.After = dAtA[iNdEx:postIndex]
+			m.After = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
@@ -7005,7 +7005,7 @@ func (m *Founding) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Secret = dAtA[iNdEx:postIndex]
+			m.Secret = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
@@ -7036,7 +7036,7 @@ func (m *Founding) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.AdminKeyHash = dAtA[iNdEx:postIndex]
+			m.AdminKeyHash = dAtA[iNdEx:postIndex:postIndex]
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -27,6 +27,9 @@ const module = "github.com/keyload/keyload"
 
 var roots = []string{"commands/proto", "fsm/state/proto"}
 
+// capSlices keeps an append to a payload that was decoded in place from writing over the next field.
+var capSlices = strings.NewReplacer(" = dAtA[iNdEx:postIndex]\n", " = dAtA[iNdEx:postIndex:postIndex]\n")
+
 func main() {
 	if err := generate(); err != nil {
 		log.Fatal(err)
@@ -104,7 +107,7 @@ func save(plugin *protogen.Plugin) error {
 	}
 	retag := retagger(plugin)
 	for _, file := range response.File {
-		if err := os.WriteFile(file.GetName(), []byte(retag(file.GetContent())), 0o644); err != nil {
+		if err := os.WriteFile(file.GetName(), []byte(capSlices.Replace(retag(file.GetContent()))), 0o644); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,23 @@
+package client
+
+import (
+	"google.golang.org/grpc/mem"
+
+	"github.com/keyload/keyload/commands"
+)
+
+// codec is commands.Codec on gRPC's pooled buffers.
+type codec struct{}
+
+func (codec) Name() string { return commands.Codec{}.Name() }
+
+func (codec) Marshal(v any) (mem.BufferSlice, error) {
+	encoded, err := commands.Codec{}.Marshal(v)
+	return mem.BufferSlice{mem.SliceBuffer(encoded)}, err
+}
+
+func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	return commands.Codec{}.Unmarshal(buffer.ReadOnlyData(), v)
+}

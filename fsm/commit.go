@@ -84,7 +84,7 @@ func (tx *txn) mutate(r *resource, m *commands.Mutation) (*commands.Result, erro
 	case m.Nack != nil:
 		return nack(tx, r, m.Nack)
 	case m.Extend != nil:
-		return extend(tx, r, m.Extend)
+		return extend(tx, m.Extend)
 	case m.StoreSnapshot != nil:
 		return storeSnapshot(tx, r, m.StoreSnapshot)
 	case m.Purge != nil:

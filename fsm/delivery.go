@@ -68,8 +68,17 @@ func (v *view) table(prefix key, topic watch.Topic) table {
 		v.fail(err)
 		*t = table{opened, prefix, topic}
 	})
+	v.loaded.inUse = append(v.loaded.inUse, t.Table)
 	t.Work = 0
 	return *t
+}
+
+// flushTables ends each command that is kept.
+func (tx *txn) flushTables() {
+	for _, t := range tx.loaded.inUse {
+		tx.fail(t.Flush())
+	}
+	tx.loaded.inUse = tx.loaded.inUse[:0]
 }
 
 // policyOf applies a request's lease, if any, to the settings of a queue or a group.
@@ -159,7 +168,7 @@ func (v *view) fill(request commands.Request, reply commands.Message) error {
 }
 
 // listRows gives a page of the rows in a state to add, and says where the next one starts.
-func (v *view) listRows(t table, in rows.State, orderingKey string, limit uint32, cursor string, add func(*rows.Row)) (*commands.More, error) {
+func (v *view) listRows(t table, in rows.State, orderingKey string, limit uint32, cursor string, add func(row *rows.Row, lastError string)) (*commands.More, error) {
 	subject := slices.Clip(t.prefix).number(uint64(in)).last(orderingKey)
 	var from rows.Position
 	if cursor != "" {
@@ -171,11 +180,12 @@ func (v *view) listRows(t table, in rows.State, orderingKey string, limit uint32
 	}
 	left, room := cmp.Or(int(limit), commands.DefaultPageItems), replyRoom
 	next, err := t.List(in, orderingKey, from, func(row *rows.Row) (bool, error) {
+		why := v.lastError(t, row)
 		// Free text can grow sixfold in JSON.
-		if left, room = left-1, room-int(row.Size)-6*len(row.Error); left < 0 || room < 0 || !v.spend(int(row.Size)) {
+		if left, room = left-1, room-int(row.Size)-6*len(why); left < 0 || room < 0 || !v.spend(int(row.Size)) {
 			return false, nil
 		}
-		add(row)
+		add(row, why)
 		return true, nil
 	})
 	if v.fail(err); next == nil {
@@ -185,11 +195,12 @@ func (v *view) listRows(t table, in rows.State, orderingKey string, limit uint32
 }
 
 // lastError is what a row's last nack said, or else why it is dead.
-func lastError(row *rows.Row, now int64) string {
-	switch {
-	case row.Error != "" || row.State(now) != rows.Dead:
-		return row.Error
-	case row.Expired(now):
+func (v *view) lastError(t table, row *rows.Row) string {
+	text, err := t.LastError(row)
+	switch v.fail(err); {
+	case text != "" || row.State(t.Now()) != rows.Dead:
+		return text
+	case row.Expired(t.Now()):
 		return "expired"
 	case row.Claim != 0:
 		return "the last lease lapsed"

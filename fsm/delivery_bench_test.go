@@ -2,20 +2,47 @@ package fsm_test
 
 import (
 	"fmt"
+	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/keyload/keyload/commands"
 )
 
-const benchBatch = 100
+const (
+	benchBatch   = 1000
+	benchWorkers = 4
+	benchStreams = 5000
+)
 
-func ackAll[D interface{ GetToken() string }](o *office, deliveries []D) {
+func newBenchOffice(b *testing.B) *office {
+	o := newOffice(b)
+	o.encoding = commands.Protobuf
+	return o
+}
+
+// reportCPU reports the process's CPU time from now on, background work included.
+func reportCPU(b *testing.B) (stop func()) {
+	used := func() int64 {
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			b.Fatal(err)
+		}
+		return usage.Utime.Nano() + usage.Stime.Nano()
+	}
+	before := used()
+	b.ReportAllocs()
+	b.ResetTimer()
+	return func() { b.ReportMetric(float64(used()-before)/float64(b.N), "cpu-ns/op") }
+}
+
+func ackAll[D interface{ GetToken() string }](o *office, deliveries []D, want int) {
 	var acks []*commands.Mutation
 	for _, d := range deliveries {
 		acks = append(acks, &commands.Mutation{Ack: &commands.Ack{Token: d.GetToken()}})
 	}
-	if _, err := o.commit(acks...); err != nil || len(acks) != benchBatch {
+	if _, err := o.commit(acks...); err != nil || len(acks) != want {
 		o.t.Fatalf("acking %d deliveries: %v", len(acks), err)
 	}
 	o.now = o.now.Add(time.Millisecond)
@@ -23,48 +50,72 @@ func ackAll[D interface{ GetToken() string }](o *office, deliveries []D) {
 
 // BenchmarkJobs enqueues, receives and acks, in batches. An operation is one message.
 func BenchmarkJobs(b *testing.B) {
-	o := newOffice(b)
-	b.ReportAllocs()
+	o := newBenchOffice(b)
+	defer reportCPU(b)()
 	for range (b.N + benchBatch - 1) / benchBatch {
 		o.enqueueMany(benchBatch, func(int) *commands.Enqueue { return &commands.Enqueue{Queue: "q", Data: benchData} })
 		got, err := call(o.replica, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: "q", Claiming: &commands.Claiming{Max: benchBatch}})
 		o.must(err)
-		ackAll(o, got.Deliveries)
+		ackAll(o, got.Deliveries, benchBatch)
 	}
 }
 
-// BenchmarkGroup receives and acks the events of 1,000 streams, in batches, alone and beside a
-// million events that wait behind a dead one. An operation is one event.
+// BenchmarkSingleJobs enqueues with a command each, 32 to an entry, and receives and acks 100 at a time.
+func BenchmarkSingleJobs(b *testing.B) {
+	o := newBenchOffice(b)
+	encoded := make([][]byte, b.N)
+	for i := range encoded {
+		call, err := o.prepare(commands.OpCommit.Operation, &commands.CommitRequest{
+			Mutations: []*commands.Mutation{{Enqueue: &commands.Enqueue{Queue: "q", Data: benchData}}},
+		})
+		o.must(err)
+		encoded[i] = o.encode(call, "")
+	}
+	defer reportCPU(b)()
+	for batch := range slices.Chunk(encoded, 100) {
+		for entry := range slices.Chunk(batch, 32) {
+			o.now = o.now.Add(time.Millisecond)
+			_, err := o.apply(entry...)
+			o.must(err)
+		}
+		got, err := call(o.replica, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: "q", Claiming: &commands.Claiming{Max: benchBatch}})
+		o.must(err)
+		ackAll(o, got.Deliveries, len(batch))
+	}
+}
+
+// BenchmarkGroup receives and acks the events of interleaved streams, with several batches out at a
+// time, alone and beside a million events that wait behind a dead one. An operation is one event.
 func BenchmarkGroup(b *testing.B) {
 	for _, blocked := range []int{0, 1_000_000} {
-		o := newOffice(b)
-		o.ask("groups/create", `{"group":"g","set":"s"}`)
-		receive := func(most uint32) *commands.EventDeliveries {
-			got, err := call(o.replica, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: "g", Claiming: &commands.Claiming{Max: most}})
-			o.must(err)
-			return got
-		}
-		publishMany(o.replica, blocked+1, "1")
-		o.ask("commit", `{"mutations":[{"nack":{"token":%q,"final":true}}]}`, receive(1).Deliveries[0].Token)
-		for more := true; more; {
-			more = receive(1).GetIncomplete()
-		}
 		b.Run(fmt.Sprint("blocked=", blocked), func(b *testing.B) {
+			o := newBenchOffice(b)
+			o.ask("groups/create", `{"group":"g","set":"s"}`)
+			receive := func(most uint32) *commands.EventDeliveries {
+				got, err := call(o.replica, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: "g", Claiming: &commands.Claiming{Max: most}})
+				o.must(err)
+				return got
+			}
+			publishMany(o.replica, blocked+1, "1")
+			o.ask("commit", `{"mutations":[{"nack":{"token":%q,"final":true}}]}`, receive(1).Deliveries[0].Token)
+			for more := true; more; {
+				more = receive(1).GetIncomplete()
+			}
 			batches := (b.N + benchBatch - 1) / benchBatch
 			for batch := range batches {
-				appends := make([]*commands.Mutation, benchBatch)
-				for i := range appends {
-					appends[i] = &commands.Mutation{Append: &commands.Append{Set: "s", Stream: fmt.Sprint((batch*benchBatch + i) % 1000),
-						Events: []*commands.NewEvent{{Type: "T", Data: benchData}}}}
-				}
-				_, err := o.commit(appends...)
-				o.must(err)
+				o.appendToEach(batch*benchBatch, benchBatch, benchStreams)
 			}
 			o.must(o.store.Checkpoint())
-			b.ReportAllocs()
-			b.ResetTimer()
+			defer reportCPU(b)()
+			var out [][]*commands.EventDelivery
 			for range batches {
-				ackAll(o, receive(benchBatch).Deliveries)
+				if out = append(out, receive(benchBatch).Deliveries); len(out) == benchWorkers {
+					ackAll(o, out[0], benchBatch)
+					out = out[1:]
+				}
+			}
+			for _, deliveries := range out {
+				ackAll(o, deliveries, benchBatch)
 			}
 		})
 	}
@@ -72,7 +123,7 @@ func BenchmarkGroup(b *testing.B) {
 
 // BenchmarkOffer freezes and acks a page of a feed whose 10,000 partitions all have events.
 func BenchmarkOffer(b *testing.B) {
-	o := newOffice(b)
+	o := newBenchOffice(b)
 	for range 1 + b.N/100 {
 		o.spread(10_000)
 	}

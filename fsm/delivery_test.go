@@ -102,6 +102,17 @@ func TestFinishedMessagesLeaveTheStore(t *testing.T) {
 	}
 }
 
+// appendToEach appends n events in one commit, going round the streams of a set from one of them.
+func (o *office) appendToEach(from, n, streams int) {
+	appends := make([]*commands.Mutation, n)
+	for i := range appends {
+		appends[i] = &commands.Mutation{Append: &commands.Append{Set: "s", Stream: fmt.Sprint((from + i) % streams),
+			Events: []*commands.NewEvent{{Type: "T", Data: benchData}}}}
+	}
+	_, err := o.commit(appends...)
+	o.must(err)
+}
+
 func TestAGroupWorksPastALongDeadKey(t *testing.T) {
 	o := newOffice(t)
 	publishMany(o.replica, 20_000, "1")
@@ -126,8 +137,13 @@ func TestAGroupWorksPastALongDeadKey(t *testing.T) {
 	if want := (fsm.Gauges{Groups: []fsm.Backlog{{Tenant: "default", Database: "default", Name: "g", Lag: 20_001, Dead: 1}}, Pins: 1}); fmt.Sprint(gauges) != fmt.Sprint(want) {
 		t.Errorf("got %v, %v, want %v", gauges, err, want)
 	}
+	// Each of these streams leaves a key, and together they are too many for one command.
+	for batch := range 20 {
+		o.appendToEach(batch*1000, 1000, 20_000)
+		o.ask("groups/receive", `{"group":"g","max":1000}`)
+	}
 	o.ask("groups/delete", `{"group":"g"}`)
-	if chores, left := o.runChores(), len(o.tableKeys('V'))+len(o.tableKeys('X')); chores != 6 || left != 0 {
+	if chores, left := o.runChores(), len(o.tableKeys('V'))+len(o.tableKeys('X')); chores != 2 || left != 0 {
 		t.Errorf("%d chores left %d keys of the deleted group", chores, left)
 	}
 }

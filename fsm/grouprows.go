@@ -97,7 +97,7 @@ func (v *view) fillEvents(reply *commands.EventDeliveries) error {
 	}
 	for _, d := range reply.Deliveries {
 		t := parseToken(d.Token)
-		if row := v.held(source, t, reply.Stamp); row != nil {
+		if row := v.held(t, reply.Stamp); row != nil {
 			d.Event = v.showRow(source, row)
 		} else if e := v.eventAt(source.partition.history(), t.row); e != nil {
 			e.Data, e.Headers = nil, nil
@@ -123,8 +123,8 @@ func listDeadEvents(v *view, m *commands.ListDeadEventsRequest) (*commands.DeadE
 		return nil, err
 	}
 	t, reply := v.groupRows(g.Epoch), &commands.DeadEventList{Cut: v.cut()}
-	reply.More, err = v.listRows(t, rows.Dead, "", m.Limit, m.Cursor, func(row *rows.Row) {
-		reply.Dead = append(reply.Dead, &commands.DeadEvent{Event: v.showRow(g.source, row), Attempt: row.Attempts, Error: lastError(row, t.Now())})
+	reply.More, err = v.listRows(t, rows.Dead, "", m.Limit, m.Cursor, func(row *rows.Row, lastError string) {
+		reply.Dead = append(reply.Dead, &commands.DeadEvent{Event: v.showRow(g.source, row), Attempt: row.Attempts, Error: lastError})
 	})
 	return reply, err
 }

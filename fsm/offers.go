@@ -169,7 +169,7 @@ func ackFeed(tx *txn, m *commands.AckFeedRequest) (*commands.FeedChange, error) 
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := tx.unseal(f.tokenSubject(), m.Token); !ok {
+	if _, ok := tx.unseal(nil, f.tokenSubject(), m.Token); !ok {
 		return nil, commands.TokenInvalidated.Errorf("the token is malformed, or was not issued for this feed in this incarnation; call offer for the current one")
 	}
 	// INVARIANT(feed-ack-names-its-offer): A token acknowledges its own page, and no later one.

@@ -170,7 +170,7 @@ func (v *view) fillMessages(name string, stamp *commands.Stamp, deliveries ...*c
 		return err
 	}
 	for _, d := range deliveries {
-		if row := v.held(queue, parseToken(d.Token), stamp); row != nil {
+		if row := v.held(parseToken(d.Token), stamp); row != nil {
 			var m *state.Message
 			m, d.Redacted = v.showMessage(queue, row.Id)
 			d.Data, d.Headers = m.Data, m.Headers
@@ -207,11 +207,11 @@ func listMessages(v *view, m *commands.ListMessagesRequest) (*commands.MessageLi
 		return nil, err
 	}
 	t, reply := v.queueRows(queue), &commands.MessageList{Cut: v.cut()}
-	reply.More, err = v.listRows(t, rows.State(slices.Index(stateNames, m.State)), m.Key, m.Limit, m.Cursor, func(row *rows.Row) {
+	reply.More, err = v.listRows(t, rows.State(slices.Index(stateNames, m.State)), m.Key, m.Limit, m.Cursor, func(row *rows.Row, lastError string) {
 		shown, redacted := v.showMessage(queue, row.Id)
 		reply.Messages = append(reply.Messages, &commands.QueuedMessage{
 			Id: shown.Id, Key: row.Key, Data: shown.Data, Headers: shown.Headers, Redacted: redacted,
-			Due: timestamp(row.Due), Attempt: row.Attempts, Error: lastError(row, t.Now()),
+			Due: timestamp(row.Due), Attempt: row.Attempts, Error: lastError,
 		})
 	})
 	return reply, err

@@ -3,6 +3,7 @@ package fsm
 import (
 	"slices"
 
+	"github.com/keyload/keyload/fsm/rows"
 	"github.com/keyload/keyload/fsm/state"
 )
 
@@ -59,6 +60,7 @@ type loaded struct {
 	resources   map[placement]*resource
 	names       map[uint64]*resourceName
 	tables      map[string]*table
+	inUse       []*rows.Table // by the current command
 }
 
 type placement struct {

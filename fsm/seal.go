@@ -5,7 +5,6 @@ import (
 	"crypto/subtle"
 	"encoding/base64"
 	"encoding/binary"
-	"slices"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/state"
@@ -19,11 +18,13 @@ var sealEncoding = base64.RawURLEncoding.Strict()
 // The content is not secret.
 func (v *view) seal(subject key, content []byte) string {
 	tag := v.tag(subject, content)
-	return sealEncoding.EncodeToString(append(slices.Clip(content), tag[:]...))
+	sealed := append(append(make([]byte, 0, 64), content...), tag[:]...)
+	return string(sealEncoding.AppendEncode(make([]byte, 0, 96), sealed))
 }
 
-func (v *view) unseal(subject key, text string) (content []byte, ok bool) {
-	sealed, err := sealEncoding.DecodeString(text)
+// unseal decodes into buffer, which may be nil.
+func (v *view) unseal(buffer []byte, subject key, text string) (content []byte, ok bool) {
+	sealed, err := sealEncoding.AppendDecode(buffer, []byte(text))
 	if err != nil || len(sealed) < sealBytes || len(text) != sealEncoding.EncodedLen(len(sealed)) { // Decoding skips line breaks.
 		return nil, false
 	}
@@ -56,7 +57,7 @@ func (v *view) more(subject key, cursor *state.Cursor) *commands.More {
 
 func (v *view) openCursor(subject key, text string) (*state.Cursor, error) {
 	cursor := new(state.Cursor)
-	content, ok := v.unseal(v.cursorSubject(subject), text)
+	content, ok := v.unseal(nil, v.cursorSubject(subject), text)
 	if !ok || cursor.UnmarshalVT(content) != nil {
 		return nil, commands.TokenInvalidated.Errorf("the cursor was not issued to this caller, for this read, in this incarnation; start again without it")
 	}

@@ -25,43 +25,73 @@ func (v *view) issue(r *resource, epoch uint64, row *rows.Row) string {
 }
 
 // parseToken reads a token whose seal has been checked, or that comes from a receipt.
-func parseToken(text string) (t token) {
+func parseToken(text string) token {
 	content, _ := sealEncoding.AppendDecode(make([]byte, 0, 64), []byte(text))
-	for _, n := range [...]*uint64{new(uint64), &t.source, &t.epoch, &t.row, &t.claim} {
-		*n, content = cutNumber(content)
-	}
+	return tokenIn(content)
+}
+
+func tokenIn(content []byte) (t token) {
+	_, content = cutNumber(content)
+	t.source, content = cutNumber(content)
+	t.epoch, content = cutNumber(content)
+	t.row, content = cutNumber(content)
+	t.claim, _ = cutNumber(content)
 	return t
+}
+
+// tokenTarget is what a request's last token led to. The next is likely to lead there too.
+type tokenTarget struct {
+	subject key
+	source  *resource
+	epoch   uint64
+	rows    table // of that source and epoch, once opened
 }
 
 // openByToken opens the queue, or the group's source, that a token is for, with mayConsume.
 func (tx *txn) openByToken(text string) (*resource, error) {
+	last := &tx.lastToken
+	if last.subject == nil {
+		last.subject = tokenSubject(tx.partition())
+	}
 	// INVARIANT(token-is-checked): A token works only as issued, in its own partition and incarnation.
-	if _, ok := tx.unseal(tokenSubject(tx.partition()), text); !ok {
+	content, ok := tx.unseal(make([]byte, 0, 64), last.subject, text)
+	if !ok {
 		return nil, commands.TokenInvalidated.Errorf("the token is malformed, or was not issued in this partition and incarnation; send it unchanged, in the scope of its receive")
 	}
-	r := tx.sourceOf(parseToken(text))
+	r := tx.sourceOf(tokenIn(content))
 	return r, tx.require(r, mayConsume)
 }
 
 func (v *view) sourceOf(t token) *resource {
-	return v.resourceIn(v.partition(), v.definitionNumbered(t.source))
+	if last := v.lastToken.source; last != nil && last.Id == t.source {
+		return last
+	}
+	r := v.resourceIn(v.partition(), v.definitionNumbered(t.source))
+	v.lastToken = tokenTarget{subject: v.lastToken.subject, source: r}
+	return r
 }
 
-// rowsOf returns the rows that a token is for, unless its group has moved on.
-func (v *view) rowsOf(r *resource, t token) (table, error) {
-	if t.epoch == 0 {
-		return v.queueRows(r), nil
-	}
+// rowsOf returns the rows that a token is for, with a fresh budget, unless its group has moved on.
+func (v *view) rowsOf(t token) (table, error) {
+	r, last := v.sourceOf(t), &v.lastToken
+	switch {
+	case last.rows.Table != nil && last.epoch == t.epoch:
+		last.rows.Work = 0
+	case t.epoch == 0:
+		last.rows = v.queueRows(r)
 	// INVARIANT(seek-voids-tokens): A token from before its group's seek or deletion settles nothing.
-	if v.get(epochKey(t.epoch)) == nil {
+	case v.get(epochKey(t.epoch)) == nil:
 		return table{}, commands.TokenInvalidated.Errorf("the token's group was moved by a seek, or deleted; drop the delivery and receive again")
+	default:
+		last.rows = v.groupRows(t.epoch)
 	}
-	return v.groupRows(t.epoch), nil
+	last.epoch = t.epoch
+	return last.rows, nil
 }
 
 // held returns the row of a token in a receipt, if its claim still holds, or nil.
-func (v *view) held(r *resource, t token, stamp *commands.Stamp) *rows.Row {
-	table, err := v.rowsOf(r, t)
+func (v *view) held(t token, stamp *commands.Stamp) *rows.Row {
+	table, err := v.rowsOf(t)
 	if err != nil || stamp.Incarnation != v.incarnation() {
 		return nil
 	}
@@ -74,9 +104,9 @@ func (v *view) held(r *resource, t token, stamp *commands.Stamp) *rows.Row {
 }
 
 // settle runs a step on the row of a token that openByToken has accepted.
-func (tx *txn) settle(r *resource, text string, step func(table, token) error) (*commands.Result, error) {
+func (tx *txn) settle(text string, step func(table, token) error) (*commands.Result, error) {
 	t := parseToken(text)
-	table, err := tx.rowsOf(r, t)
+	table, err := tx.rowsOf(t)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +130,7 @@ func (tx *txn) charge(t table) error {
 }
 
 func ack(tx *txn, r *resource, m *commands.Ack) (*commands.Result, error) {
-	return tx.settle(r, m.Token, func(table table, t token) error {
+	return tx.settle(m.Token, func(table table, t token) error {
 		if err := table.Ack(t.row, t.claim); err != nil {
 			return err
 		}
@@ -118,7 +148,7 @@ func nack(tx *txn, r *resource, m *commands.Nack) (*commands.Result, error) {
 	if m.Delay != nil {
 		failure.Delay = new(int64(m.Delay.AsDuration()))
 	}
-	return tx.settle(r, m.Token, func(table table, t token) error {
+	return tx.settle(m.Token, func(table table, t token) error {
 		retry := r.Settings.GetRetry()
 		if t.epoch != 0 {
 			retry = tx.retryOfEpoch(t.epoch)
@@ -128,8 +158,8 @@ func nack(tx *txn, r *resource, m *commands.Nack) (*commands.Result, error) {
 	})
 }
 
-func extend(tx *txn, r *resource, m *commands.Extend) (*commands.Result, error) {
-	return tx.settle(r, m.Token, func(table table, t token) error {
+func extend(tx *txn, m *commands.Extend) (*commands.Result, error) {
+	return tx.settle(m.Token, func(table table, t token) error {
 		return table.Extend(t.row, t.claim, int64(m.Lease.AsDuration()))
 	})
 }

@@ -1,25 +1,76 @@
 package rows
 
+import "encoding/binary"
+
 // A chain is the rows of one key, in the order in which they first fell due. Only its head can be
 // claimed or settled. A run is a head under a claim, and the rows behind it under the same claim.
 
-func chainOf(key string, from Position) span { return span{indexChain, key, from, Never} }
+// chain is what is stored under a key that has rows. Most keys have one, and so nothing in an index.
+type chain struct {
+	head   uint64 // Its ID.
+	behind uint64 // How many rows follow it.
+}
 
-func (t *Table) head(key string) (*Row, error) { return t.firstRow(chainOf(key, Position{})) }
+func (t *Table) chainKey(key string) []byte {
+	t.key = append(t.in(spaceChains), key...)
+	return t.key
+}
 
-// after returns the next row of a chain, or nil.
+func (t *Table) chain(key string) (chain, error) {
+	switch value, err := t.reader.Get(t.chainKey(key)); {
+	case value == nil:
+		return chain{}, err
+	case len(value) != 16:
+		return chain{}, damaged("a chain of length", uint64(len(value)))
+	default:
+		return chain{binary.LittleEndian.Uint64(value), binary.LittleEndian.Uint64(value[8:])}, nil
+	}
+}
+
+// rechain notes in a row's chain that it came, left, or changed between head and behind.
+func (t *Table) rechain(row *Row, was, is filing) error {
+	joined := one(is.first != 0) - one(was.first != 0)
+	if was.head == is.head && joined == 0 {
+		return nil
+	}
+	c, err := t.chain(row.Key)
+	if c.behind += joined; is.head {
+		c.head = row.Id
+	} else if c.head == row.Id {
+		c.head = 0
+	}
+	if c == (chain{}) {
+		t.writer.Delete(t.chainKey(row.Key))
+	} else {
+		t.writer.Put(t.chainKey(row.Key), binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(t.value[:0], c.head), c.behind))
+	}
+	return err
+}
+
+func behind(key string, from Position) span { return span{indexBehind, key, from, Never} }
+
+// head returns the first row of a key, or nil.
+func (t *Table) head(key string) (*Row, error) {
+	c, err := t.chain(key)
+	if c.head == 0 {
+		return nil, err
+	}
+	return t.indexed(c.head)
+}
+
+// after returns the first row of a key that is behind the head and after this row, or nil.
 func (t *Table) after(row *Row) (*Row, error) {
 	if !row.chained() {
 		return nil, nil
 	}
-	return t.firstRow(chainOf(row.Key, Position{row.First, row.Id}.next()))
+	if c, err := t.chain(row.Key); c.behind == 0 {
+		return nil, err
+	}
+	return t.firstRow(behind(row.Key, row.place().next()))
 }
 
 // Add enters a new row, of which Id, Ref, Size, Key, Due and Expires are set.
-func (t *Table) Add(row *Row) error { return t.finish(t.link(row)) }
-
-// link saves a row that is not in the table, at its place in its chain.
-func (t *Table) link(row *Row) error {
+func (t *Table) Add(row *Row) error {
 	if row.Key == "" {
 		return t.save(row, filing{})
 	}
@@ -29,7 +80,7 @@ func (t *Table) link(row *Row) error {
 		return err
 	}
 	if head != nil && head.Attempts > 0 {
-		if err := t.stayBehind(row); err != nil {
+		if err := t.stayBehind(row, head); err != nil {
 			return err
 		}
 	}
@@ -46,21 +97,24 @@ func (t *Table) link(row *Row) error {
 
 // stayBehind moves a row that is dated back past the rows of its key that have gone out. Those
 // are at the front of the chain.
-func (t *Table) stayBehind(row *Row) error {
+func (t *Table) stayBehind(row, head *Row) error {
 	// INVARIANT(no-overtaking): A row never gets ahead of one of its key that has gone out.
+	if row.before(head) {
+		row.follow(head)
+	}
 	for out, err := t.after(row); out != nil || err != nil; out, err = t.after(out) {
 		if err != nil || out.Attempts == 0 {
 			return err
 		}
 		t.Work++
-		row.First = out.First + int64(one(row.Id < out.Id))
+		row.follow(out)
 	}
 	return nil
 }
 
-func (r *Row) before(other *Row) bool {
-	return Position{r.First, r.Id}.compare(Position{other.First, other.Id}) < 0
-}
+func (r *Row) follow(other *Row) { r.First = other.First + int64(one(r.Id < other.Id)) }
+
+func (r *Row) before(other *Row) bool { return r.place().compare(other.place()) < 0 }
 
 // handOver makes the next row the head, if the one that is leaving was.
 func (t *Table) handOver(leaving *Row) error {

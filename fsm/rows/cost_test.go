@@ -49,11 +49,14 @@ var crowds = map[string]func(f *fixture, n int) rows.Counts{
 func (f *fixture) work(key string) {
 	f.now += 1000
 	id := f.add(key, f.now, 0)
+	f.flush()
 	taken := f.receive(policy, 10)
 	if len(taken) != 1 || taken[0].Id != id {
 		f.t.Fatalf("received %v, want row %d", taken, id)
 	}
+	f.flush()
 	check(f.t, f.table().Ack(id, taken[0].Claim))
+	f.flush()
 }
 
 func TestCostIgnoresWaitingRows(t *testing.T) {
@@ -61,6 +64,7 @@ func TestCostIgnoresWaitingRows(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			want := fill(f, 20_000)
+			f.flush()
 			f.touched = 0
 			if f.work("k"); f.touched > 30 {
 				t.Errorf("a job touched %d keys", f.touched)
@@ -118,6 +122,7 @@ func BenchmarkJob(b *testing.B) {
 			f := begin(b, s)
 			defer func() { f.Abort() }()
 			publish := func() {
+				f.flush()
 				f.Keep()
 				f.Publish(store.Mark{})
 			}

@@ -44,7 +44,9 @@ type fixture struct {
 	t       failer
 	now     int64
 	last    uint64 // The last ID or claim.
+	gap     uint64 // Spreads IDs over pages.
 	touched int
+	open    *rows.Table
 }
 
 func begin(t failer, s *store.Store) *fixture {
@@ -72,14 +74,27 @@ func (f *fixture) Scan(from, to []byte, visit func(key, value []byte) bool) erro
 	})
 }
 
+// table stays the same, and unflushed, until the clock moves.
 func (f *fixture) table() *rows.Table {
-	table, err := rows.Open(f, prefix, f.now, budget)
-	check(f.t, err)
-	return table
+	if f.open == nil || f.open.Now() != f.now {
+		f.flush()
+		var err error
+		f.open, err = rows.Open(f, prefix, f.now, budget)
+		check(f.t, err)
+	}
+	f.open.Work = 0
+	return f.open
+}
+
+func (f *fixture) flush() {
+	if f.open != nil {
+		check(f.t, f.open.Flush())
+		f.open = nil
+	}
 }
 
 func (f *fixture) serial() uint64 {
-	f.last++
+	f.last += 1 + f.last%3*f.gap
 	return f.last
 }
 

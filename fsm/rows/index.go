@@ -3,6 +3,7 @@ package rows
 import (
 	"cmp"
 	"encoding/binary"
+	"math/bits"
 	"slices"
 )
 
@@ -12,20 +13,56 @@ type Position struct {
 	ID   uint64
 }
 
-const positionBytes = 16
-
 func (p Position) compare(q Position) int {
 	return cmp.Or(cmp.Compare(p.Time, q.Time), cmp.Compare(p.ID, q.ID))
 }
 
 func (p Position) next() Position { return Position{p.Time, p.ID + 1} }
 
+// An entry of an index stands for the rows that share a time, and whose IDs differ only in their
+// last bits. Its key ends with that time and the rest of the IDs. Its value has a bit for each row.
+const (
+	entrySlots    = 64
+	positionBytes = 16
+)
+
 func (t *Table) entryKey(buffer []byte, index space, key string, at Position) []byte {
-	buffer = append(append(buffer[:0], t.prefix...), byte(index))
-	if index == indexChain {
+	buffer = t.start(buffer, index)
+	if index == indexBehind {
 		buffer = append(binary.AppendUvarint(buffer, uint64(len(key))), key...)
 	}
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buffer, uint64(at.Time)), at.ID)
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buffer, uint64(at.Time)), at.ID/entrySlots)
+}
+
+// move changes a row's place in an index from one time to another. Zero stands for no place.
+func (t *Table) move(index space, key string, id uint64, from, to int64) error {
+	if from == to {
+		return nil
+	}
+	return cmp.Or(t.flip(index, key, Position{from, id}), t.flip(index, key, Position{to, id}))
+}
+
+// flip enters a row into an index, or takes it out.
+func (t *Table) flip(index space, key string, at Position) error {
+	if at.Time == 0 {
+		return nil
+	}
+	t.key = t.entryKey(t.key, index, key, at)
+	entry, err := t.edit(index, t.key)
+	if err != nil {
+		return err
+	}
+	slots := slotsOf(entry.value) ^ 1<<(at.ID%entrySlots)
+	if entry.value = entry.value[:0]; slots != 0 {
+		entry.value = binary.LittleEndian.AppendUint64(entry.value, slots)
+	}
+	return nil
+}
+
+func slotsOf(entry []byte) uint64 {
+	var slots [8]byte
+	copy(slots[:], entry)
+	return binary.LittleEndian.Uint64(slots[:])
 }
 
 // span is the part of an index from a position up to, and not including, a time.
@@ -45,9 +82,16 @@ func dueBy(index space, now int64) span {
 func (t *Table) scan(s span, visit func(Position) bool) error {
 	t.from = t.entryKey(t.from, s.index, s.key, s.from)
 	t.to = t.entryKey(t.to, s.index, s.key, Position{Time: s.before})
-	return t.reader.Scan(t.from, t.to, func(key, _ []byte) bool {
+	return t.scanSpace(s.index, func(key, entry []byte) bool {
 		key = key[len(key)-positionBytes:]
-		return visit(Position{int64(binary.BigEndian.Uint64(key)), binary.BigEndian.Uint64(key[8:])})
+		time, base := int64(binary.BigEndian.Uint64(key)), binary.BigEndian.Uint64(key[8:])*entrySlots
+		for slots := slotsOf(entry); slots != 0; slots &= slots - 1 {
+			at := Position{time, base + uint64(bits.TrailingZeros64(slots))}
+			if at.compare(s.from) >= 0 && !visit(at) {
+				return false
+			}
+		}
+		return true
 	})
 }
 

@@ -1,14 +1,12 @@
 package rows
 
-import "encoding/binary"
-
 const listBatch = 128
 
 // List visits the rows in a state, from a position on: by due time, or for one key in its order;
 // dead ones by their time of death. An empty key is any. If visit refuses a row or the budget ends,
 // List returns the position to go on from. The visit function may change the row that it is given.
 func (t *Table) List(state State, key string, from Position, visit func(*Row) (bool, error)) (*Position, error) {
-	rows, err := t.merge(listBatch, t.spansOf(state, key, from)...)
+	rows, err := t.candidates(state, key, from)
 	if err != nil {
 		return nil, err
 	}
@@ -31,16 +29,30 @@ func (t *Table) List(state State, key string, from Position, visit func(*Row) (b
 	return nil, nil
 }
 
-func (t *Table) spansOf(state State, key string, from Position) []span {
+// candidates yields the rows that List must look at.
+func (t *Table) candidates(state State, key string, from Position) (*merge, error) {
+	if state == Dead || key == "" {
+		return t.merge(listBatch, t.spansOf(state, from)...)
+	}
+	rows, err := t.merge(listBatch, behind(key, from))
+	if err != nil {
+		return nil, err
+	}
+	head, err := t.head(key)
+	if head != nil && head.place().compare(from) >= 0 {
+		rows.push(queued{Position: head.place()})
+	}
+	return rows, err
+}
+
+func (t *Table) spansOf(state State, from Position) []span {
 	before, indexes := t.now+1, []space{laneOpen, laneLeased, laneFollowing, laneBlocked}
-	switch {
-	case state == Dead:
+	switch state {
+	case Dead:
 		indexes = []space{indexDies}
-	case key != "":
-		return []span{chainOf(key, from)}
-	case state == Scheduled:
+	case Scheduled:
 		before, indexes = Never, []space{laneOpen, laneBlocked}
-	case state == Leased:
+	case Leased:
 		before, indexes = Never, []space{laneLeased, laneLast, laneFollowing}
 	}
 	if before == Never && from.Time <= t.now {
@@ -61,17 +73,4 @@ func (t *Table) OldestReady() (int64, error) {
 		return Never, err
 	}
 	return at.Time, err
-}
-
-// Lowest returns the lowest ID in the table, or zero.
-func (t *Table) Lowest() (id uint64, err error) {
-	if t.Len() == 0 {
-		return 0, nil
-	}
-	t.from = append(t.from[:0], t.in(spaceRows)...)
-	err = t.reader.Scan(t.from, t.in(spaceRows+1), func(key, _ []byte) bool {
-		id = binary.BigEndian.Uint64(key[len(key)-8:])
-		return false
-	})
-	return id, err
 }

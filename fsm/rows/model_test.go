@@ -51,6 +51,7 @@ func TestTableAgreesWithNaiveModel(t *testing.T) {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
 			p := &pair{fixture: begin(t, s), model: naive{now: start}}
 			defer p.Abort()
+			p.last, p.gap = 1, rapid.SampledFrom([]uint64{0, 3, 30}).Draw(t, "gap")
 			actions := map[string]func(*rapid.T){
 				"": p.compare, "tick": p.tick, "add": p.add, "add again": p.add, "receive": p.receive, "ack": p.ack,
 				"nack": p.nack, "extend": p.extend, "redrive": p.redrive, "remove": p.remove, "claim": p.claim,
@@ -129,7 +130,7 @@ func (p *pair) ack(t *rapid.T) {
 }
 
 func (p *pair) nack(t *rapid.T) {
-	f := rapid.SampledFrom([]rows.Failure{{}, {Final: true}, {Release: true}, {Delay: new(int64(0))}, {Delay: new(second)}}).Draw(t, "failure")
+	f := rapid.SampledFrom([]rows.Failure{{}, {Error: "why"}, {Final: true}, {Release: true}, {Delay: new(int64(0))}, {Delay: new(second)}}).Draw(t, "failure")
 	retry := policies.Draw(t, "policy")
 	if k, x := p.token(t); agree(t, p.table().Nack(k.id, k.claim, f, retry), p.model.settleable(x, k.claim)) {
 		p.model.nack(x, f, retry)
@@ -252,8 +253,9 @@ func (p *pair) empty(t *rapid.T) {
 		check(t, err)
 		check(t, p.table().Remove(row))
 	}
+	p.flush()
 	check(t, p.Scan(nil, nil, func(key, _ []byte) bool {
-		if string(key) != string(prefix)+"n" {
+		if string(key) != string(prefix)+"\x00" {
 			t.Fatalf("key %q is left", key)
 		}
 		return true

@@ -40,11 +40,10 @@ type receive struct {
 // than it could, even none, but it has then cleared the way for the next receive.
 func (t *Table) Receive(q Request) ([]*Row, error) {
 	r := &receive{Table: t, Request: q, open: map[string]bool{}}
-	before := t.Work
-	if err := r.run(); err != nil || t.Work == before {
+	if err := r.run(); err != nil {
 		return nil, err
 	}
-	return r.taken, t.finish(nil)
+	return r.taken, nil
 }
 
 func (r *receive) run() (err error) {
@@ -99,11 +98,11 @@ func (r *receive) admit(row *Row) (bool, error) {
 	if row.Key != "" {
 		row.First = row.Due
 		if open, row.Behind = r.open[row.Key]; !row.Behind {
-			head, err := r.firstIn(chainOf(row.Key, Position{}))
+			c, err := r.chain(row.Key)
 			if err != nil {
 				return false, err
 			}
-			open = head.Time == Never
+			open = c.head == 0
 			r.open[row.Key], row.Behind = open, !open
 		}
 	}
@@ -174,14 +173,14 @@ func (t *Table) Claim(id uint64, due int64, claim uint64, p Policy) (*Row, error
 		if head == nil || !head.Expired(t.now) || t.Exhausted() {
 			return nil, err
 		}
-		if err := t.finish(t.bury(head)); err != nil {
+		if err := t.bury(head); err != nil {
 			return nil, err
 		}
 		if row, err = t.indexed(id); err != nil {
 			return nil, err
 		}
 	}
-	return row, t.finish(t.claim(row, row.filing(), claim, p))
+	return row, t.claim(row, row.filing(), claim, p)
 }
 
 // NextDue returns the earliest time at which a receive has something to do, or Never.

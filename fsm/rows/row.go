@@ -54,12 +54,14 @@ func (r *Row) dies() int64 {
 
 func (r *Row) hasFailed() bool { return r.Attempts > 0 || r.Redriven }
 
+func (r *Row) place() Position { return Position{r.First, r.Id} }
+
 func (r *Row) chained() bool { return r.Key != "" && !r.Buried }
 
 // filing is what the indexes and the tally hold about a row. Comparing it before and after a
 // change gives the keys to write. The zero value is that of a row that is not in the table.
 type filing struct {
-	stored bool
+	stored, head bool
 	// The row's time in each index; zero where it has no entry.
 	due, first, dies, frees int64
 	lane                    space
@@ -76,8 +78,9 @@ func (r *Row) filing() filing {
 		f.dies, f.deadlines.dies = dies, dies
 	}
 	if r.chained() {
-		f.first = r.First
-		if r.Expires != 0 && !r.Behind {
+		if f.head = !r.Behind; r.Behind {
+			f.first = r.First
+		} else if r.Expires != 0 {
 			f.frees = r.expiry()
 		}
 	}

@@ -49,8 +49,8 @@ type Row struct {
 	Buried bool `protobuf:"varint,12,opt,name=buried,proto3" json:"buried,omitempty"`
 	// The row has been dead before.
 	Redriven bool `protobuf:"varint,13,opt,name=redriven,proto3" json:"redriven,omitempty"`
-	// From the last nack.
-	Error string `protobuf:"bytes,14,opt,name=error,proto3" json:"error,omitempty"`
+	// The error of the last nack is stored, under a key of its own.
+	HasError bool `protobuf:"varint,14,opt,name=has_error,json=hasError,proto3" json:"has_error,omitempty"`
 	// When the row's deadlines entered the tally.
 	Tallied       int64 `protobuf:"fixed64,15,opt,name=tallied,proto3" json:"tallied,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -178,11 +178,11 @@ func (x *Row) GetRedriven() bool {
 	return false
 }
 
-func (x *Row) GetError() string {
+func (x *Row) GetHasError() bool {
 	if x != nil {
-		return x.Error
+		return x.HasError
 	}
-	return ""
+	return false
 }
 
 func (x *Row) GetTallied() int64 {
@@ -268,7 +268,7 @@ var File_keyload_state_rows_proto protoreflect.FileDescriptor
 
 const file_keyload_state_rows_proto_rawDesc = "" +
 	"\n" +
-	"\x18keyload/state/rows.proto\x12\rkeyload.state\"\xd1\x02\n" +
+	"\x18keyload/state/rows.proto\x12\rkeyload.state\"\xd8\x02\n" +
 	"\x03Row\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03ref\x18\x02 \x01(\x04R\x03ref\x12\x12\n" +
@@ -283,8 +283,8 @@ const file_keyload_state_rows_proto_rawDesc = "" +
 	" \x01(\bR\x04last\x12\x16\n" +
 	"\x06behind\x18\v \x01(\bR\x06behind\x12\x16\n" +
 	"\x06buried\x18\f \x01(\bR\x06buried\x12\x1a\n" +
-	"\bredriven\x18\r \x01(\bR\bredriven\x12\x14\n" +
-	"\x05error\x18\x0e \x01(\tR\x05error\x12\x18\n" +
+	"\bredriven\x18\r \x01(\bR\bredriven\x12\x1b\n" +
+	"\thas_error\x18\x0e \x01(\bR\bhasError\x12\x18\n" +
 	"\atallied\x18\x0f \x01(\x10R\atallied\"o\n" +
 	"\x06Totals\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\x04R\x04rows\x12\x16\n" +

@@ -1,6 +1,10 @@
 package rows
 
-import "errors"
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+)
 
 // The refusals of a claim.
 var (
@@ -34,7 +38,7 @@ func (t *Table) Ack(id, claim uint64) error {
 	if err != nil {
 		return err
 	}
-	return t.finish(t.unlink(row))
+	return t.unlink(row)
 }
 
 func (t *Table) unlink(row *Row) error {
@@ -65,7 +69,7 @@ func (t *Table) Nack(id, claim uint64, f Failure, p Policy) error {
 	was := row.filing()
 	row.Claim, row.Due, row.Last = 0, t.now, false
 	if f.Error != "" || !f.Release {
-		row.Error = f.Error
+		t.setError(row, f.Error)
 	}
 	switch {
 	case f.Release:
@@ -77,7 +81,33 @@ func (t *Table) Nack(id, claim uint64, f Failure, p Policy) error {
 	default:
 		row.Due += p.backoff(row.Attempts)
 	}
-	return t.finish(t.save(row, was))
+	return t.save(row, was)
+}
+
+func (t *Table) errorKey(row *Row) []byte {
+	return binary.BigEndian.AppendUint64(t.in(spaceErrors), row.Id)
+}
+
+// LastError returns what a row's last nack said.
+func (t *Table) LastError(row *Row) (string, error) {
+	if !row.HasError {
+		return "", nil
+	}
+	text, err := t.reader.Get(t.errorKey(row))
+	if text == nil && err == nil {
+		return "", damaged("the error of row", row.Id)
+	}
+	return string(text), err
+}
+
+// setError comes before the row is saved.
+func (t *Table) setError(row *Row, text string) {
+	if text != "" {
+		t.writer.Put(t.errorKey(row), []byte(text))
+	} else if row.HasError {
+		t.writer.Delete(t.errorKey(row))
+	}
+	row.HasError = text != ""
 }
 
 func (p Policy) backoff(attempts uint32) int64 {
@@ -112,7 +142,7 @@ func (t *Table) Extend(id, claim uint64, lease int64) error {
 	if err := t.save(row, was); err != nil {
 		return err
 	}
-	return t.finish(t.eachFollower(row, func(follower *Row) { follower.Due = due }))
+	return t.eachFollower(row, func(follower *Row) { follower.Due = due })
 }
 
 // Remove takes a row out of the table, whatever its state.
@@ -123,24 +153,27 @@ func (t *Table) Remove(row *Row) error {
 			return err
 		}
 	}
-	return t.finish(t.unlink(row))
+	return t.unlink(row)
 }
 
 // Redrive makes a dead row due now, with no attempts. If it has expired it does not expire again,
 // and joins its key anew.
 func (t *Table) Redrive(row *Row) error {
 	if row.Expired(t.now) {
-		if err := t.Remove(row); err != nil {
+		text, err := t.LastError(row)
+		if err := cmp.Or(err, t.Remove(row)); err != nil {
 			return err
 		}
-		return t.Add(&Row{Id: row.Id, Ref: row.Ref, Size: row.Size, Key: row.Key, Due: t.now, Error: row.Error, Redriven: true})
+		row = &Row{Id: row.Id, Ref: row.Ref, Size: row.Size, Key: row.Key, Due: t.now, Redriven: true}
+		t.setError(row, text)
+		return t.Add(row)
 	}
 	if err := t.voidRun(row); err != nil {
 		return err
 	}
 	was := row.filing()
 	row.Claim, row.Due, row.Last, row.Attempts, row.Redriven = 0, t.now, false, 0, true
-	return t.finish(t.save(row, was))
+	return t.save(row, was)
 }
 
 // Recall ends every running lease, whatever the budget. The rows are due now, even those that were
@@ -160,7 +193,7 @@ func (t *Table) Recall() error {
 			}
 			was := row.filing()
 			row.Claim, row.Due, row.Last = 0, t.now, false
-			if err := t.finish(t.save(row, was)); err != nil {
+			if err := t.save(row, was); err != nil {
 				return err
 			}
 		}

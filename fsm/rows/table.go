@@ -4,8 +4,7 @@
 package rows
 
 import (
-	"encoding/binary"
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -29,25 +28,28 @@ type Writer interface {
 type space byte
 
 const (
-	spaceTotals space = 'n'
-	spaceRows   space = 'r' // By ID.
-	spaceTally  space = 't'
-
-	// In the indexes, a key ends with a time and a row's ID, and has no value.
-	indexChain space = 'k' // By key, then by First.
-	indexDies  space = 'x' // Mortal rows, by their time of death.
-	indexFrees space = 'y' // Heads that expire, by when that frees their key.
+	spaceTotals space = iota
+	spaceTally
 
 	// The lanes are indexes by Due. A row is in one at most.
-	laneOpen      space = 'a' // Without a claim, and next for its key.
-	laneLeased    space = 'b' // Claimed, and open again once the lease lapses.
-	laneLast      space = 'c' // Claimed for the last time.
-	laneFollowing space = 'd' // Claimed as part of a run, behind its head.
-	laneBlocked   space = 'e' // Without a claim, behind the head of its key.
+	laneOpen      // Without a claim, and next for its key.
+	laneLeased    // Claimed, and open again once the lease lapses.
+	laneLast      // Claimed for the last time.
+	laneFollowing // Claimed as part of a run, behind its head.
+	laneBlocked   // Without a claim, behind the head of its key.
+
+	indexDies   // Mortal rows, by their time of death.
+	indexFrees  // Heads that expire, by when that frees their key.
+	indexBehind // The rows behind a head: by key, then by First.
+
+	spaceChains // By key.
+	spaceErrors // By ID. They are too long for pages.
+	spaceRows   // Pages, by ID.
+	spaces
 )
 
-// Table is a set of rows, seen at one time by one command or query. After an error other than
-// ErrStale and ErrBehind, its writes must be dropped.
+// Table is a set of rows, seen at one time by one command or query. Its changes are complete only
+// after Flush. After an error other than ErrStale and ErrBehind, it and its writes must be dropped.
 type Table struct {
 	// Work counts the rows visited and written. Operations of open length stop at the budget.
 	Work   int
@@ -59,7 +61,11 @@ type Table struct {
 	now    int64
 	totals Totals
 
-	pending       [gauges]change
+	changed bool // Since the last Flush.
+	drafts  map[string]*draft
+	spaces  [spaces]drafts
+	pending [gauges]change
+
 	key, from, to []byte
 	value         []byte
 }
@@ -67,7 +73,7 @@ type Table struct {
 // Open opens a table, which can be changed if r is a Writer. One that was never written is empty,
 // as is the one that comes with an error.
 func Open(r Reader, prefix []byte, now int64, budget int) (*Table, error) {
-	t := &Table{reader: r, prefix: prefix, budget: budget}
+	t := &Table{reader: r, prefix: prefix, budget: budget, drafts: map[string]*draft{}}
 	t.writer, _ = r.(Writer)
 	const room = 64
 	memory := make([]byte, 5*room)
@@ -91,63 +97,48 @@ func (t *Table) Now() int64 { return t.now }
 // Exhausted reports whether the budget of work is used up.
 func (t *Table) Exhausted() bool { return t.Work >= t.budget }
 
-// Get returns a row, or nil.
-func (t *Table) Get(id uint64) (*Row, error) {
-	value, err := t.reader.Get(t.rowKey(id))
-	if value == nil || err != nil {
-		return nil, err
-	}
-	row := new(Row)
-	if err := row.UnmarshalVT(value); err != nil || row.Id != id {
-		return nil, damaged("row", id)
-	}
-	return row, nil
-}
-
-// indexed returns a row that an index names.
-func (t *Table) indexed(id uint64) (*Row, error) {
-	row, err := t.Get(id)
-	if row == nil && err == nil {
-		return nil, damaged("row", id)
-	}
-	return row, err
-}
-
 func damaged(what string, id uint64) error {
 	return fmt.Errorf("%w: %s %d of a delivery table", store.ErrCorrupt, what, id)
 }
 
 // save writes a row that had the given filing before it was changed.
 func (t *Table) save(row *Row, was filing) error {
-	err := t.refile(row, was, row.filing())
-	t.put(t.rowKey(row.Id), row)
-	return err
+	if err := t.refile(row, was, row.filing()); err != nil {
+		return err
+	}
+	return t.place(row.Id, t.encode(row))
 }
 
 func (t *Table) drop(row *Row) error {
-	t.writer.Delete(t.rowKey(row.Id))
-	return t.refile(row, row.filing(), filing{})
+	if err := t.refile(row, row.filing(), filing{}); err != nil {
+		return err
+	}
+	t.setError(row, "")
+	return t.place(row.Id, nil)
 }
 
 func (t *Table) refile(row *Row, was, is filing) error {
 	t.Work++
+	t.changed = true
+	var left error
 	if was.lane != is.lane {
-		t.move(was.lane, "", row.Id, was.due, 0)
-		was.due = 0
+		left, was.due = t.move(was.lane, "", row.Id, was.due, 0), 0
 	}
-	t.move(is.lane, "", row.Id, was.due, is.due)
-	t.move(indexChain, row.Key, row.Id, was.first, is.first)
-	t.move(indexDies, "", row.Id, was.dies, is.dies)
-	t.move(indexFrees, "", row.Id, was.frees, is.frees)
+	err := cmp.Or(left,
+		t.move(is.lane, "", row.Id, was.due, is.due),
+		t.move(indexBehind, row.Key, row.Id, was.first, is.first),
+		t.move(indexDies, "", row.Id, was.dies, is.dies),
+		t.move(indexFrees, "", row.Id, was.frees, is.frees),
+		t.rechain(row, was, is))
 	t.totals.Rows += one(is.stored) - one(was.stored)
 	t.totals.Mortal += one(is.dies != 0) - one(was.dies != 0)
 	t.totals.ExpiringHeads += one(is.frees != 0) - one(was.frees != 0)
-	if was.deadlines == is.deadlines {
-		return nil
+	if was.deadlines == is.deadlines || err != nil {
+		return err
 	}
-	err := t.tally(was.deadlines, row.Tallied, -1)
+	err = t.tally(was.deadlines, row.Tallied, -1)
 	row.Tallied = t.now
-	return errors.Join(err, t.tally(is.deadlines, row.Tallied, +1))
+	return cmp.Or(err, t.tally(is.deadlines, row.Tallied, +1))
 }
 
 func one(b bool) uint64 {
@@ -157,54 +148,26 @@ func one(b bool) uint64 {
 	return 0
 }
 
-// move changes a row's entry in an index from one time to another. Zero stands for no entry.
-func (t *Table) move(index space, key string, id uint64, from, to int64) {
-	if from == to {
-		return
-	}
-	if from != 0 {
-		t.key = t.entryKey(t.key, index, key, Position{from, id})
-		t.writer.Delete(t.key)
-	}
-	if to != 0 {
-		t.key = t.entryKey(t.key, index, key, Position{to, id})
-		t.writer.Put(t.key, []byte{})
-	}
-}
-
-// finish ends each operation that may have written, and passes its error on.
-func (t *Table) finish(err error) error {
-	if err != nil {
-		return err
-	}
-	for g := range gauges {
-		if err := t.flush(g); err != nil {
-			return err
-		}
-	}
-	t.totals.Time = t.now
-	t.put(t.in(spaceTotals), &t.totals)
-	return nil
-}
-
 type message interface {
 	SizeVT() int
 	MarshalToSizedBufferVT(buffer []byte) (int, error)
 }
 
-func (t *Table) put(key []byte, m message) {
+// encode returns bytes that are valid until the next value is encoded.
+func (t *Table) encode(m message) []byte {
 	size := m.SizeVT()
 	t.value = slices.Grow(t.value[:0], size)[:size]
 	_, _ = m.MarshalToSizedBufferVT(t.value) // Only a well-known type can fail to encode.
-	t.writer.Put(key, t.value)
+	return t.value
+}
+
+// start begins a key of a space in a buffer.
+func (t *Table) start(buffer []byte, s space) []byte {
+	return append(append(buffer[:0], t.prefix...), byte(s))
 }
 
 // in starts a key, which is valid until the next.
 func (t *Table) in(s space) []byte {
-	t.key = append(append(t.key[:0], t.prefix...), byte(s))
+	t.key = t.start(t.key, s)
 	return t.key
-}
-
-func (t *Table) rowKey(id uint64) []byte {
-	return binary.BigEndian.AppendUint64(t.in(spaceRows), id)
 }

@@ -63,7 +63,7 @@ func (t *Table) count(g gauge, deadline, entered, n int64) error {
 	}
 	pending := &t.pending[g]
 	if pending.deadline != deadline || pending.levels != ahead {
-		if err := t.flush(g); err != nil {
+		if err := t.writePending(g); err != nil {
 			return err
 		}
 		*pending = change{deadline: deadline, levels: ahead}
@@ -72,7 +72,7 @@ func (t *Table) count(g gauge, deadline, entered, n int64) error {
 	return nil
 }
 
-func (t *Table) flush(g gauge) error {
+func (t *Table) writePending(g gauge) error {
 	c := t.pending[g]
 	t.pending[g].n = 0
 	for level := 0; level < c.levels && c.n != 0; level++ {
@@ -99,12 +99,15 @@ func decodeCount(value []byte) int64 {
 }
 
 func (t *Table) bucketKey(buffer []byte, g gauge, level int, bucket int64) []byte {
-	buffer = append(append(buffer[:0], t.prefix...), byte(spaceTally), byte(g), byte(level))
+	buffer = append(t.start(buffer, spaceTally), byte(g), byte(level))
 	return binary.BigEndian.AppendUint64(buffer, uint64(bucket))
 }
 
 // ahead returns how many deadlines of a kind lie after now.
 func (t *Table) ahead(g gauge) (uint64, error) {
+	if err := t.writePending(g); err != nil {
+		return 0, err
+	}
 	var sum int64
 	for level := range levels {
 		shift, wider := shifts[level], shifts[level+1]

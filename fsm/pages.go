@@ -2,6 +2,8 @@ package fsm
 
 import (
 	"cmp"
+	"crypto/aes"
+	"crypto/cipher"
 	"slices"
 	"sort"
 
@@ -58,7 +60,7 @@ func list[I any, T interface {
 			var none R
 			return none, err
 		}
-		if next := append(slices.Concat(prefix, cursor.After), 0); slices.Compare(next, from) > 0 {
+		if next := append(slices.Concat(prefix, v.reveal(cursor.After)), 0); slices.Compare(next, from) > 0 {
 			from = next
 		}
 	}
@@ -67,23 +69,48 @@ func list[I any, T interface {
 	var last string
 	stopped := false
 	v.fail(v.store.Scan(from, selected.end(), func(k, value []byte) bool {
-		if stopped = p.full() || !v.spend(len(value)); stopped {
+		if stopped = !v.spend(len(value)); stopped {
 			return false
 		}
-		last = string(k[len(prefix):])
-		if found := item(last, value); found != nil {
+		name := string(k[len(prefix):])
+		if found := item(name, value); found != nil {
+			// Only an item that the caller may see shows that a full page is not the last.
+			if stopped = p.full(); stopped {
+				return false
+			}
 			p.add(found)
-			names = append(names, last)
+			names = append(names, name)
 		}
+		last = name
 		return true
 	}))
 	return fit(v, p, func(items []T) R {
 		switch {
 		case len(items) < len(p.items):
-			return reply(items, v.more(prefix, &state.Cursor{After: []byte(names[len(items)-1])}))
+			return reply(items, v.more(prefix, &state.Cursor{After: v.conceal(prefix, names[len(items)-1])}))
 		case stopped:
-			return reply(items, v.more(prefix, &state.Cursor{After: []byte(last)}))
+			return reply(items, v.more(prefix, &state.Cursor{After: v.conceal(prefix, last)}))
 		}
 		return reply(items, &commands.More{})
 	})
+}
+
+// conceal encrypts the name at which a page of a list ends.
+func (v *view) conceal(prefix key, name string) []byte {
+	// INVARIANT(cursors-hide-names): A page may end at a name that its caller may not know of.
+	nonce := v.tag(append(key{'n'}, prefix...), []byte(name))
+	return append(nonce[:], v.mask(nonce[:], []byte(name))...)
+}
+
+func (v *view) reveal(concealed []byte) []byte {
+	return v.mask(concealed[:sealBytes], concealed[sealBytes:])
+}
+
+// mask is its own inverse.
+func (v *view) mask(nonce, text []byte) []byte {
+	secret := key{'m'}.last(string(v.cluster.Secret)).digest()
+	block, _ := aes.NewCipher(secret[:]) // Only a key's length can be wrong.
+	masked := make([]byte, len(text))
+	cipher.NewCTR(block, append(slices.Clip(nonce), 0, 0, 0, 0)).XORKeyStream(masked, text)
+	return masked
 }

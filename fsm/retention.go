@@ -16,6 +16,11 @@ const maxChores = 64
 func (m *Machine) Chores(ctx context.Context, now time.Time) (due [][]byte, err error) {
 	err = m.inspect(ctx, now, func(v *view) error {
 		due = v.sweeps()
+		// INVARIANT(restored-keeps-events): Until it is resumed, a restored cluster has all the
+		// events of its backup, however old they are by now.
+		if v.cluster.Paused {
+			return nil
+		}
 		events := uint64(0)
 		v.scan(key{retentionTable}, func(rest, _ []byte) bool {
 			id, _ := cutNumber(rest)

@@ -23,7 +23,10 @@ func (tx *txn) takeUniqueValues(d *document) error {
 		if value.Type == gjson.Null { // or absent
 			continue
 		}
-		wanted := uniqueDigest(pointer, value)
+		wanted, err := tx.uniqueDigest(pointer, value)
+		if err != nil {
+			return err
+		}
 		// INVARIANT(unique-values): No two documents of a partition share a unique value.
 		if tx.get(uniqueKey(d.collection, wanted)) != nil {
 			return commands.Conflict.Errorf("another document of collection %q has this value at %s; choose another value", d.collection.name, pointer)
@@ -43,7 +46,11 @@ func (v *view) holderOf(collection *resource, m *commands.UniqueValue) (string, 
 	if !slices.Contains(collection.Settings.GetUnique(), m.Pointer) {
 		return "", commands.Validation.Errorf("%q is not a unique pointer of collection %q; see them with resources/get", m.Pointer, collection.name)
 	}
-	id := v.get(uniqueKey(collection, uniqueDigest(m.Pointer, parseJSON(m.Value))))
+	wanted, err := v.uniqueDigest(m.Pointer, parseJSON(m.Value))
+	if err != nil {
+		return "", err
+	}
+	id := v.get(uniqueKey(collection, wanted))
 	if id == nil {
 		return "", commands.NotFound.Errorf("no document of collection %q has this value at %s; check the value and the partition", collection.name, m.Pointer)
 	}
@@ -54,9 +61,13 @@ func uniqueKey(collection *resource, valueDigest []byte) key {
 	return append(collection.key(uniqueTable), valueDigest...)
 }
 
-func uniqueDigest(pointer string, value gjson.Result) []byte {
-	d := key(nil).name(pointer).last(canonical(value)).digest()
-	return d[:]
+func (v *view) uniqueDigest(pointer string, value gjson.Result) ([]byte, error) {
+	text, whole := v.canonical(value)
+	if !whole {
+		return nil, overBudget("each member of a unique value counts as a row, so send fewer or simpler ones")
+	}
+	d := key(nil).name(pointer).last(text).digest()
+	return d[:], nil
 }
 
 func valueAt(value gjson.Result, pointer string) gjson.Result {
@@ -74,23 +85,27 @@ func valueAt(value gjson.Result, pointer string) gjson.Result {
 }
 
 // canonical is the same for equal values, however they are spelt: 7 and 7.0, "é" and "\u00e9", or
-// an object's keys in any order. Numbers keep all their digits.
-func canonical(value gjson.Result) string {
+// an object's keys in any order. Numbers keep all their digits. It is whole unless the budget ended.
+func (v *view) canonical(value gjson.Result) (text string, whole bool) {
 	switch value.Type {
 	case gjson.String:
-		return strconv.Itoa(len(value.Str)) + `"` + value.Str
+		return strconv.Itoa(len(value.Str)) + `"` + value.Str, true
 	case gjson.Number:
-		return canonicalNumber(value.Raw)
+		return canonicalNumber(value.Raw), true
 	case gjson.JSON:
 		var parts []string
+		whole = true
 		members(value, func(name string, _, member gjson.Result) bool {
-			parts = append(parts, strconv.Itoa(len(name))+":"+name+canonical(member))
-			return true
+			if whole = v.spend(len(member.Raw)); whole {
+				text, whole = v.canonical(member)
+				parts = append(parts, strconv.Itoa(len(name))+":"+name+text)
+			}
+			return whole
 		})
 		slices.Sort(parts)
-		return value.Raw[:1] + strings.Join(parts, ",") + ";"
+		return value.Raw[:1] + strings.Join(parts, ",") + ";", whole
 	}
-	return value.Raw
+	return value.Raw, true
 }
 
 func canonicalNumber(number string) string {

@@ -16,7 +16,9 @@ func storeSnapshot(tx *txn, set *resource, m *commands.StoreSnapshot) (*commands
 		return nil, err
 	}
 	var old state.Snapshot
-	tx.load(s.snapshotKey(), &old)
+	if tx.load(s.snapshotKey(), &old); !tx.spendBytes(len(old.State)) {
+		return nil, overBudget("replace fewer large snapshots at once")
+	}
 	if err := checkRevision(m.ExpectedVersion, old.Version, "snapshot's version"); err != nil {
 		return nil, err
 	}

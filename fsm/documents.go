@@ -61,7 +61,7 @@ func deleteDocument(tx *txn, collection *resource, m *commands.DeleteDocument) (
 
 // replaceDocument gives a document its next revision. Without data, that deletes it.
 func (tx *txn) replaceDocument(d *document, data []byte) (*commands.Result, error) {
-	if tx.workBytes += len(d.Data); tx.workBytes > commands.MaxWorkBytes {
+	if !tx.spendBytes(len(d.Data)) {
 		return nil, overBudget("replace fewer large documents at once")
 	}
 	stats, wasEmpty := &d.collection.stats, d.collection.stats.Count == 0

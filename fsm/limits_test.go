@@ -93,6 +93,41 @@ func TestOneCommandHasOneBudget(t *testing.T) {
 	}
 }
 
+func TestKnownEventsSpendTheBudget(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	const start = `{"mutations":[{"publish":{"topic":"t","skip_known":true,"events":[`
+	_, err := r.send("commit", start+`{"id":"e","type":"T","data":"`+strings.Repeat("x", commands.MaxPayloadBytes-2)+`"}]}}]}`)
+	r.must(err)
+	for repeats, want := range map[int]error{127: nil, 128: commands.BudgetExceeded} {
+		events := strings.Repeat(`,{"id":"e","type":"T","erased":true}`, repeats)[1:]
+		if _, err := r.send("commit", start+events+`]}}]}`); !errors.Is(err, want) {
+			t.Errorf("%d repeats of a megabyte: %v", repeats, err)
+		}
+	}
+}
+
+func TestReplacedSnapshotsSpendTheBudget(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	store := func(stream int, version uint64, state string) *commands.Mutation {
+		return &commands.Mutation{StoreSnapshot: &commands.StoreSnapshot{
+			Set: "s", Stream: fmt.Sprint(stream), ExpectedVersion: &version, Revision: new(uint64), Reducer: "r", State: []byte(state),
+		}}
+	}
+	var replacements []*commands.Mutation
+	for stream := range 129 {
+		_, err := r.commit(store(stream, 0, `"`+strings.Repeat("x", commands.MaxPayloadBytes-2)+`"`))
+		r.must(err)
+		replacements = append(replacements, store(stream, 1, "1"))
+	}
+	if _, err := r.commit(replacements...); !errors.Is(err, commands.BudgetExceeded) {
+		t.Errorf("replacing 129 MiB: %v", err)
+	}
+	_, err := r.commit(replacements[1:]...)
+	r.must(err)
+}
+
 // endingContext ends after it has been asked some times.
 type endingContext struct {
 	context.Context

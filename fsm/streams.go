@@ -83,6 +83,8 @@ func appendEvents(tx *txn, source *resource, m *commands.Append) (*commands.Resu
 		switch known := tx.eventWithID(s, e.Id, id); {
 		case known == nil:
 			tx.addEvent(s, e, id)
+		case !tx.spendBytes(known.size):
+			return nil, overBudget("repeat fewer large events at once")
 		case !tx.sameContent(s, known, e):
 			return nil, commands.Conflict.Errorf("%s has event %q with other content; give the new event its own ID", s, e.Id)
 		case !m.SkipKnown:

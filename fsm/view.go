@@ -117,8 +117,13 @@ func (v *view) spend(size int) bool {
 		v.fail(v.ctx.Err())
 	}
 	v.work++
+	return v.spendBytes(size) && v.work <= commands.MaxWork && v.err == nil
+}
+
+// spendBytes is spend for a stored value that a mutation meets: their number has its own limit.
+func (v *view) spendBytes(size int) bool {
 	v.workBytes += size
-	return v.work <= commands.MaxWork && v.workBytes <= commands.MaxWorkBytes && v.err == nil
+	return v.workBytes <= commands.MaxWorkBytes
 }
 
 func overBudget(advice string) error {

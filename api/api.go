@@ -26,8 +26,9 @@ type Service struct {
 	metrics *metrics
 
 	// slots bounds how many goroutines build a reply, or decode a large request, at one time.
-	slots chan struct{}
-	lines lines
+	slots   chan struct{}
+	lines   lines
+	members rollCall
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -39,13 +40,12 @@ type Service struct {
 // New returns the service of a node and its state machine.
 func New(node *raftnode.Node, machine *fsm.Machine, limits Limits, log *slog.Logger) *Service {
 	s := &Service{
-		node: node, machine: machine, log: log, limits: limits.withDefaults(),
+		node: node, machine: machine, log: log, limits: limits.withDefaults(), metrics: newMetrics(),
 		slots:   make(chan struct{}, min(max(runtime.GOMAXPROCS(0), 4), 16)),
 		streams: map[string]int{},
 	}
 	s.room = room.New(s.limits.HeldBytes)
 	s.draining, s.drain = context.WithCancel(context.Background())
-	s.metrics = newMetrics(s)
 	return s
 }
 

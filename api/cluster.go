@@ -24,7 +24,7 @@ func (r *Request) cluster(ctx context.Context) ([]byte, error) {
 	var err error
 	switch r.call.Op {
 	case commands.OpGetClusterStatus.Operation:
-		reply, err = s.status(ctx)
+		reply, err = s.status()
 	case commands.OpRemoveMember.Operation:
 		reply, err = s.change(ctx, s.node.Remove, r.call.Request.(*commands.RemoveMemberRequest).Name)
 	case commands.OpTransferLeadership.Operation:
@@ -55,8 +55,8 @@ func (r *Request) admit(ctx context.Context) error {
 	return s.machine.Admit(r.call)
 }
 
-func (s *Service) status(ctx context.Context) (*commands.ClusterStatus, error) {
-	members, err := s.node.Status(ctx)
+func (s *Service) status() (*commands.ClusterStatus, error) {
+	members, err := s.members.take(s.node)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (s *Service) change(ctx context.Context, apply func(context.Context, string
 		return nil, err
 	}
 	s.tryFence(ctx)
-	return s.status(ctx)
+	return s.status()
 }
 
 func (s *Service) verify(ctx context.Context) (*commands.Verification, error) {
@@ -101,7 +101,7 @@ func (s *Service) verify(ctx context.Context) (*commands.Verification, error) {
 }
 
 func (s *Service) compact(ctx context.Context) (*commands.Compaction, error) {
-	before, err := s.node.Status(ctx)
+	before, err := s.members.take(s.node)
 	if err != nil {
 		return nil, err
 	}

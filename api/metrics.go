@@ -34,7 +34,7 @@ type operationMetrics struct {
 	seconds prometheus.Observer
 }
 
-func newMetrics(s *Service) *metrics {
+func newMetrics() *metrics {
 	registry := prometheus.NewRegistry()
 	prefixed := prometheus.WrapRegistererWithPrefix(metricPrefix, registry)
 	prefixed.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -74,7 +74,7 @@ func (m *metrics) observe(r *Request, code string) {
 func (s *Service) Metrics(ctx context.Context, caller Caller) prometheus.Gatherer {
 	g := gauges{prometheus.NewRegistry(), map[string]*prometheus.GaugeVec{}}
 	s.gaugeNode(g)
-	s.gaugeMembers(ctx, g)
+	s.gaugeMembers(g)
 	// INVARIANT(metrics-name-nothing): Only admin sees the names of tenants, queues and groups.
 	if caller.Principal == commands.Admin {
 		s.gaugeBacklogs(ctx, g)
@@ -136,11 +136,11 @@ func (s *Service) gaugeNode(g gauges) {
 }
 
 // gaugeMembers reports on the leader only, so that a cluster has one series for each member.
-func (s *Service) gaugeMembers(ctx context.Context, g gauges) {
+func (s *Service) gaugeMembers(g gauges) {
 	if !s.node.IsLeader() {
 		return
 	}
-	status, _ := s.node.Status(ctx)
+	status, _ := s.members.take(s.node)
 	for _, member := range status.Members {
 		labels := prometheus.Labels{"member": member.Name}
 		g.set("member_reachable", "1 if the member answers the leader.", flag(member.Reachable), labels)

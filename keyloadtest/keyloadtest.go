@@ -60,9 +60,6 @@ func StartCluster(t testing.TB, size int, options ...func(*server.Config)) *Clus
 		t.Cleanup(func() { _ = listener.Close() })
 		listeners[i], peers[i] = listener, listener.Addr().String()
 	}
-	if size == 1 {
-		peers = nil
-	}
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	for i, listener := range listeners {
 		name := fmt.Sprintf("n%d", i+1)

@@ -197,29 +197,36 @@ func TestAccess(t *testing.T) {
 			fields, leftOut := values.Replace(c.fields), values.Replace(c.leftOut)
 
 			// denied tries each door, and finds the whole state as it was.
-			denied := func(who, key, fields, want string) {
+			type attempt struct{ who, key, fields, want string }
+			denied := func(attempts ...attempt) {
 				before := admin.ok("cluster/verify", "").get("replicas.0.digest")
-				for _, d := range doors {
-					a := admin.via(d).as(key).call(c.op, fields)
-					same(t, fmt.Sprint(who, " over ", d, ": ", a.body), a.code, want)
-					if want != "" && strings.Contains(a.body, "marker") || want == "" && strings.Contains(a.body, leftOut) {
-						t.Errorf("%s over %s was shown %s", who, d, a.body)
+				for _, try := range attempts {
+					for _, d := range doors {
+						a := admin.via(d).as(try.key).call(c.op, try.fields)
+						same(t, fmt.Sprint(try.who, " over ", d, ": ", a.body), a.code, try.want)
+						if try.want != "" && strings.Contains(a.body, "marker") || try.want == "" && strings.Contains(a.body, leftOut) {
+							t.Errorf("%s over %s was shown %s", try.who, d, a.body)
+						}
 					}
 				}
-				same(t, "the state after "+who, admin.ok("cluster/verify", "").get("replicas.0.digest"), before)
+				same(t, "the state after the refusals", admin.ok("cluster/verify", "").get("replicas.0.digest"), before)
 			}
-			denied("no key", "", fields, "Unauthenticated")
-			denied("a made-up key", "kl_aaaaaaaaaaaaaaaaaaaaaaaaaa", fields, "Unauthenticated")
-			denied("a revoked key", revoked, fields, "Unauthenticated")
-			denied("a revoked admin key", revokedAdmin, fields, "Unauthenticated")
-			denied("another tenant", neighbour, strings.TrimSuffix(`"tenant":"default",`+fields, ","), "PermissionDenied")
+			denied(attempt{"no key", "", fields, "Unauthenticated"},
+				attempt{"a made-up key", "kl_aaaaaaaaaaaaaaaaaaaaaaaaaa", fields, "Unauthenticated"},
+				attempt{"a revoked key", revoked, fields, "Unauthenticated"},
+				attempt{"a revoked admin key", revokedAdmin, fields, "Unauthenticated"},
+				attempt{"another tenant", neighbour, strings.TrimSuffix(`"tenant":"default",`+fields, ","), "PermissionDenied"})
 			for _, need := range c.needs {
 				admin.grant("subject", "default", allBut(need)...)
-				denied("all but "+need, subject, fields, map[bool]string{true: "PermissionDenied"}[leftOut == ""])
+				lacking := attempt{"all but " + need, subject, fields, "PermissionDenied"}
+				if leftOut != "" {
+					lacking.want = ""
+				}
+				denied(lacking)
 			}
 			allowed := admin.as(subject)
 			if op.Admin {
-				denied("every grant", subject, fields, "PermissionDenied")
+				denied(attempt{"every grant", subject, fields, "PermissionDenied"})
 				allowed = admin
 			}
 			for _, d := range streamDoors {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"io"
 	"path/filepath"
 	"time"
@@ -54,13 +53,8 @@ func VerifyBackup(r io.Reader) (BackupInfo, error) {
 // Restore makes data, which must be empty or absent, the folder of a paused cluster of one, with
 // new secrets in data/secrets. It returns the new incarnation, and leaves nothing if it fails.
 func Restore(r io.Reader, data string) (incarnation string, err error) {
-	var header bytes.Buffer
-	cut, err := snapshot.Peek(io.TeeReader(r, &header))
-	if err != nil {
-		return "", err
-	}
 	var identity fsm.Identity
-	_, err = raftnode.Restore(io.MultiReader(&header, r), data, func(tx *store.Txn, _ time.Time, staging string) error {
+	_, err = raftnode.Restore(r, data, func(tx *store.Txn, cut time.Time, staging string) error {
 		dir := filepath.Join(staging, raftnode.SecretsDir)
 		if err := secrets.Init(dir); err != nil {
 			return err
@@ -70,8 +64,7 @@ func Restore(r io.Reader, data string) (incarnation string, err error) {
 			return err
 		}
 		identity = newIdentity(made.AdminKey)
-		// At the time of the cut, so that a lease that has lapsed since does not kill its row.
-		return fsm.Reincarnate(tx, time.Unix(0, cut.Time).UTC(), identity)
+		return fsm.Reincarnate(tx, cut, identity)
 	})
 	if err != nil {
 		return "", err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -273,7 +274,7 @@ func (u user) open(name, fields string) stream {
 	_, _ = call.Header()
 	return stream{func() answer {
 		message := op.NewReply()
-		if err := call.RecvMsg(message); err == io.EOF {
+		if err := call.RecvMsg(message); errors.Is(err, io.EOF) {
 			return answer{kind: "closed"}
 		} else if err != nil {
 			return fromStatus(err)

@@ -97,7 +97,8 @@ func TestShutdownAnswersEveryCallThatASessionTook(t *testing.T) {
 	defer s.close()
 	s.send(admin.wireCall(0, "queues/receive", `"queue":"jobs","wait":"60s"`))
 	go func() {
-		for tag := 1; s.SendMsg(&commands.Calls{Calls: []*commands.Call{admin.wireCall(tag, "commit", mutations(appendTo("o1", "", "1")))}}) == nil; tag++ {
+		for tag, err := 1, error(nil); err == nil; tag++ {
+			err = s.SendMsg(&commands.Calls{Calls: []*commands.Call{admin.wireCall(tag, "commit", mutations(appendTo("o1", "", "1")))}})
 		}
 	}()
 	applied, waitEnded := 0, false

@@ -81,7 +81,9 @@ func receiveEvents(tx *txn, m *commands.GroupReceiveRequest) (*commands.EventDel
 	}
 	reply := &commands.EventDeliveries{Deliveries: make([]*commands.EventDelivery, len(taken)), Lease: duration(policy.Lease), Incomplete: tx.incomplete(t.Exhausted())}
 	for i, row := range taken {
-		reply.Deliveries[i] = &commands.EventDelivery{Event: &commands.Event{Sequence: row.Id}, Attempt: row.Attempts, Token: tx.issue(g.source, g.Epoch, row)}
+		e := &tx.events.next().fields
+		e.Sequence = row.Id
+		reply.Deliveries[i] = &commands.EventDelivery{Event: e, Attempt: row.Attempts, Token: tx.issue(g.source, g.Epoch, row)}
 	}
 	return reply, err
 }

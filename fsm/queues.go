@@ -2,14 +2,18 @@ package fsm
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/rows"
 	"github.com/keyload/keyload/fsm/state"
 )
 
-// A message is a journal record with its body, and a row whose ID is that record's number.
+// message is a journal record with a body. Its row's ID is that record's number.
+type message struct {
+	digest        digest
+	id            string
+	data, headers []byte
+}
 
 var stateNames = []string{rows.Ready: "ready", rows.Scheduled: "scheduled", rows.Leased: "leased", rows.Dead: "dead"}
 
@@ -49,21 +53,21 @@ func (v *view) findMessage(d digest) (row uint64, known bool) {
 }
 
 // message returns the message of a row. It points into the view.
-func (v *view) message(row uint64) (*state.Message, digest) {
-	m, record := new(state.Message), v.record(row)
+func (v *view) message(row uint64) (m message) {
+	record := v.record(row)
 	if len(record) < filedHeader || record[0] != messageRecord {
 		v.damaged("record %d is no message", row)
-		return m, digest{}
+		return m
 	}
-	v.decode(record[filedHeader:], m)
-	return m, digest(record[1:])
+	var stored state.Message
+	v.decoded(stored.UnmarshalVTUnsafe(record[filedHeader:]))
+	return message{digest: digest(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers}
 }
 
-// showMessage returns a copy of what the caller may see of a row's message.
-func (v *view) showMessage(queue *resource, row uint64) (m *state.Message, redacted bool) {
-	stored, _ := v.message(row)
-	m = &state.Message{Id: strings.Clone(stored.Id)}
-	m.Data, m.Headers, redacted = v.hiddenIn(queue).redact(slices.Clone(stored.Data), slices.Clone(stored.Headers))
+// showMessage returns what the caller may see of a row's message.
+func (v *view) showMessage(queue *resource, row uint64) (m message, redacted bool) {
+	m = v.message(row)
+	m.data, m.headers, redacted = v.hiddenIn(queue).redact(m.data, m.headers)
 	return m, redacted
 }
 
@@ -98,12 +102,12 @@ func enqueue(tx *txn, queue *resource, m *commands.Enqueue) (*commands.Result, e
 
 // finishMessage follows the removal of a message's row.
 func (tx *txn) finishMessage(queue *resource, row uint64) {
-	m, d := tx.message(row)
+	m := tx.message(row)
 	tx.change(queue)
 	queue.stats.Count--
-	queue.stats.Bytes -= uint64(len(m.Data) + len(m.Headers))
+	queue.stats.Bytes -= uint64(len(m.data) + len(m.headers))
 	// INVARIANT(finished-bodies-leave): Of a finished message, only the digest of its ID stays.
-	tx.buffer = append(append(tx.buffer[:0], markRecord), d[:]...)
+	tx.buffer = append(append(tx.buffer[:0], markRecord), m.digest[:]...)
 	tx.writes.Rewrite(row, tx.buffer)
 }
 
@@ -146,8 +150,7 @@ func receiveMessages(tx *txn, m *commands.ReceiveRequest) (*commands.Deliveries,
 
 // delivery is what a receipt keeps of a claimed message.
 func (v *view) delivery(queue *resource, row *rows.Row) *commands.Delivery {
-	m, _ := v.message(row.Id)
-	return &commands.Delivery{Id: m.Id, Key: row.Key, Attempt: row.Attempts, Token: v.issue(queue, 0, row)}
+	return &commands.Delivery{Id: v.message(row.Id).id, Key: row.Key, Attempt: row.Attempts, Token: v.issue(queue, 0, row)}
 }
 
 func claimMessage(tx *txn, m *commands.ClaimRequest) (*commands.Claim, error) {
@@ -171,9 +174,9 @@ func (v *view) fillMessages(name string, stamp *commands.Stamp, deliveries ...*c
 	}
 	for _, d := range deliveries {
 		if row := v.held(parseToken(d.Token), stamp); row != nil {
-			var m *state.Message
+			var m message
 			m, d.Redacted = v.showMessage(queue, row.Id)
-			d.Data, d.Headers = m.Data, m.Headers
+			d.Data, d.Headers = m.data, m.headers
 		}
 	}
 	return nil
@@ -210,7 +213,7 @@ func listMessages(v *view, m *commands.ListMessagesRequest) (*commands.MessageLi
 	reply.More, err = v.listRows(t, rows.State(slices.Index(stateNames, m.State)), m.Key, m.Limit, m.Cursor, func(row *rows.Row, lastError string) {
 		shown, redacted := v.showMessage(queue, row.Id)
 		reply.Messages = append(reply.Messages, &commands.QueuedMessage{
-			Id: shown.Id, Key: row.Key, Data: shown.Data, Headers: shown.Headers, Redacted: redacted,
+			Id: shown.id, Key: row.Key, Data: shown.data, Headers: shown.headers, Redacted: redacted,
 			Due: timestamp(row.Due), Attempt: row.Attempts, Error: lastError,
 		})
 	})

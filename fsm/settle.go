@@ -103,6 +103,9 @@ func (v *view) held(t token, stamp *commands.Stamp) *rows.Row {
 	return row
 }
 
+// settled is the result of every ack, nack and extend.
+var settled = new(commands.Result)
+
 // settle runs a step on the row of a token that openByToken has accepted.
 func (tx *txn) settle(text string, step func(table, token) error) (*commands.Result, error) {
 	t := parseToken(text)
@@ -118,7 +121,7 @@ func (tx *txn) settle(text string, step func(table, token) error) (*commands.Res
 	case err != nil:
 		return nil, err
 	}
-	return &commands.Result{}, tx.charge(table)
+	return settled, tx.charge(table)
 }
 
 // charge counts a mutation's work on rows against its commit's budget.

@@ -1,15 +1,17 @@
 package rows
 
-import (
-	"bytes"
-	"slices"
-)
+import "cmp"
+
+// spareBytes is room for one more row in a draft.
+const spareBytes = 64
 
 // draft is the table's own copy of a value that several rows share. The rows of one command tend to
 // be neighbours, so that many changes become one write. An empty value is a key that does not exist.
 type draft struct {
-	key, value []byte
-	changed    bool
+	key   string
+	value []byte
+	// Until the first edit, the value is the store's.
+	copied, changed bool
 }
 
 // drafts keeps track of the drafts of one space.
@@ -21,7 +23,7 @@ type drafts struct {
 // draft returns the draft of a key in a space.
 func (t *Table) draft(s space, key []byte) (*draft, error) {
 	in := &t.spaces[s]
-	if in.last != nil && bytes.Equal(in.last.key, key) {
+	if in.last != nil && in.last.key == string(key) {
 		return in.last, nil
 	}
 	d := t.drafts[string(key)]
@@ -30,9 +32,8 @@ func (t *Table) draft(s space, key []byte) (*draft, error) {
 		if err != nil {
 			return nil, err
 		}
-		both := slices.Concat(key, value)
-		d = &draft{key: both[:len(key)], value: both[len(key):]}
-		t.drafts[string(key)] = d
+		d = &draft{key: string(key), value: value}
+		t.drafts[d.key] = d
 	}
 	in.last = d
 	return d, nil
@@ -40,20 +41,28 @@ func (t *Table) draft(s space, key []byte) (*draft, error) {
 
 // edit returns a draft for the caller to change.
 func (t *Table) edit(s space, key []byte) (*draft, error) {
+	in := &t.spaces[s]
+	before := in.last
 	d, err := t.draft(s, key)
-	if err == nil && !d.changed {
-		d.changed, t.spaces[s].changed = true, append(t.spaces[s].changed, d)
+	if err != nil || d.changed {
+		return d, err
 	}
-	return d, err
+	if !d.copied {
+		// A value tends to grow as large as its neighbour.
+		d.value = append(make([]byte, 0, max(len(d.value), len(cmp.Or(before, d).value))+spareBytes), d.value...)
+	}
+	d.copied, d.changed, in.changed = true, true, append(in.changed, d)
+	return d, nil
 }
 
 func (t *Table) writeDrafts(s space) {
 	in := &t.spaces[s]
 	for _, d := range in.changed {
+		t.key = append(t.key[:0], d.key...)
 		if d.changed = false; len(d.value) == 0 {
-			t.writer.Delete(d.key)
+			t.writer.Delete(t.key)
 		} else {
-			t.writer.Put(d.key, d.value)
+			t.writer.Put(t.key, d.value)
 		}
 	}
 	in.changed = in.changed[:0]

@@ -33,7 +33,10 @@ func locate(page []byte, id uint64) (start, end int, err error) {
 }
 
 // Get returns a row, or nil.
-func (t *Table) Get(id uint64) (*Row, error) {
+func (t *Table) Get(id uint64) (*Row, error) { return t.read(id, new(Row)) }
+
+// read is Get into an empty row.
+func (t *Table) read(id uint64, row *Row) (*Row, error) {
 	page, err := t.draft(spaceRows, t.pageKey(id))
 	if err != nil {
 		return nil, err
@@ -42,7 +45,6 @@ func (t *Table) Get(id uint64) (*Row, error) {
 	if start == end {
 		return nil, err
 	}
-	row := new(Row)
 	if err := row.UnmarshalVT(page.value[start+headerBytes : end]); err != nil || row.Id != id {
 		return nil, damaged("row", id)
 	}

@@ -13,9 +13,10 @@ var (
 )
 
 // Claimed returns a row if a claim still holds for it, even with its lease lapsed. Otherwise the
-// error is ErrStale.
+// error is ErrStale. The row is valid until the next claim is looked up or settled.
 func (t *Table) Claimed(id, claim uint64) (*Row, error) {
-	row, err := t.Get(id)
+	t.claimed = Row{}
+	row, err := t.read(id, &t.claimed)
 	// INVARIANT(stale-claims-settle-nothing): Only a row's latest claim can ack, nack or extend it.
 	if err == nil && (row == nil || row.Claim != claim || claim == 0) {
 		return nil, ErrStale

@@ -66,6 +66,7 @@ type Table struct {
 	spaces  [spaces]drafts
 	pending [gauges]change
 
+	claimed       Row
 	key, from, to []byte
 	value         []byte
 }

@@ -98,7 +98,7 @@ func (o *overlay) export(emit func(batch []byte) error) error {
 		b.record(l.record(o.base + uint64(i) + 1))
 	}
 	for n, c := range o.rewritten {
-		if record, ok := l.written(c); ok && n <= o.base {
+		if record, ok := l.written(c); ok {
 			b.rewrite(n, record)
 		}
 	}

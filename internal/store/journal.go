@@ -72,12 +72,11 @@ func (c *cursor) record(n uint64) (record []byte, err error) {
 func (u *update) writeJournal(o *overlay) error {
 	stale := slices.Sorted(maps.Keys(o.rewritten))
 	if len(o.records) > 0 && o.base > 0 {
-		at, _ := slices.BinarySearch(stale, o.base)
-		stale = append(stale[:at], o.base)
+		stale = append(stale, o.base)
 	}
 	p, l := packer{update: u}, o.whole()
 	for _, n := range stale {
-		if n <= p.last || n > o.base {
+		if n <= p.last {
 			continue
 		}
 		if err := p.repack(n, &l); err != nil {

@@ -59,13 +59,13 @@ func (l *layer) get(key []byte) ([]byte, bool) {
 func (l *layer) record(n uint64) []byte {
 	l.lock()
 	defer l.unlock()
-	if c, ok := l.rewritten[n]; ok {
+	if c, ok := l.cellOfRecord(n); ok {
 		if record, ok := l.written(c); ok {
 			return record
 		}
 	}
 	if n > l.base {
-		return l.memory.at(l.records[n-l.base-1])
+		return l.memory.at(l.records[n-l.base-1].record)
 	}
 	return nil
 }

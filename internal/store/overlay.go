@@ -19,14 +19,14 @@ type overlay struct {
 	versions  []version
 	cells     []cell
 	keys      map[string]int32 // To cells.
-	rewritten map[uint64]int32 // From record numbers to cells.
+	rewritten map[uint64]int32 // From the numbers of records below the overlay to cells.
 	live      *liveKeys        // The writer's own: readers get a copy.
 	reordered bool             // live has changed since it was copied.
 	skips     map[int32][]skip // By cell.
 	skipped   []int32          // The cells that the open Txn has added skips to.
 
 	base    uint64 // The number of the last record below the overlay.
-	records []span
+	records []appended
 
 	extended []int32 // The list of each Extend.
 	lists    []list
@@ -58,6 +58,10 @@ type (
 	version struct {
 		value          span
 		cell, previous int32
+	}
+	appended struct {
+		record span
+		cell   int32 // Counts from 1, and is made by the first Rewrite.
 	}
 	// list is the part of a list from position first on.
 	list struct {
@@ -114,7 +118,7 @@ func (o *overlay) now() moment {
 
 // bytes estimates the memory in use.
 func (o *overlay) bytes() int {
-	return o.memory.bytes + 20*len(o.versions) + 96*len(o.cells) + 12*len(o.records) +
+	return o.memory.bytes + 20*len(o.versions) + 32*len(o.cells) + 64*(len(o.keys)+len(o.rewritten)) + 16*len(o.records) +
 		32*len(o.extended) + 96*len(o.lists) + 24*len(o.ids)
 }
 
@@ -158,12 +162,25 @@ func (o *overlay) point(c, newest int32) {
 	}
 }
 
+// cellOfRecord finds the cell that holds a record's rewrites.
+func (o *overlay) cellOfRecord(n uint64) (c int32, ok bool) {
+	if n > o.base {
+		c = o.records[n-o.base-1].cell
+		return c - 1, c != 0
+	}
+	c, ok = o.rewritten[n]
+	return c, ok
+}
+
 func (o *overlay) rewrite(n uint64, record []byte) {
-	c, ok := o.rewritten[n]
+	c, ok := o.cellOfRecord(n)
 	if !ok {
 		c = int32(len(o.cells))
-		o.cells = append(o.cells, cell{record: true})
-		o.rewritten[n] = c
+		if o.cells = append(o.cells, cell{record: true}); n > o.base {
+			o.records[n-o.base-1].cell = c + 1
+		} else {
+			o.rewritten[n] = c
+		}
 	}
 	o.set(c, o.memory.add(record))
 }

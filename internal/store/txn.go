@@ -69,7 +69,7 @@ func (t *Txn) Delete(key []byte) {
 func (t *Txn) Append(record []byte) uint64 {
 	o := t.active
 	o.mu.Lock()
-	o.records = append(o.records, o.memory.add(record))
+	o.records = append(o.records, appended{record: o.memory.add(record)})
 	o.mu.Unlock()
 	t.records++
 	return t.records

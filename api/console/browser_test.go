@@ -46,6 +46,7 @@ func TestEmptyClusterSaysWhatToDo(t *testing.T) {
 	} {
 		b.open(page[0])
 		b.sees(".state h3", page[1])
+		b.save("empty-" + page[0])
 	}
 }
 
@@ -65,6 +66,7 @@ func TestClusterIsLive(t *testing.T) {
 	b.cluster.Stop(0)
 	b.sees("aside .status", "Unreachable")
 	b.sees(".notice strong", "These figures are out of date.", "This may be out of date.")
+	b.save("unreachable")
 	b.cluster.Restart(0)
 	b.sees(".notice strong")
 }
@@ -166,7 +168,8 @@ func TestDeadRowsAreRedrivenAndDiscarded(t *testing.T) {
 	b.click("tr[data-key=b] [data-verb=redrive]")
 	b.sees(firstCells, "a", "c")
 	b.click("tr[data-key=a] [data-verb=discard]")
-	b.sees("dialog h2", "Discard this message?")
+	b.sees("dialog h2", "Discard message a?")
+	b.save("confirm")
 	b.press(kb.Enter) // Cancel has the focus.
 	b.sees("dialog")
 	b.click("tr[data-key=c] [data-verb=discard]")
@@ -192,7 +195,7 @@ func TestPinsLeadToWhatHoldsThem(t *testing.T) {
 	b.call("groups/create", `{"group":"billing","set":"orders","start":"now"}`)
 	b.call("event-feeds/open", `{"feed":"audit","sources":[{"set":"orders"}]}`)
 	b.open("streams?set=orders&stream=order-1")
-	b.sees(".panel:last-child td", "feed audit", "Events after sequence 0", "group billing", "Events after sequence 1")
+	b.sees(".panel:last-child td", "feed audit", "Every event", "group billing", "Events after sequence 1")
 	b.click(".panel:last-child td a")
 	b.sees(figures, "1", "None", "1", "admin")
 	b.sees("td", "set orders", "default", "0", "1")
@@ -245,6 +248,7 @@ func TestConsoleHasOnlyItsKeysRights(t *testing.T) {
 
 	b.open("queues?queue=emails")
 	b.sees(".failure h3", "Your key may not see this", "Your key may not see this", "Your key may not see this")
+	b.save("refused")
 	b.open("documents?collection=orders")
 	b.sees("td:nth-child(2)", `redacted{"total":1}`)
 	b.call("keys/revoke", key.Get("{id}").Raw)

@@ -14,10 +14,12 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"golang.org/x/sync/errgroup"
 )
 
 var (
 	screenshots = flag.String("screenshots", "", "save a picture of every page in this folder")
+	busy        = flag.Bool("busy", false, "first trade for a minute, and save the picture for the docs as console.png")
 	streams     = flag.Int("streams", 1000, "how many streams TestPagesOpenOnManyStreams loads")
 )
 
@@ -29,8 +31,8 @@ var pages = []struct{ name, route string }{
 	{"receipt", "receipts?id=place-order-1001"}, {"overview", "overview"},
 }
 
-// order commits the nth step in the life of a made-up shop.
-func (b *tab) order(n int) {
+// order is the nth commit of a made-up shop.
+func order(n int) string {
 	id, cents := fmt.Sprint("order-", 1001+n/3), 1250+n/3*731%18000
 	mutations := [...]string{
 		appendTo(id, "OrderPlaced", fmt.Sprintf(`{"cents":%d,"currency":"EUR","items":[{"sku":"TEA-%d","count":%d}]}`, cents, 10+n%37, 1+n%4)) +
@@ -39,14 +41,14 @@ func (b *tab) order(n int) {
 		appendTo(id, "PaymentCaptured", fmt.Sprintf(`{"cents":%d,"method":"card","verified":true}`, cents)),
 		appendTo(id, "OrderShipped", fmt.Sprintf(`{"warehouse":"north","parcel":"P-%d"}`, 40211+7*n)),
 	}
-	b.call("commit", fmt.Sprintf(`{"command_id":"%s-%s","mutations":[%s]}`, [...]string{"place", "pay", "ship"}[n%3], id, mutations[n%3]))
+	return fmt.Sprintf(`{"command_id":"%s-%s","mutations":[%s]}`, [...]string{"place", "pay", "ship"}[n%3], id, mutations[n%3])
 }
 
 // shop gives every page something to show, and returns how many steps it took.
 func (b *tab) shop() int {
 	const steps = 90
 	for n := range steps {
-		b.order(n)
+		b.call("commit", order(n))
 	}
 	for n := range 4 {
 		b.commit(fmt.Sprintf(`{"publish":{"topic":"prices","events":[{"type":"PriceChanged","key":"TEA-1%d","data":{"sku":"TEA-1%[1]d","cents":%d}}]}}`, n, 450+75*n),
@@ -79,10 +81,26 @@ func (b *tab) save(name string) {
 
 // fillChart trades for as long as the chart looks back.
 func (b *tab) fillChart(step int) {
-	for start := time.Now(); time.Since(start) < 62*time.Second; step++ {
-		b.order(step)
-		time.Sleep(time.Duration(float64(time.Millisecond) * (14 + 5*math.Sin(time.Since(start).Seconds()/5))))
+	var orders errgroup.Group
+	for start, tick := time.Now(), time.Tick(100*time.Millisecond); time.Since(start) < 62*time.Second; <-tick {
+		seconds := time.Since(start).Seconds()
+		for range int(50 + 14*math.Sin(seconds/5) + seconds/3) {
+			first := step
+			step += 3
+			orders.Go(func() (err error) {
+				for n := first; n < first+3 && err == nil; n++ {
+					_, err = b.try("commit", order(n))
+				}
+				return err
+			})
+		}
 	}
+	check(b.t, orders.Wait())
+	for n := range 5 {
+		b.call("commit", order(step+n))
+	}
+	b.sees("tr:first-child td.medium.name", "PaymentCaptured")
+	b.sees("tr:nth-child(3) td.medium.name", "OrderShipped")
 }
 
 func TestEveryPageFitsItsWindow(t *testing.T) {
@@ -91,7 +109,7 @@ func TestEveryPageFitsItsWindow(t *testing.T) {
 	b.save("sign-in")
 	b.signIn(b.cluster.AdminKey())
 	b.sees("h1", "Overview")
-	if *screenshots != "" {
+	if *busy {
 		b.look("light", 1280)
 		b.fillChart(steps)
 		b.save("console")

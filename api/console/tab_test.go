@@ -191,7 +191,11 @@ func (b *tab) commit(mutations ...string) {
 func (b *tab) bury(noun, name string, n int, reason string) {
 	b.t.Helper()
 	for range n {
-		token := b.call(noun+"s/receive", fmt.Sprintf(`{%q:%s}`, noun, quoted(name))).Get("deliveries.0.token").Raw
+		reply := b.call(noun+"s/receive", fmt.Sprintf(`{%q:%s}`, noun, quoted(name)))
+		token := reply.Get("deliveries.0.token").Raw
+		if token == "" {
+			b.t.Fatalf("%s delivered nothing: %s", name, reply)
+		}
 		b.commit(`{"nack":{"final":true,"token":` + token + `,"error":` + quoted(reason) + `}}`)
 	}
 }

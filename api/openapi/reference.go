@@ -26,6 +26,9 @@ A field in **bold** is required. A *time* is RFC 3339, a *duration* is like ` + 
 value, which comes back exactly as it was sent. A list that says ` + "`has_more`" + ` goes on at its ` + "`cursor`" + `.
 `
 
+// longestSentence is the length past which a reply gets a table.
+const longestSentence = 220
+
 // shared are the messages that so many operations embed that they are described once.
 var shared = []protoreflect.Name{"Meta", "Stamp", "Cut"}
 
@@ -98,12 +101,15 @@ func (r *reference) operation(op *commands.Operation) {
 		r.printf("It requires **`command_id`**.\n")
 	}
 	r.fields("request", ownFields(op.Method.Input()))
-	var reply []string
-	for _, field := range ownFields(op.Method.Output()) {
-		reply = append(reply, r.inline(field))
+	var names []string
+	reply := ownFields(op.Method.Output())
+	for _, field := range reply {
+		names = append(names, r.inline(field))
 	}
-	if len(reply) > 0 {
-		r.printf("\nReply: %s.\n", strings.Join(reply, ", "))
+	if sentence := strings.Join(names, ", "); len(sentence) > longestSentence {
+		r.fields("reply", reply)
+	} else if sentence != "" {
+		r.printf("\nReply: %s.\n", sentence)
 	}
 }
 

@@ -92,6 +92,7 @@ function enter() {
     page = new AbortController();
     closeAll();
     redraw();
+    around.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
     showPage(main, AbortSignal.any([signal, page.signal]));
   };
   document.body.replaceChildren(h("div.console", {}, around, main), h("div.toasts", { role: "status" }));

@@ -1,6 +1,6 @@
 // Builds and updates elements. A string only ever becomes a text node or an attribute's value.
 
-/** @typedef {Node | string | false | null | undefined | Child[]} Child */
+/** @typedef {Node | string | false | null | undefined | any[]} Child an array holds more children */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: any) => unknown)>} Props */
 
 const svgTags = new Set(["svg", "path", "line"]);

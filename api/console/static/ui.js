@@ -7,14 +7,21 @@ import { count, sentence } from "./format.js";
 
 /**
  * @param {string} title
- * @param {Child} about one line on what the page shows
- * @param {...[string, string]} trail the names and addresses of the pages above it
+ * @param {string} about one line on what the page shows
  * @returns {HTMLElement}
  */
-export function heading(title, about, ...trail) {
-  return h("header.heading", {},
-    h("div.trail", {}, trail.map(([name, href]) => [link(href, name), h("span", { "aria-hidden": "true" }, "/")]), h("h1", {}, title)),
-    h("p", {}, about));
+export function heading(title, about) {
+  return h("header.heading", {}, h("h1", {}, title), h("p", {}, about));
+}
+
+/**
+ * The heading of a page that lies below others.
+ * @param {string} title
+ * @param {...[string, string]} above their names and addresses
+ * @returns {HTMLElement}
+ */
+export function trail(title, ...above) {
+  return h("header.heading.trail", {}, above.map(([name, href]) => [link(href, name), h("span", { "aria-hidden": "true" }, "/")]), h("h1", {}, title));
 }
 
 /**

@@ -136,8 +136,14 @@ func (r remote) Stream(ctx context.Context, op *commands.Operation, body []byte,
 	}
 	follow.After, follow.Start = first.Next, ""
 	return relay(api.Page, func(yield func(*commands.EventPage, error) bool) {
-		if yield(first, nil) {
-			r.client.Incarnation(first.Cut.Incarnation).Follow(ctx, follow)(yield)
+		if !yield(first, nil) {
+			return
+		}
+		for page, err := range r.client.Incarnation(first.Cut.Incarnation).Follow(ctx, follow) {
+			// The follow's own opening page may have nothing to add to the first.
+			if (err != nil || page.Next != first.Next) && !yield(page, err) {
+				return
+			}
 		}
 	}, send)
 }

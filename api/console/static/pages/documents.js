@@ -3,7 +3,7 @@ import { time } from "../format.js";
 import { payload, preview } from "../payload.js";
 import { href } from "../route.js";
 import { directory, rowsIn } from "../table.js";
-import { empty, facts, heading } from "../ui.js";
+import { empty, facts, heading, trail } from "../ui.js";
 import { redactedNotice } from "./events.js";
 import { resourceDirectory, settings } from "./resources.js";
 
@@ -23,7 +23,7 @@ export function documents(view) {
     ];
   }
   return [
-    heading(collection, "A collection of documents.", ["Documents", href("documents")]),
+    trail(collection, ["Documents", href("documents")]),
     directory(view, "Documents", {
       load: (paging) => view.call("documents/list", { collection, ...paging }).then(rowsIn("documents")),
       none: () => empty("documents", "No documents here", "This collection has none in this partition."),

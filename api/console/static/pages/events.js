@@ -30,7 +30,9 @@ export function events(view) {
  * @returns {Promise<{rows: any[], cursor?: number}>}
  */
 export async function readLatest(view, size, last) {
-  const through = last ?? (await latestSequence(view)), after = Math.max(through - size, 0), rows = [];
+  const through = last ?? (await latestSequence(view)), after = Math.max(through - size, 0);
+  /** @type {{sequence: number}[]} */
+  const rows = [];
   for (let page = { events: [], next: after, has_more: true }; page.has_more && page.next < through; ) {
     page = await view.call("events/read", { after: page.next, limit: through - page.next, allow_gaps: true });
     rows.push(...page.events);
@@ -68,7 +70,7 @@ export const eventLayout = {
   key: (event) => event.sequence,
   open: showEvent,
   columns: [
-    ["Sequence", "index", (event) => event.sequence],
+    ["Sequence", "index extra", (event) => event.sequence],
     ["Stream or topic", "medium", logLink],
     ["Type", "medium name", (event) => event.type],
     ["Data", "extra", preview],

@@ -1,7 +1,7 @@
 import { region } from "../live.js";
 import { href, logHref } from "../route.js";
 import { directory, pageOf, pages, rowsIn } from "../table.js";
-import { badge, empty, heading, link, panel, stats } from "../ui.js";
+import { badge, empty, heading, link, panel, stats, trail } from "../ui.js";
 import { logLink } from "./events.js";
 
 /** @typedef {import("../dom.js").Child} Child */
@@ -33,7 +33,7 @@ export function feeds(view) {
     ];
   }
   return [
-    heading(feed, "A feed.", ["Feeds", href("feeds")]),
+    trail(feed, ["Feeds", href("feeds")]),
     region(view.signal, async () => {
       const f = await view.call("event-feeds/get", { feed, principal });
       return stats(["Lag", f.lag], ["Offer", f.offered ? "Open" : "None"], ["Revision", f.revision], ["Principal", f.principal]);

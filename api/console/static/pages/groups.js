@@ -2,7 +2,7 @@ import { h } from "../dom.js";
 import { region } from "../live.js";
 import { href } from "../route.js";
 import { directory, pages, pageSize, rowsIn } from "../table.js";
-import { alarming, badge, empty, facts, heading, link, notice, panel, stats } from "../ui.js";
+import { alarming, badge, empty, facts, heading, link, notice, panel, stats, trail } from "../ui.js";
 import { deadButtons } from "./dead.js";
 import { logLink, showEvent } from "./events.js";
 import { retryFacts } from "./resources.js";
@@ -44,7 +44,7 @@ function oneGroup(view, group) {
   /** @type {import("./dead.js").Owner} */
   const owner = { view, noun: "groups", names: { group }, item: "event" };
   return [
-    heading(group, "A group.", ["Groups", href("groups")]),
+    trail(group, ["Groups", href("groups")]),
     region(view.signal, async () => {
       const g = await view.call("groups/get", { group });
       return h("div.stack", {},

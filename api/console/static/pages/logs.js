@@ -1,14 +1,14 @@
 // Sets, their streams, and topics.
 
 import { h } from "../dom.js";
-import { bytes, count, time } from "../format.js";
+import { count, time } from "../format.js";
 import { region } from "../live.js";
 import { preview } from "../payload.js";
 import { href, logHref } from "../route.js";
 import { directory, pageOf, pages, pageSize, rowsIn } from "../table.js";
-import { empty, heading, link, panel, stats } from "../ui.js";
+import { empty, heading, link, panel, stats, trail } from "../ui.js";
 import { noEvents, showEvent } from "./events.js";
-import { resourceDirectory, settings } from "./resources.js";
+import { resourceDirectory, settings, size } from "./resources.js";
 
 /** @typedef {import("../dom.js").Child} Child */
 /** @typedef {import("../route.js").View} View */
@@ -25,7 +25,7 @@ export function streams(view) {
   const { set, stream } = view.params;
   if (set && stream) {
     return [
-      heading(stream, "A stream of events.", ["Streams", href("streams")], [set, logHref({ set })]),
+      trail(stream, ["Streams", href("streams")], [set, logHref({ set })]),
       history(view, { set, stream }), pins(view, { set, stream }),
     ];
   }
@@ -47,7 +47,7 @@ export function topics(view) {
   const { topic } = view.params;
   if (topic) {
     return [
-      heading(topic, "A topic.", ["Topics", href("topics")]),
+      trail(topic, ["Topics", href("topics")]),
       history(view, { topic }), h("div.pair", {}, pins(view, { topic }), settings(view, "topic", topic)),
     ];
   }
@@ -67,10 +67,10 @@ export function topics(view) {
  */
 function oneSet(view, set) {
   return [
-    heading(set, "A set of streams.", ["Streams", href("streams")]),
+    trail(set, ["Streams", href("streams")]),
     region(view.signal, async () => {
       const resource = await view.call("resources/get", { kind: "set", name: set });
-      return stats(["Streams", resource.streams], ["Events", resource.count], ["Size", bytes(resource.bytes)]);
+      return stats(["Streams", resource.streams], ["Events", resource.count], ["Size", size(resource)]);
     }),
     directory(view, "Streams", {
       load: (paging) => view.call("streams/list", { set, ...paging }).then(rowsIn("streams")),
@@ -80,7 +80,7 @@ function oneSet(view, set) {
       columns: [
         ["Name", "name", ({ stream }) => link(logHref({ set, stream }), stream)],
         ["Revision", "number", ({ head }) => head.revision],
-        ["Retained", "number", ({ head }) => retained(head)],
+        ["Retained", "number extra", ({ head }) => retained(head)],
         ["Generation", "number extra", ({ head }) => head.generation],
       ],
     }),
@@ -113,6 +113,7 @@ function history(view, log) {
         ["Revision", "index", (event) => event.revision],
         ["Type", "medium name", (event) => event.type],
         ["Data", "", preview],
+        ["Sequence", "number extra", (event) => event.sequence],
         ["Time", "time extra", (event) => time(event.time)],
       ],
     })),
@@ -139,7 +140,7 @@ function pins(view, log) {
     open: (pin) => location.assign(address(pin)),
     columns: [
       ["Held by", "name", (pin) => link(address(pin), [h("span.muted", {}, pin.group ? "group " : "feed "), pin.group ?? pin.feed])],
-      ["Keeps", "", (pin) => `Events after sequence ${count(pin.checkpoint)}`],
+      ["Keeps", "", (pin) => (pin.checkpoint ? `Events after sequence ${count(pin.checkpoint)}` : "Every event")],
     ],
   }));
 }

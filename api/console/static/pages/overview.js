@@ -5,7 +5,7 @@ import { region, updates } from "../live.js";
 import { health, pulse } from "../pulse.js";
 import { href } from "../route.js";
 import { table } from "../table.js";
-import { badge, failure, heading, link, notice, panel, stats } from "../ui.js";
+import { badge, empty, failure, heading, link, notice, panel, stats } from "../ui.js";
 import { eventLayout, noEvents, readLatest } from "./events.js";
 
 /** @typedef {import("../dom.js").Child} Child */
@@ -26,8 +26,9 @@ export function overview(view) {
     heading("Overview", "The cluster as this node sees it."),
     cluster,
     panel("Latest events", link(href("events"), "All events"), region(view.signal, async () => {
-      const { rows } = await readLatest(view, 6);
-      return rows.length ? table(rows, eventLayout) : noEvents();
+      const { rows, cursor } = await readLatest(view, 5);
+      if (rows.length) return table(rows, eventLayout);
+      return cursor ? empty("events", "No recent events", "The latest were purged, or your key may not read them.") : noEvents();
     })),
   ];
 }

@@ -5,7 +5,7 @@ import { region } from "../live.js";
 import { payload, preview } from "../payload.js";
 import { href } from "../route.js";
 import { pages, pageSize, rowsIn } from "../table.js";
-import { alarming, empty, facts, heading, panel, stats } from "../ui.js";
+import { alarming, empty, facts, heading, panel, stats, trail } from "../ui.js";
 import { deadButtons } from "./dead.js";
 import { redactedNotice } from "./events.js";
 import { resourceDirectory, settings } from "./resources.js";
@@ -64,7 +64,7 @@ function oneQueue(view, queue, state) {
   const tabs = h("nav.tabs", { "aria-label": "States" }, Object.entries(states).map(([name, { title }]) =>
     h("a", { href: href("queues", { queue, state: name }), "aria-current": name === state && "page" }, title)));
   return [
-    heading(queue, "A queue.", ["Queues", href("queues")]),
+    trail(queue, ["Queues", href("queues")]),
     region(view.signal, async () => {
       const q = await view.call("queues/get", { queue });
       return stats(

@@ -21,6 +21,15 @@ import { facts, link, panel } from "../ui.js";
  */
 
 /**
+ * The node withholds the size where protected fields would show through it.
+ * @param {{count: number, bytes: number}} resource
+ * @returns {string}
+ */
+export function size(resource) {
+  return resource.count && !resource.bytes ? "–" : bytes(resource.bytes);
+}
+
+/**
  * Lists the resources of one kind.
  * @param {View} view
  * @param {Kind} of
@@ -33,7 +42,7 @@ export function resourceDirectory(view, { kind, page, title, columns, none, deta
     none,
     key: (resource) => resource.name,
     open: (resource) => location.assign(address(resource)),
-    columns: [["Name", "name", (r) => link(address(r), r.name)], ...columns, ["Size", "number extra", (r) => bytes(r.bytes)]],
+    columns: [["Name", "name", (r) => link(address(r), r.name)], ...columns, ["Size", "number extra", size]],
     load: async (paging) => {
       const { resources, cursor } = await view.call("resources/list", { kind, ...paging });
       return { cursor, rows: await Promise.all(resources.map(async (/** @type {any} */ r) => ({ ...r, ...(await detail?.(r)) }))) };

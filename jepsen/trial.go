@@ -38,7 +38,7 @@ var smallThresholds = map[string]int64{
 	"hung-after":       int64(nemesis.HungAfter),
 }
 
-// settleLimit bounds each phase that runs without faults.
+// settleLimit bounds each step, and each phase without faults. The checks get longer after a long run.
 const settleLimit = 3 * time.Minute
 
 // run leaves what it found in t.history, and a report in t.dir. Its error means that the trial could
@@ -125,7 +125,7 @@ func (t *trial) exercise(ctx context.Context, cluster *rig.Rig, client *workload
 	running.Wait()
 
 	for name, w := range workloads {
-		running.Go(func() { t.attempt(ctx, name, settleLimit, w.Check) })
+		running.Go(func() { t.attempt(ctx, name, settleLimit+t.duration, w.Check) })
 	}
 	running.Wait()
 	t.attempt(ctx, "receipts", settleLimit+t.duration, client.CheckReceipts)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -22,6 +23,7 @@ type delivery struct {
 	Session
 	source source
 	jobs   []job // Only the producer touches them until the check.
+	acked  atomic.Int64
 
 	mu     sync.Mutex
 	claims []*claim
@@ -54,7 +56,13 @@ func (w *delivery) Start(ctx context.Context) ([]Actor, error) {
 	return []Actor{w.produce, worker, worker, worker}, w.source.create(ctx, retry)
 }
 
+// maxBacklog keeps the work that is left for the check small, however long the run.
+const maxBacklog = 50
+
 func (w *delivery) produce(ctx context.Context, rng *rand.Rand) error {
+	if len(w.jobs)-int(w.acked.Load()) >= maxBacklog {
+		return nil
+	}
 	var mutations []*commands.Mutation
 	for range 1 + rng.IntN(3) {
 		j := job{Number: len(w.jobs), Lane: fmt.Sprint("key-", rng.IntN(5))}
@@ -136,6 +144,7 @@ func (w *delivery) handle(ctx context.Context, c *claim, whim func() int) error 
 			return err
 		}
 		c.lastAck = receipt.Stamp.Position
+		w.acked.Add(1)
 	}
 	c.ended = c.lastAck
 	return nil

@@ -40,6 +40,25 @@ func TestALaggingNodeAndANewOneCatchUpBySnapshot(t *testing.T) {
 	same(t, leader.verify().Consistent, true)
 }
 
+func TestANodeCatchesUpFromWhereTheLeaderRestarted(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 3)
+	leader, next, lagging := c.roles()
+	leader.write("a=1")
+	next.read("a")
+	lagging.read("a")
+	lagging.stop()
+	restartedAt := next.Stats().AppliedIndex
+	next.stop()
+	c.start(next)
+	next.lead()
+	next.write("b=2")
+	check(t, next.cutLog(restartedAt+1))
+	check(t, lagging.open())
+	same(t, await(t.Context(), patience/2, lagging.Ready), true)
+	same(t, lagging.read("b"), "1:2")
+}
+
 func TestTheLogIsHeldDuringAnInstall(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 1, smallLog)

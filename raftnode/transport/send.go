@@ -89,11 +89,16 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 		*resp = raft.AppendEntriesResponse{Term: req.Term, LastLog: req.PrevLogEntry, Success: true}
 		return nil
 	}
-	if err := t.sendAppend(id, f, req, resp); err != nil {
+	switch err := t.sendAppend(id, f, req, resp); {
+	// INVARIANT(cut-entry-means-snapshot): Raft does not look in the log for the entry at which it
+	// started, so it can miss that the next one was cut. A rejection sends it further back, and so
+	// to a snapshot. After an error it would try the same for good.
+	case errors.Is(err, errStub):
+		*resp = raft.AppendEntriesResponse{Term: req.Term, LastLog: req.PrevLogEntry}
+	case err != nil:
 		t.awaitReturn(id, f)
 		return err
-	}
-	if resp.Success {
+	case resp.Success:
 		f.matched.Store(reach(req))
 		f.needs.Store(reach(req))
 		f.committed.Store(req.LeaderCommitIndex)

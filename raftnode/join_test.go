@@ -26,6 +26,20 @@ func TestAClusterFormsOnlyWhenAllPeersAreUp(t *testing.T) {
 	c.awaitRoll("n1* n2* n3*", c.nodes...)
 }
 
+func TestAFoundingThatWasCutShortIsRepeated(t *testing.T) {
+	t.Parallel()
+	c := plan(t, 1)
+	m := c.nodes[0]
+	m.config.Peers = []string{newPort(t).Addr().String()} // It waits for that one, and stays empty.
+	check(t, m.open())
+	check(t, m.log.Stable().SetUint64([]byte("CurrentTerm"), 1))
+	m.stop()
+	m.config.Peers = c.addrs()
+	check(t, m.open())
+	same(t, await(t.Context(), patience/2, m.Ready), true)
+	same(t, m.write("a=1"), "0:1")
+}
+
 func TestTwoEmptiedNodesFormNoSecondCluster(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 3)

@@ -78,8 +78,13 @@ func (l *Log) open() (err error) {
 	if end := max(l.last, l.floor.Index); end < l.watermark.held {
 		return fmt.Errorf("%w: its log and state end at entry %d, but it had acknowledged entry %d", ErrDamaged, end, l.watermark.held)
 	}
+	// INVARIANT(founding-can-be-repeated): Raft stores the first term and then the first entry, and
+	// forms no cluster once it has a term. Nobody votes or leads in that one, so it can be forgotten.
+	if l.last == 0 && l.floor.Index == 0 && l.stable.state.Term == 1 {
+		l.stable.update(func(state *stableState) { state.Term = 0 })
+	}
 	continues, err := l.continuesState()
-	if err != nil {
+	if err := errors.Join(err, l.Err()); err != nil {
 		return err
 	}
 	// INVARIANT(install-finishes-at-start): Entries from before an installed snapshot are dropped,

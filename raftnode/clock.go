@@ -77,7 +77,7 @@ func (n *Node) compareClocks() time.Duration {
 	for _, id := range voters {
 		if id == n.id {
 			readings = append(readings, own)
-		} else if h, ok := n.roster.get(id); ok {
+		} else if h, ok := n.roster.get(id); ok && h.fresh() { // A silent node's may have been corrected.
 			readings = append(readings, h.wallNanos())
 		}
 	}

@@ -37,6 +37,25 @@ func TestALeaderWithAWrongClockGivesWayAndMovesNoTime(t *testing.T) {
 	}
 }
 
+func TestTheClockOfAStoppedNodeCountsNoMore(t *testing.T) {
+	t.Parallel()
+	leader, other, stopped := launch(t, 3).roles()
+	stopped.skew.Store(int64(24 * time.Hour))
+	stopped.roll()
+	id := stopped.id
+	stopped.stop()
+	for _, m := range []*member{leader, other} {
+		eventually(t, "its last report is old", func() bool {
+			h, _ := m.roster.get(id)
+			return !h.fresh()
+		})
+	}
+	other.skew.Store(int64(24 * time.Hour))
+	other.roll()
+	leader.compareClocks()
+	near(t, leader.Now(), 0)
+}
+
 func TestTimeFollowsAMajorityAheadAndNeverBack(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 3)

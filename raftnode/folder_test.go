@@ -177,3 +177,26 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 		same(t, maps.Equal(files(t, used), before), true)
 	}
 }
+
+func TestARestoreThatWasKilledAtItsEndIsRepeated(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 1)
+	m := c.nodes[0]
+	m.write("a=1")
+	m.stop()
+	var backup bytes.Buffer
+	_, err := Backup(&backup, m.config.Dir, newRegister)
+	check(t, err)
+	m.wipe()
+	restore := func() error {
+		_, err := Restore(bytes.NewReader(backup.Bytes()), m.config.Dir, markRestored)
+		return err
+	}
+	check(t, restore())
+	check(t, os.Remove(filepath.Join(m.config.Dir, identityFile)))
+	says(t, restore(), "is not empty")
+	check(t, os.Mkdir(filepath.Join(m.config.Dir, incomingDir), 0o700))
+	check(t, restore())
+	c.start(m)
+	same(t, m.read("a")+m.read("restored"), "0:1yes")
+}

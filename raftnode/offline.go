@@ -110,21 +110,22 @@ func Restore(r io.Reader, dir string, prepare func(tx *store.Txn, now time.Time,
 	}
 	defer func() { err = errors.Join(err, f.close()) }()
 	// INVARIANT(restore-needs-empty-folder): A restore overwrites nothing.
-	if err := f.holdsOnly(incomingDir); err != nil || !onlyStaged(f) {
+	if f.holdsOnly() != nil && !holdsKilledRestore(f) {
 		return info, fmt.Errorf("%s is not empty; restore into an empty folder or a new one", dir)
 	}
-	// The identity comes last: without it, no node takes the folder for its own.
+	if err := discardRestored(f); err != nil {
+		return info, err
+	}
 	err = f.stage(r, func(staged snapshot.Info) error {
 		info = staged
-		return prepareStaged(f, prepare)
-	})
-	if err == nil {
-		err = f.writeIdentity(identity{Restored: true})
-	}
-	if err != nil {
-		for _, name := range []string{identityFile, stateFile, SecretsDir} {
-			err = errors.Join(err, os.RemoveAll(f.path(name)))
+		if err := prepareStaged(f, prepare); err != nil {
+			return err
 		}
+		// The identity comes last: without it, no node takes the folder for its own.
+		return f.writeIdentity(identity{Restored: true})
+	})
+	if err != nil {
+		err = errors.Join(err, discardRestored(f))
 		if absent != nil {
 			err = errors.Join(err, os.Remove(dir))
 		}
@@ -132,10 +133,22 @@ func Restore(r io.Reader, dir string, prepare func(tx *store.Txn, now time.Time,
 	return info, err
 }
 
-// onlyStaged reports whether incomingDir holds at most what a killed restore leaves there.
-func onlyStaged(f *folder) bool {
-	err := (&folder{dir: f.path(incomingDir)}).holdsOnly(stateFile, stateFile+".part", SecretsDir)
-	return err == nil || errors.Is(err, fs.ErrNotExist)
+// holdsKilledRestore goes by incomingDir, which is there until the identity is written. The state
+// moves out of it first, and the secrets after it.
+func holdsKilledRestore(f *folder) bool {
+	staging := &folder{dir: f.path(incomingDir)}
+	if staging.holdsOnly(stateFile, stateFile+".part", SecretsDir) != nil {
+		return false
+	}
+	_, err := os.Lstat(f.path(stateFile))
+	return f.holdsOnly(incomingDir) == nil || err == nil && f.holdsOnly(incomingDir, stateFile, SecretsDir) == nil
+}
+
+func discardRestored(f *folder) (err error) {
+	for _, name := range []string{identityFile, SecretsDir, stateFile} {
+		err = errors.Join(err, os.RemoveAll(f.path(name)))
+	}
+	return err
 }
 
 // prepareStaged applies prepare as an entry of its own, and moves the result into place.

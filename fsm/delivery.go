@@ -16,16 +16,17 @@ import (
 // The tables of delivery. Groups, feeds and pins go by names, because they may be older than their
 // partitions and sources.
 const (
-	queueRowsTable = 'W' // partition number, resource number, then what package rows adds
-	groupRowsTable = 'V' // epoch, then what package rows adds
-	groupTable     = 'G' // tenant, database, partition, group
-	epochTable     = 'E' // epoch; holds the name of the group that is in it
-	sweepTable     = 'X' // an epoch that has ended, and still has rows
-	feedTable      = 'F' // tenant, database, principal, feed
-	feedCountTable = 'N' // principal
-	coverTable     = 'C' // feed number, index of a source, partition
-	offerTable     = 'O' // feed number
-	pinTable       = 'P' // tenant, database, kind, source, partition, stream or none, principal or none, group or feed
+	queueRowsTable = 'W'             // partition number, resource number, then what package rows adds
+	groupRowsTable = 'V'             // epoch, then what package rows adds
+	chainTable     = rows.ChainTable // the start of a key of one of those two, then an ordering key
+	groupTable     = 'G'             // tenant, database, partition, group
+	epochTable     = 'E'             // epoch; holds the name of the group that is in it
+	sweepTable     = 'X'             // an epoch that has ended, and still has rows
+	feedTable      = 'F'             // tenant, database, principal, feed
+	feedCountTable = 'N'             // principal
+	coverTable     = 'C'             // feed number, index of a source, partition
+	offerTable     = 'O'             // feed number
+	pinTable       = 'P'             // tenant, database, kind, source, partition, stream or none, principal or none, group or feed
 )
 
 // messageRecord is a digest and a state.Message. Once that is finished, it becomes a markRecord.

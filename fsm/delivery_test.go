@@ -143,7 +143,7 @@ func TestAGroupWorksPastALongDeadKey(t *testing.T) {
 		o.ask("groups/receive", `{"group":"g","max":1000}`)
 	}
 	o.ask("groups/delete", `{"group":"g"}`)
-	if chores, left := o.runChores(), len(o.tableKeys('V'))+len(o.tableKeys('X')); chores != 2 || left != 0 {
+	if chores, left := o.runChores(), len(o.tableKeys('V'))+len(o.tableKeys('K'))+len(o.tableKeys('X')); chores != 2 || left != 0 {
 		t.Errorf("%d chores left %d keys of the deleted group", chores, left)
 	}
 }

@@ -144,12 +144,16 @@ func eachDeadEvent(remedy func(table, *rows.Row) error) func(*txn, *commands.Dea
 // sweep deletes the rows of an epoch that has ended. What is too much for one command is left to
 // the leader's chores.
 func (tx *txn) sweep(epoch uint64) {
-	prefix := groupRowsKey(epoch)
 	var keys []key
-	tx.scan(prefix, func(rest, _ []byte) bool {
-		keys = append(keys, slices.Concat(prefix, rest))
-		return len(keys) < commands.MaxWork
-	})
+	for _, prefix := range []key{groupRowsKey(epoch), append(key{chainTable}, groupRowsKey(epoch)...)} {
+		tx.scan(prefix, func(rest, _ []byte) bool {
+			if len(keys) == commands.MaxWork {
+				return false
+			}
+			keys = append(keys, slices.Concat(prefix, rest))
+			return true
+		})
+	}
 	for _, k := range keys {
 		tx.writes.Delete(k)
 	}

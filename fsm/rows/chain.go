@@ -5,6 +5,10 @@ import "encoding/binary"
 // A chain is the rows of one key, in the order in which they first fell due. Only its head can be
 // claimed or settled. A run is a head under a claim, and the rows behind it under the same claim.
 
+// ChainTable comes before a table's prefix in the keys of its chains. They lie apart from its other
+// keys because they are never scanned, which spares the store from ordering them.
+const ChainTable = 'K'
+
 // chain is what is stored under a key that has rows. Most keys have one, and so nothing in an index.
 type chain struct {
 	head   uint64 // Its ID.
@@ -12,7 +16,7 @@ type chain struct {
 }
 
 func (t *Table) chainKey(key string) []byte {
-	t.key = append(t.in(spaceChains), key...)
+	t.key = append(append(append(t.key[:0], ChainTable), t.prefix...), key...)
 	return t.key
 }
 

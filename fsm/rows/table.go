@@ -42,7 +42,6 @@ const (
 	indexFrees  // Heads that expire, by when that frees their key.
 	indexBehind // The rows behind a head: by key, then by First.
 
-	spaceChains // By key.
 	spaceErrors // By ID. They are too long for pages.
 	spaceRows   // Pages, by ID.
 	spaces

@@ -83,7 +83,7 @@ func (s *Store) startSpooling(spool *spool) (*View, error) {
 	}
 	s.spool = spool
 	v := &View{reader: reader{cursor: cursor{disk: s.disk.retain()}, records: s.disk.records}}
-	v.stack[0] = newOverlay(v.records, 0, &overlay{}).whole()
+	v.stack[0] = newOverlay(v.records, 0, noOverlay()).whole()
 	return v, nil
 }
 

@@ -9,8 +9,9 @@ import (
 type layer struct {
 	*overlay
 	at     moment
-	order  *liveKeys
-	shared bool // Another goroutine may be writing.
+	order  *order
+	own    *order // Of tables that order lacks, once they are scanned.
+	shared bool   // Another goroutine may be writing.
 }
 
 // whole is the layer of the writer, and of everyone once the overlay is frozen.

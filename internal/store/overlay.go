@@ -5,8 +5,6 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
-
-	"github.com/tidwall/btree"
 )
 
 // overlay holds the writes since the last checkpoint began, as four logs that only grow. So the
@@ -20,8 +18,9 @@ type overlay struct {
 	cells     []cell
 	keys      map[string]int32 // To cells.
 	rewritten map[uint64]int32 // From the numbers of records below the overlay to cells.
-	live      *liveKeys        // The writer's own: readers get a copy.
+	live      *order           // The writer's own: readers get a copy.
 	reordered bool             // live has changed since it was copied.
+	asked     tables           // What readers want live to cover.
 	skips     map[int32][]skip // By cell.
 	skipped   []int32          // The cells that the open Txn has added skips to.
 
@@ -37,9 +36,6 @@ type overlay struct {
 	buckets []int32 // The newest filing of each.
 }
 
-// liveKeys orders the cells of the keys that exist. A deleted key leaves it.
-type liveKeys = btree.Map[string, int32]
-
 // moment is the length of each log.
 type moment struct{ versions, records, extended, ids int32 }
 
@@ -54,6 +50,7 @@ type (
 		below  span // What the layers below hold for the key, if cached.
 		cached bool
 		record bool
+		table  byte
 	}
 	version struct {
 		value          span
@@ -82,6 +79,8 @@ type (
 // absent stands for the value of a deleted key.
 var absent = span{chunk: math.MaxUint32}
 
+func (c *cell) within(t tables) bool { return !c.record && t.has(c.table) }
+
 func (l list) last() uint64 { return l.first + uint64(len(l.links)) - 1 }
 
 func (l list) appendRecords(dst []uint64) []uint64 {
@@ -98,7 +97,7 @@ func newOverlay(base uint64, capacity int, before *overlay) *overlay {
 		cells:     sizedLike(before.cells),
 		keys:      make(map[string]int32, len(before.keys)),
 		rewritten: map[uint64]int32{},
-		live:      btree.NewMap[string, int32](8),
+		live:      newOrder(before.live.tables.with(before.askedFor())),
 		skips:     map[int32][]skip{},
 		base:      base,
 		records:   sizedLike(before.records),
@@ -109,6 +108,9 @@ func newOverlay(base uint64, capacity int, before *overlay) *overlay {
 		buckets:   make([]int32, min(capacity/128+1, 1<<20)),
 	}
 }
+
+// noOverlay comes before the first.
+func noOverlay() *overlay { return &overlay{live: &order{}} }
 
 func sizedLike[T any](s []T) []T { return make([]T, 0, len(s)+len(s)/8) }
 
@@ -134,7 +136,7 @@ func (o *overlay) cellOf(key []byte) int32 {
 	c, ok := o.keys[string(key)]
 	if !ok {
 		c = int32(len(o.cells))
-		o.cells = append(o.cells, cell{key: o.memory.add(key)})
+		o.cells = append(o.cells, cell{key: o.memory.add(key), table: tableOf(key)})
 		o.keys[o.keyOf(c)] = c
 	}
 	return c
@@ -150,15 +152,14 @@ func (o *overlay) set(c int32, value span) {
 // point makes a version the cell's newest.
 func (o *overlay) point(c, newest int32) {
 	exists := func(v int32) bool { return v != 0 && o.versions[v-1].value != absent }
-	was, is := exists(o.cells[c].newest), exists(newest)
-	o.cells[c].newest = newest
-	if was == is || o.cells[c].record {
+	before := o.cells[c].newest
+	if o.cells[c].newest = newest; !o.cells[c].within(o.live.tables) || exists(before) == exists(newest) {
 		return
 	}
-	if o.reordered = true; is {
-		o.live.Set(o.keyOf(c), c)
+	if o.reordered = true; exists(newest) {
+		o.live.keys.Set(o.keyOf(c), c)
 	} else {
-		o.live.Delete(o.keyOf(c))
+		o.live.keys.Delete(o.keyOf(c))
 	}
 }
 

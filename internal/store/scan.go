@@ -31,6 +31,7 @@ type skip struct {
 // layerIterator merges a layer's live keys with those below that it does not hide.
 type layerIterator struct {
 	layer *layer
+	keys  *btree.Map[string, int32]
 	lower iterator
 	to    []byte
 	upper btree.MapIter[string, int32]
@@ -38,7 +39,7 @@ type layerIterator struct {
 }
 
 func (it *layerIterator) seek(from []byte) error {
-	it.upper = it.layer.order.Iter()
+	it.upper = it.keys.Iter()
 	it.moved(it.upper.Seek(asString(from)))
 	if err := it.lower.seek(from); err != nil {
 		return err
@@ -152,8 +153,9 @@ func (r *reader) Scan(from, to []byte, visit func(key, value []byte) bool) error
 		layers [2]layerIterator
 	}{tree: treeIterator{cursor: &r.cursor, space: spaceTable, to: to}}
 	var it iterator = &stack.tree
+	reached, single := tablesBetween(from, to)
 	for i := range slices.Backward(r.layers()) {
-		stack.layers[i] = layerIterator{layer: &r.stack[i], lower: it, to: to}
+		stack.layers[i] = layerIterator{layer: &r.stack[i], keys: r.stack[i].orderFor(reached, single).keys, lower: it, to: to}
 		it = &stack.layers[i]
 	}
 	for err := it.seek(from); ; err = it.next() {

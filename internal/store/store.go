@@ -70,7 +70,7 @@ type state struct {
 
 	active  *overlay
 	at      moment
-	order   *liveKeys
+	order   *order
 	mark    Mark
 	bytes   int
 	unsaved bool // Something was published since the last freeze.
@@ -97,12 +97,12 @@ func Open(path string, o Options) (*Store, error) {
 
 func (s *Store) startFrom(d *disk) {
 	s.state = state{disk: d, mark: d.mark}
-	s.activate(d.records, &overlay{})
+	s.activate(d.records, noOverlay())
 }
 
 func (s *Store) activate(base uint64, before *overlay) {
 	s.active = newOverlay(base, s.options.CheckpointBytes, before)
-	s.at, s.order, s.bytes, s.unsaved = moment{}, s.active.live.Copy(), 0, false
+	s.at, s.order, s.bytes, s.unsaved = moment{}, s.active.live.fork(), 0, false
 }
 
 // read points a reader at the published state. The caller holds mu.
@@ -129,6 +129,14 @@ func (s *Store) View() (*View, error) {
 // Begin starts a Txn, once the last has ended. It waits while checkpoints are behind, which on a
 // full disk lasts until there is room or the store is closed.
 func (s *Store) Begin() (*Txn, error) {
+	t, err := s.begin()
+	if err == nil {
+		t.active.keepOrdered(t.active.askedFor())
+	}
+	return t, err
+}
+
+func (s *Store) begin() (*Txn, error) {
 	t := &Txn{store: s}
 	s.mu.Lock()
 	defer s.mu.Unlock()

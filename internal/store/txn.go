@@ -48,6 +48,13 @@ func (t *Txn) Get(key []byte) ([]byte, error) {
 	return value, nil
 }
 
+// Scan implements Reader.
+func (t *Txn) Scan(from, to []byte, visit func(key, value []byte) bool) error {
+	reached, _ := tablesBetween(from, to)
+	t.active.keepOrdered(reached)
+	return t.reader.Scan(from, to, visit)
+}
+
 // Put sets a key of at most MaxKeyBytes.
 func (t *Txn) Put(key, value []byte) {
 	if o := t.active; t.fits(key) {
@@ -142,7 +149,7 @@ func (t *Txn) Publish(mark Mark) {
 	t.Drop()
 	t.end(func(s *state) {
 		if t.active.reordered {
-			s.order, t.active.reordered = t.active.live.Copy(), false
+			s.order, t.active.reordered = t.active.live.fork(), false
 		}
 		if bytes.Equal(mark.Config, s.mark.Config) {
 			mark.Config = s.mark.Config

@@ -1,0 +1,103 @@
+package store
+
+import "github.com/tidwall/btree"
+
+// A table is the keys that share a first byte. Keeping keys in order is most of the cost of writing
+// them, and many tables are never scanned. So an overlay orders a table only from its first scan on.
+
+// tables is a set of tables.
+type tables [4]uint64
+
+func tableOf(key []byte) byte {
+	if len(key) == 0 {
+		return 0
+	}
+	return key[0]
+}
+
+// tablesBetween returns the tables that a scan can reach, and whether that is just one.
+func tablesBetween(from, to []byte) (reached tables, single bool) {
+	first, last := int(tableOf(from)), int(tableOf(to))
+	if to == nil {
+		last = 0xff
+	} else if len(to) == 1 && last > first {
+		last--
+	}
+	for table := first; table <= last; table++ {
+		reached[table/64] |= 1 << (table % 64)
+	}
+	return reached, first == last
+}
+
+func (t tables) has(table byte) bool { return t[table/64]>>(table%64)&1 != 0 }
+
+func (t tables) with(other tables) tables {
+	for i := range t {
+		t[i] |= other[i]
+	}
+	return t
+}
+
+// order sorts the cells of the keys that exist, in some of the tables. A deleted key leaves it.
+type order struct {
+	keys   *btree.Map[string, int32]
+	tables tables
+}
+
+func newOrder(of tables) *order { return &order{btree.NewMap[string, int32](8), of} }
+
+func (o *order) covers(wanted tables) bool { return o.tables.with(wanted) == o.tables }
+
+// fork returns an order that does not change when this one does. Only the owner may call it.
+func (o *order) fork() *order { return &order{o.keys.Copy(), o.tables} }
+
+// widened returns an order that has more tables. It leaves the old one to scans that are under way.
+func (l *layer) widened(old *order, wanted tables) *order {
+	wider := old.fork()
+	wider.tables = old.tables.with(wanted)
+	for c, more := int32(0), true; more; c++ {
+		l.lock()
+		if more = int(c) < len(l.cells); more && l.cells[c].within(wanted) && !l.cells[c].within(old.tables) {
+			// INVARIANT(late-order-is-complete): A table that is ordered late has the keys of the layer's own moment.
+			if value, _ := l.written(c); value != nil {
+				wider.keys.Set(l.keyOf(c), c)
+			}
+		}
+		l.unlock()
+	}
+	return wider
+}
+
+// keepOrdered makes the writer order these tables, here and in every later overlay.
+func (o *overlay) keepOrdered(wanted tables) {
+	if !o.live.covers(wanted) {
+		l := o.whole()
+		*o.live, o.reordered = *l.widened(o.live, wanted), true
+	}
+}
+
+// orderFor returns an order for a scan. If the writer keeps none, the reader makes its own, and
+// asks for one.
+func (l *layer) orderFor(wanted tables, single bool) *order {
+	if l.order.covers(wanted) {
+		return l.order
+	}
+	if l.own == nil {
+		l.own = newOrder(tables{})
+	}
+	if !l.own.covers(wanted) {
+		l.own = l.widened(l.own, wanted)
+	}
+	if single { // An export is no reason to order everything.
+		l.mu.Lock()
+		l.asked = l.asked.with(wanted)
+		l.mu.Unlock()
+	}
+	return l.own
+}
+
+func (o *overlay) askedFor() tables {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.asked
+}

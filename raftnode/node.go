@@ -19,12 +19,12 @@ import (
 
 // The requests between nodes, beside Raft's own.
 const (
-	kindForward = transport.FirstFreeKind + iota
-	kindFence
+	kindFence = transport.FirstFreeKind + iota
 	kindProbe
 	kindReport
-	kindOrder
 	kindTask
+	kindForward = transport.FirstFreeKind + iota + peer.Once
+	kindOrder
 )
 
 // Node is one running member. Its methods are safe for concurrent use.

@@ -111,6 +111,29 @@ func TestACommandInTheLogIsUnknownAndOneBehindItUnavailable(t *testing.T) {
 	same(t, m.Stats().WaitingBytes, 0)
 }
 
+func TestAForwardThatLostItsAnswerCountsAsSent(t *testing.T) {
+	t.Parallel()
+	c := launch(t, 1)
+	leader, follower := c.nodes[0], c.add("n2")
+	follower.config.Peers = []string{newPort(t).Addr().String()} // It waits for that one, and never joins.
+	check(t, follower.open())
+	follower.roster.put(report{ID: leader.id, Raft: c.addrs()[0]}, "")
+	eventually(t, "a connection is kept", func() bool {
+		_, err := follower.network.Call(t.Context(), follower.locate(leader.id), kindProbe, 0)
+		return err == nil
+	})
+	leader.machine.onCommand(func([]byte) error {
+		leader.line.mu.Lock()
+		leader.line.bytes += maxLineBytes // A second try would be told that nothing was taken.
+		leader.line.mu.Unlock()
+		leader.port.setDeaf(false)
+		return nil
+	})
+	sent, ok := follower.forward(&reign{leader: leader.id, ctx: t.Context()}, []item{{data: []byte("a=1")}})
+	same(t, [2]bool{sent, ok}, [2]bool{true, false})
+	same(t, leader.read("a"), "0:1")
+}
+
 func TestAClosedNodeRefusesAtOnce(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1).nodes[0]

@@ -20,6 +20,8 @@ const (
 	kindChunk
 	// FirstKind is the lowest Kind that users of this package may define.
 	FirstKind Kind = 16
+	// Once is added to a Kind whose caller must learn of every try that may have arrived.
+	Once Kind = 128
 )
 
 const (

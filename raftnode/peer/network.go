@@ -131,9 +131,9 @@ func (n *Network) greet(c *conn) (from string, err error) {
 	return h.From, nil
 }
 
-// Call sends the parts as one request and returns the reply. A zero timeout is no limit. The request
-// must be safe to repeat: a connection may be from before the other node restarted, and that shows
-// only when it is used.
+// Call sends the parts as one request and returns the reply. A zero timeout is no limit. Unless its
+// kind has Once, the request may be repeated: a connection may be from before the other node
+// restarted, and that shows only when it is used.
 func (n *Network) Call(ctx context.Context, to Target, kind Kind, timeout time.Duration, parts ...[]byte) ([]byte, error) {
 	reused := false
 	send := func(c *conn) error {
@@ -142,7 +142,8 @@ func (n *Network) Call(ctx context.Context, to Target, kind Kind, timeout time.D
 		return c.write(kind, parts...)
 	}
 	reply, err := n.exchange(ctx, to, send)
-	if !reused || !broke(err) {
+	// INVARIANT(changes-are-sent-once): A refusal of a second try never hides that a first arrived.
+	if !reused || !broke(err) || kind&Once != 0 {
 		return reply, err
 	}
 	reply, again := n.exchange(ctx, to, send)

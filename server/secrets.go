@@ -14,6 +14,8 @@ import (
 	"github.com/keyload/keyload/raftnode"
 )
 
+const unfinishedSecrets = raftnode.SecretsDir + ".part"
+
 func (c Config) secretsDir() string {
 	return cmp.Or(c.Secrets, filepath.Join(c.Data, raftnode.SecretsDir))
 }
@@ -32,10 +34,18 @@ func (c Config) loadSecrets() (*secrets.Secrets, error) {
 		return secrets.Load(dir)
 	case len(c.Peers) > 0:
 		return nil, errors.New("the members of a cluster share their secrets; make them once with `keyload init DIR`, copy the folder to each, and give --secrets DIR")
-	case holds(func(name string) bool { return name != "lost+found" }):
+	case holds(func(name string) bool { return name != "lost+found" && name != unfinishedSecrets }):
 		return nil, fmt.Errorf("%s holds files but no secrets; if it is a node's folder give its --secrets, and otherwise give an empty folder as --data", c.Data)
 	}
-	if err := secrets.Init(dir); err != nil {
+	// They appear whole or not at all: half a set would stop every later start.
+	unfinished := filepath.Join(c.Data, unfinishedSecrets)
+	if err := os.RemoveAll(unfinished); err != nil {
+		return nil, err
+	}
+	if err := secrets.Init(unfinished); err != nil {
+		return nil, err
+	}
+	if err := os.Rename(unfinished, dir); err != nil {
 		return nil, err
 	}
 	return secrets.Load(dir)

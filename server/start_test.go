@@ -79,6 +79,16 @@ func TestASingleNodeMakesItsSecretsAndKeepsThem(t *testing.T) {
 	same(t, "the events", second.ok("streams/read", `"set":"orders","stream":"o1"`).get("events.*.id"), "e1")
 }
 
+func TestAFirstStartThatWasKilledWhileMakingSecretsIsRepeated(t *testing.T) {
+	data := t.TempDir()
+	half := filepath.Join(data, "secrets.part")
+	same(t, "secrets", secrets.Init(half), nil)
+	same(t, "the one not yet written", os.Remove(filepath.Join(half, secrets.CAKeyFile)), nil)
+	node := start(t, server.Config{Data: data})
+	same(t, "the key file", string(must(os.ReadFile(filepath.Join(data, "secrets", "admin.key")))), node.AdminKey()+"\n")
+	same(t, "what is left of the first try", listing(half), "")
+}
+
 func TestABadStartChangesNothing(t *testing.T) {
 	root := t.TempDir()
 	taken := must(net.Listen("tcp", anyPort))

@@ -18,7 +18,7 @@ import (
 const (
 	queueRowsTable = 'W'             // partition number, resource number, then what package rows adds
 	groupRowsTable = 'V'             // epoch, then what package rows adds
-	chainTable     = rows.ChainTable // the start of a key of one of those two, then an ordering key
+	frontTable     = rows.FrontTable // the start of a key of one of those two, then an ordering key
 	groupTable     = 'G'             // tenant, database, partition, group
 	epochTable     = 'E'             // epoch; holds the name of the group that is in it
 	sweepTable     = 'X'             // an epoch that has ended, and still has rows

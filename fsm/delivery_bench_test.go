@@ -1,7 +1,6 @@
 package fsm_test
 
 import (
-	"fmt"
 	"slices"
 	"syscall"
 	"testing"
@@ -10,11 +9,7 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-const (
-	benchBatch   = 1000
-	benchWorkers = 4
-	benchStreams = 5000
-)
+const benchBatch = 1000
 
 func newBenchOffice(b *testing.B) *office {
 	o := newOffice(b)
@@ -84,11 +79,14 @@ func BenchmarkSingleJobs(b *testing.B) {
 	}
 }
 
-// BenchmarkGroup receives and acks the events of interleaved streams, with several batches out at a
-// time, alone and beside a million events that wait behind a dead one. An operation is one event.
+// BenchmarkGroup receives and acks the events of interleaved streams: one of a stream in a batch,
+// ten, or one beside a million that wait behind a dead event. An operation is one event.
 func BenchmarkGroup(b *testing.B) {
-	for _, blocked := range []int{0, 1_000_000} {
-		b.Run(fmt.Sprint("blocked=", blocked), func(b *testing.B) {
+	for _, c := range []struct {
+		name                      string
+		streams, workers, blocked int
+	}{{"plain", 5000, 4, 0}, {"runs", 100, 1, 0}, {"blocked", 5000, 4, 1_000_000}} {
+		b.Run(c.name, func(b *testing.B) {
 			o := newBenchOffice(b)
 			o.ask("groups/create", `{"group":"g","set":"s"}`)
 			receive := func(most uint32) *commands.EventDeliveries {
@@ -96,20 +94,20 @@ func BenchmarkGroup(b *testing.B) {
 				o.must(err)
 				return got
 			}
-			publishMany(o.replica, blocked+1, "1")
+			publishMany(o.replica, c.blocked+1, "1")
 			o.ask("commit", `{"mutations":[{"nack":{"token":%q,"final":true}}]}`, receive(1).Deliveries[0].Token)
 			for more := true; more; {
 				more = receive(1).GetIncomplete()
 			}
 			batches := (b.N + benchBatch - 1) / benchBatch
 			for batch := range batches {
-				o.appendToEach(batch*benchBatch, benchBatch, benchStreams)
+				o.appendToEach(batch*benchBatch, benchBatch, c.streams)
 			}
 			o.must(o.store.Checkpoint())
 			defer reportCPU(b)()
 			var out [][]*commands.EventDelivery
 			for range batches {
-				if out = append(out, receive(benchBatch).Deliveries); len(out) == benchWorkers {
+				if out = append(out, receive(benchBatch).Deliveries); len(out) == c.workers {
 					ackAll(o, out[0], benchBatch)
 					out = out[1:]
 				}

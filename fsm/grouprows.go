@@ -145,7 +145,7 @@ func eachDeadEvent(remedy func(table, *rows.Row) error) func(*txn, *commands.Dea
 // the leader's chores.
 func (tx *txn) sweep(epoch uint64) {
 	var keys []key
-	for _, prefix := range []key{groupRowsKey(epoch), append(key{chainTable}, groupRowsKey(epoch)...)} {
+	for _, prefix := range []key{groupRowsKey(epoch), append(key{frontTable}, groupRowsKey(epoch)...)} {
 		tx.scan(prefix, func(rest, _ []byte) bool {
 			if len(keys) == commands.MaxWork {
 				return false

@@ -1,76 +1,16 @@
 package rows
 
-import "encoding/binary"
-
 // A chain is the rows of one key, in the order in which they first fell due. Only its head can be
 // claimed or settled. A run is a head under a claim, and the rows behind it under the same claim.
 
-// ChainTable comes before a table's prefix in the keys of its chains. They lie apart from its other
-// keys because they are never scanned, which spares the store from ordering them.
-const ChainTable = 'K'
+func (t *Table) head(key string) (*Row, error) { return t.firstFrom(key, Position{}) }
 
-// chain is what is stored under a key that has rows. Most keys have one, and so nothing in an index.
-type chain struct {
-	head   uint64 // Its ID.
-	behind uint64 // How many rows follow it.
-}
-
-func (t *Table) chainKey(key string) []byte {
-	t.key = append(append(append(t.key[:0], ChainTable), t.prefix...), key...)
-	return t.key
-}
-
-func (t *Table) chain(key string) (chain, error) {
-	switch value, err := t.reader.Get(t.chainKey(key)); {
-	case value == nil:
-		return chain{}, err
-	case len(value) != 16:
-		return chain{}, damaged("a chain of length", uint64(len(value)))
-	default:
-		return chain{binary.LittleEndian.Uint64(value), binary.LittleEndian.Uint64(value[8:])}, nil
-	}
-}
-
-// rechain notes in a row's chain that it came, left, or changed between head and behind.
-func (t *Table) rechain(row *Row, was, is filing) error {
-	joined := one(is.first != 0) - one(was.first != 0)
-	if was.head == is.head && joined == 0 {
-		return nil
-	}
-	c, err := t.chain(row.Key)
-	if c.behind += joined; is.head {
-		c.head = row.Id
-	} else if c.head == row.Id {
-		c.head = 0
-	}
-	if c == (chain{}) {
-		t.writer.Delete(t.chainKey(row.Key))
-	} else {
-		t.writer.Put(t.chainKey(row.Key), binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(t.value[:0], c.head), c.behind))
-	}
-	return err
-}
-
-func behind(key string, from Position) span { return span{indexBehind, key, from, Never} }
-
-// head returns the first row of a key, or nil.
-func (t *Table) head(key string) (*Row, error) {
-	c, err := t.chain(key)
-	if c.head == 0 {
-		return nil, err
-	}
-	return t.indexed(c.head)
-}
-
-// after returns the first row of a key that is behind the head and after this row, or nil.
+// after returns the next row of a chain, or nil.
 func (t *Table) after(row *Row) (*Row, error) {
 	if !row.chained() {
 		return nil, nil
 	}
-	if c, err := t.chain(row.Key); c.behind == 0 {
-		return nil, err
-	}
-	return t.firstRow(behind(row.Key, row.place().next()))
+	return t.firstFrom(row.Key, row.place().next())
 }
 
 // Add enters a new row, of which Id, Ref, Size, Key, Due and Expires are set.
@@ -84,7 +24,7 @@ func (t *Table) Add(row *Row) error {
 		return err
 	}
 	if head != nil && head.Attempts > 0 {
-		if err := t.stayBehind(row, head); err != nil {
+		if err := t.stayBehind(row); err != nil {
 			return err
 		}
 	}
@@ -101,17 +41,22 @@ func (t *Table) Add(row *Row) error {
 
 // stayBehind moves a row that is dated back past the rows of its key that have gone out. Those
 // are at the front of the chain.
-func (t *Table) stayBehind(row, head *Row) error {
-	// INVARIANT(no-overtaking): A row never gets ahead of one of its key that has gone out.
-	if row.before(head) {
-		row.follow(head)
+func (t *Table) stayBehind(row *Row) error {
+	known, err := t.Get(t.lastOut[row.Key])
+	if err != nil {
+		return err
 	}
+	if known != nil && known.chained() && known.Attempts > 0 && row.before(known) {
+		row.follow(known)
+	}
+	// INVARIANT(no-overtaking): A row never gets ahead of one of its key that has gone out.
 	for out, err := t.after(row); out != nil || err != nil; out, err = t.after(out) {
 		if err != nil || out.Attempts == 0 {
 			return err
 		}
 		t.Work++
 		row.follow(out)
+		t.lastOut[row.Key] = out.Id
 	}
 	return nil
 }

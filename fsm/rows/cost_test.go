@@ -81,6 +81,21 @@ func TestCostIgnoresWaitingRows(t *testing.T) {
 	}
 }
 
+func TestRowsThatAreDatedBackPassARunOnce(t *testing.T) {
+	f := newFixture(t)
+	for range 100 {
+		f.now++
+		f.add("k", f.now, 0)
+	}
+	f.receive(policy, 100)
+	for _, want := range []int{101, 1, 1} {
+		table := f.table()
+		if check(t, table.Add(&rows.Row{Id: f.serial(), Key: "k", Due: f.now - second})); table.Work != want {
+			t.Fatalf("worked on %d rows, want %d", table.Work, want)
+		}
+	}
+}
+
 func TestReceiveKeepsToItsBudget(t *testing.T) {
 	f := newFixture(t)
 	for range 2*budget + 500 {

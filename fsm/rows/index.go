@@ -19,27 +19,34 @@ func (p Position) compare(q Position) int {
 
 func (p Position) next() Position { return Position{p.Time, p.ID + 1} }
 
+const positionBytes = 16
+
+func (p Position) append(buffer []byte) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buffer, uint64(p.Time)), p.ID)
+}
+
+func decodePosition(b []byte) Position {
+	return Position{int64(binary.BigEndian.Uint64(b)), binary.BigEndian.Uint64(b[8:])}
+}
+
 // An entry of an index stands for the rows that share a time, and whose IDs differ only in their
 // last bits. Its key ends with that time and the rest of the IDs. Its value has a bit for each row.
-const (
-	entrySlots    = 64
-	positionBytes = 16
-)
+const entrySlots = 64
 
 func (t *Table) entryKey(buffer []byte, index space, key string, at Position) []byte {
 	buffer = t.start(buffer, index)
-	if index == indexBehind {
+	if index == indexChain {
 		buffer = append(binary.AppendUvarint(buffer, uint64(len(key))), key...)
 	}
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buffer, uint64(at.Time)), at.ID/entrySlots)
+	return Position{at.Time, at.ID / entrySlots}.append(buffer)
 }
 
 // move changes a row's place in an index from one time to another. Zero stands for no place.
-func (t *Table) move(index space, key string, id uint64, from, to int64) error {
+func (t *Table) move(index space, id uint64, from, to int64) error {
 	if from == to {
 		return nil
 	}
-	return cmp.Or(t.flip(index, key, Position{from, id}), t.flip(index, key, Position{to, id}))
+	return cmp.Or(t.flip(index, "", Position{from, id}), t.flip(index, "", Position{to, id}))
 }
 
 // flip enters a row into an index, or takes it out.
@@ -83,10 +90,9 @@ func (t *Table) scan(s span, visit func(Position) bool) error {
 	t.from = t.entryKey(t.from, s.index, s.key, s.from)
 	t.to = t.entryKey(t.to, s.index, s.key, Position{Time: s.before})
 	return t.scanSpace(s.index, func(key, entry []byte) bool {
-		key = key[len(key)-positionBytes:]
-		time, base := int64(binary.BigEndian.Uint64(key)), binary.BigEndian.Uint64(key[8:])*entrySlots
+		shared := decodePosition(key[len(key)-positionBytes:])
 		for slots := slotsOf(entry); slots != 0; slots &= slots - 1 {
-			at := Position{time, base + uint64(bits.TrailingZeros64(slots))}
+			at := Position{shared.Time, shared.ID*entrySlots + uint64(bits.TrailingZeros64(slots))}
 			if at.compare(s.from) >= 0 && !visit(at) {
 				return false
 			}

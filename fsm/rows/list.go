@@ -34,15 +34,7 @@ func (t *Table) candidates(state State, key string, from Position) (*merge, erro
 	if state == Dead || key == "" {
 		return t.merge(listBatch, t.spansOf(state, from)...)
 	}
-	rows, err := t.merge(listBatch, behind(key, from))
-	if err != nil {
-		return nil, err
-	}
-	head, err := t.head(key)
-	if head != nil && head.place().compare(from) >= 0 {
-		rows.push(queued{Position: head.place()})
-	}
-	return rows, err
+	return t.chainFrom(key, from)
 }
 
 func (t *Table) spansOf(state State, from Position) []span {

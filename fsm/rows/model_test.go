@@ -60,6 +60,10 @@ func TestTableAgreesWithNaiveModel(t *testing.T) {
 			if lazy {
 				actions["add"], actions["add again"] = p.supply, p.supply
 			}
+			// Some runs start with a chain that is longer than its front.
+			for range rapid.SampledFrom([]int{0, 0, 50}).Draw(t, "crowd") {
+				actions["add"](t)
+			}
 			for range 3 {
 				t.Repeat(actions)
 			}

@@ -98,11 +98,11 @@ func (r *receive) admit(row *Row) (bool, error) {
 	if row.Key != "" {
 		row.First = row.Due
 		if open, row.Behind = r.open[row.Key]; !row.Behind {
-			c, err := r.chain(row.Key)
+			f, err := r.front(row.Key)
 			if err != nil {
 				return false, err
 			}
-			open = c.head == 0
+			open = f.empty()
 			r.open[row.Key], row.Behind = open, !open
 		}
 	}

@@ -61,11 +61,11 @@ func (r *Row) chained() bool { return r.Key != "" && !r.Buried }
 // filing is what the indexes and the tally hold about a row. Comparing it before and after a
 // change gives the keys to write. The zero value is that of a row that is not in the table.
 type filing struct {
-	stored, head bool
+	stored, chained bool
 	// The row's time in each index; zero where it has no entry.
-	due, first, dies, frees int64
-	lane                    space
-	deadlines               deadlines
+	due, dies, frees int64
+	lane             space
+	deadlines        deadlines
 }
 
 func (r *Row) filing() filing {
@@ -77,12 +77,8 @@ func (r *Row) filing() filing {
 	if dies := r.dies(); dies != Never {
 		f.dies, f.deadlines.dies = dies, dies
 	}
-	if r.chained() {
-		if f.head = !r.Behind; r.Behind {
-			f.first = r.First
-		} else if r.Expires != 0 {
-			f.frees = r.expiry()
-		}
+	if f.chained = r.chained(); f.chained && r.Expires != 0 && !r.Behind {
+		f.frees = r.expiry()
 	}
 	return f
 }

@@ -38,9 +38,9 @@ const (
 	laneFollowing // Claimed as part of a run, behind its head.
 	laneBlocked   // Without a claim, behind the head of its key.
 
-	indexDies   // Mortal rows, by their time of death.
-	indexFrees  // Heads that expire, by when that frees their key.
-	indexBehind // The rows behind a head: by key, then by First.
+	indexDies  // Mortal rows, by their time of death.
+	indexFrees // Heads that expire, by when that frees their key.
+	indexChain // The rows that follow a front: by key, then by First.
 
 	spaceErrors // By ID. They are too long for pages.
 	spaceRows   // Pages, by ID.
@@ -65,6 +65,8 @@ type Table struct {
 	spaces  [spaces]drafts
 	pending [gauges]change
 
+	lastOut       map[string]uint64 // By key: how far stayBehind came, so that it walks a run once.
+	places        [frontLength + 1]Position
 	claimed       Row
 	key, from, to []byte
 	value         []byte
@@ -73,7 +75,7 @@ type Table struct {
 // Open opens a table, which can be changed if r is a Writer. One that was never written is empty,
 // as is the one that comes with an error.
 func Open(r Reader, prefix []byte, now int64, budget int) (*Table, error) {
-	t := &Table{reader: r, prefix: prefix, budget: budget, drafts: map[string]*draft{}}
+	t := &Table{reader: r, prefix: prefix, budget: budget, drafts: map[string]*draft{}, lastOut: map[string]uint64{}}
 	t.writer, _ = r.(Writer)
 	const room = 64
 	memory := make([]byte, 5*room)
@@ -122,14 +124,13 @@ func (t *Table) refile(row *Row, was, is filing) error {
 	t.changed = true
 	var left error
 	if was.lane != is.lane {
-		left, was.due = t.move(was.lane, "", row.Id, was.due, 0), 0
+		left, was.due = t.move(was.lane, row.Id, was.due, 0), 0
 	}
 	err := cmp.Or(left,
-		t.move(is.lane, "", row.Id, was.due, is.due),
-		t.move(indexBehind, row.Key, row.Id, was.first, is.first),
-		t.move(indexDies, "", row.Id, was.dies, is.dies),
-		t.move(indexFrees, "", row.Id, was.frees, is.frees),
-		t.rechain(row, was, is))
+		t.move(is.lane, row.Id, was.due, is.due),
+		t.move(indexDies, row.Id, was.dies, is.dies),
+		t.move(indexFrees, row.Id, was.frees, is.frees),
+		t.rechain(row, was.chained, is.chained))
 	t.totals.Rows += one(is.stored) - one(was.stored)
 	t.totals.Mortal += one(is.dies != 0) - one(was.dies != 0)
 	t.totals.ExpiringHeads += one(is.frees != 0) - one(was.frees != 0)

@@ -251,9 +251,13 @@ func (o *overlay) tableChanges() []change {
 	)
 	changes := make([]change, 0, len(o.keys)+len(o.lists)+len(o.extended)/chunkLength)
 	for _, c := range o.cells {
-		if c.newest != 0 && !c.record {
+		if c.newest == 0 || c.record {
+			continue
+		}
+		// INVARIANT(deletions-reach-the-disk): A deletion is left out only if the key is known not to be stored.
+		if value := o.versions[c.newest-1].value; value != absent || !c.cached || c.below != absent {
 			key = append(append(key[:0], spaceTable), o.memory.at(c.key)...)
-			changes = append(changes, change{memory.clone(key), o.value(o.versions[c.newest-1].value)})
+			changes = append(changes, change{memory.clone(key), o.value(value)})
 		}
 	}
 	return changes

@@ -119,7 +119,7 @@ func (n *Node) openFiles(newMachine func(*store.Store) Machine) (err error) {
 		}
 	}
 	n.log, err = raftlog.Open(n.folder.path(logDir), position(n.store.Applied()), raftlog.Options{
-		SegmentBytes: int(min(n.cfg.LogBytes/segmentsPerLog, maxSegmentBytes)), OnFailure: n.fail, Logger: libraryLogger(n.logger),
+		SegmentBytes: int(min(n.cfg.LogBytes/segmentsPerLog, maxSegmentBytes)), OnFailure: n.fail, Overlap: n.needsFollower, Logger: libraryLogger(n.logger),
 	})
 	if err != nil {
 		return err
@@ -130,6 +130,13 @@ func (n *Node) openFiles(newMachine func(*store.Store) Machine) (err error) {
 	n.applier = applier{store: n.store, machine: newMachine(n.store)}
 	n.advance()
 	return nil
+}
+
+// needsFollower reports whether this node leads, and can commit nothing without another's answer.
+func (n *Node) needsFollower() bool {
+	// INVARIANT(sync-overlaps-only-replication): A follower, or a leader that votes alone, syncs an
+	// entry before it does anything else with it.
+	return n.reign.Load().leader == n.id && len(n.members().voters()) > 1
 }
 
 // firstStart gives the node its ID and an empty log. It can be repeated after a crash.

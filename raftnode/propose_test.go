@@ -26,6 +26,16 @@ func TestAnyNodeTakesWritesAndReads(t *testing.T) {
 	}
 }
 
+func TestOnlyALeaderThatNeedsAFollowerSendsBeforeItsSync(t *testing.T) {
+	t.Parallel()
+	same(t, launch(t, 1).leader().needsFollower(), false)
+	c := launch(t, 3)
+	eventually(t, "the leader alone overlaps", func() bool {
+		leader, second, third := c.roles()
+		return leader.needsFollower() && !second.needsFollower() && !third.needsFollower()
+	})
+}
+
 func TestWritesOutliveTheLeaderAndARestartOfAll(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 3)

@@ -14,8 +14,6 @@ import (
 
 	"github.com/hashicorp/raft"
 	wal "github.com/hashicorp/raft-wal"
-
-	"github.com/keyload/keyload/internal/fault"
 )
 
 // ErrDamaged is wrapped by errors that come from files with missing or wrong content.
@@ -53,6 +51,9 @@ type Log struct {
 	// files is held to delete entries, and shared to read or append them: raft-wal can close a
 	// segment under a reader.
 	files sync.RWMutex
+	// appending is held from the start of an append to its sync, and unsynced is then its first index.
+	appending sync.Mutex
+	unsynced  atomic.Uint64
 
 	mu          sync.Mutex
 	first, last uint64   // Both 0 when there are no entries.
@@ -189,27 +190,6 @@ func checksum(entry *raft.Log) []byte {
 	return binary.BigEndian.AppendUint32(head[:0], crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, entry.Data))
 }
 
-// StoreLog implements raft.LogStore.
-func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
-
-// StoreLogs implements raft.LogStore. The entries are on the disk when it returns.
-func (l *Log) StoreLogs(entries []*raft.Log) error {
-	records := make([]*raft.Log, len(entries))
-	for i, e := range entries {
-		records[i] = &raft.Log{Index: e.Index, Term: e.Term, Type: e.Type, Data: e.Data, Extensions: checksum(e)}
-	}
-	return l.write(func() error {
-		l.files.RLock()
-		defer l.files.RUnlock()
-		fault.Point("before-log-write")
-		if err := l.wal.StoreLogs(records); err != nil {
-			return err
-		}
-		fault.Point("after-log-sync")
-		return l.disk.withRoom(func() error { return l.watermark.setHeld(l.remember(records)) })
-	})
-}
-
 func (l *Log) write(change func() error) error {
 	if err := l.Err(); err != nil {
 		return err
@@ -218,26 +198,6 @@ func (l *Log) write(change func() error) error {
 		return l.fail(fmt.Errorf("write the log in %s: %w", l.manifest.dir, err))
 	}
 	return nil
-}
-
-func (l *Log) remember(entries []*raft.Log) (last uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.last == 0 {
-		l.first = entries[0].Index
-	}
-	for _, e := range entries {
-		if e.Index > l.last {
-			l.recent, l.recentSize, l.last = append(l.recent, *e), l.recentSize+len(e.Data), e.Index
-		}
-	}
-	for len(l.recent) > recentEntries || len(l.recent) > 1 && l.recentSize > recentBytes {
-		l.recentSize -= len(l.recent[0].Data)
-		l.recent[0] = raft.Log{}
-		l.recent = l.recent[1:]
-	}
-	l.forgotten = 0
-	return l.last
 }
 
 // keep narrows the log to the given entries, which may be none. The caller holds files.
@@ -267,6 +227,8 @@ func (l *Log) keep(from, to uint64) error {
 // DeleteRange implements raft.LogStore. Raft takes no snapshots of its own here, so it only ever
 // drops a suffix that the leader has overruled.
 func (l *Log) DeleteRange(from, _ uint64) error {
+	l.appending.Lock()
+	defer l.appending.Unlock()
 	return l.write(func() error {
 		l.files.Lock()
 		defer l.files.Unlock()

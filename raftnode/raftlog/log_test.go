@@ -397,6 +397,22 @@ func TestAFullDiskIsWaitedOut(t *testing.T) {
 	same(t, errors.Is(l.disk.withRoom(write), syscall.ENOSPC), true)
 }
 
+func TestAnOverlappedEntryIsReadableAtOnceAndDurableOnceSynced(t *testing.T) {
+	dir, l := created(t)
+	l.options.Overlap = func() bool { return true }
+	for index := uint64(1); index <= 100; index++ {
+		check(t, l.StoreLog(entry(index, 1, 100)))
+		var got raft.Log
+		check(t, l.GetLog(index, &got))
+		check(t, l.Synced(index))
+		check(t, l.read(index, &got))
+	}
+	check(t, l.StoreLog(entry(101, 1, 100)))
+	check(t, l.Close())
+	last, _ := opened(t, dir, Position{}).LastIndex()
+	same(t, last, 101)
+}
+
 func TestAHungWriteFailsTheLog(t *testing.T) {
 	_, l := created(t)
 	l.Watch(0)

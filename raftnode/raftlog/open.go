@@ -21,7 +21,10 @@ type Options struct {
 	SegmentBytes int
 	// OnFailure is called once, at the first damage or failed write, before Raft can act on it.
 	OnFailure func(error)
-	Logger    hclog.Logger
+	// Overlap reports whether an append may return before its sync. Nothing may then count on the
+	// entry until Synced has returned. Nil is never.
+	Overlap func() bool
+	Logger  hclog.Logger
 }
 
 // Create makes an empty log at the given term in dir, in place of whatever is there.
@@ -172,6 +175,8 @@ func (l *Log) Abandon() { l.disk.patient.Store(false) }
 // Close closes the files. Nothing may use the log any more.
 func (l *Log) Close() error {
 	l.Abandon()
+	l.appending.Lock()
+	defer l.appending.Unlock()
 	var errs []error
 	if l.wal != nil {
 		errs = append(errs, l.wal.Close())

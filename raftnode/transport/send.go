@@ -99,6 +99,11 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 		t.awaitReturn(id, f)
 		return err
 	case resp.Success:
+		// INVARIANT(leader-syncs-before-commit): Raft counts the leader's copy from when it began to
+		// write it, so it learns of no other copy until that one is synced.
+		if err := t.Log.Synced(reach(req)); err != nil {
+			return err
+		}
 		f.matched.Store(reach(req))
 		f.needs.Store(reach(req))
 		f.committed.Store(req.LeaderCommitIndex)

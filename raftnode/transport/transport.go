@@ -48,6 +48,7 @@ type Raft interface {
 type Log interface {
 	Floor() raftlog.Position
 	Stalled() (waited time.Duration, full bool)
+	Synced(index uint64) error
 	Err() error
 }
 

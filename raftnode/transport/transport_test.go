@@ -26,6 +26,7 @@ type end struct {
 	down         atomic.Bool
 	termsAhead   atomic.Uint64
 	committed    atomic.Uint64
+	unsynced     atomic.Uint64 // The entry whose sync fails.
 	requests     atomic.Int64
 }
 
@@ -41,6 +42,13 @@ func (*end) GetConfiguration() raft.ConfigurationFuture { return twoVoters{} }
 func (*end) Floor() raftlog.Position                    { return raftlog.Position{} }
 func (e *end) Stalled() (waited time.Duration, full bool) {
 	return time.Duration(e.stall.Load()), e.full.Load()
+}
+
+func (e *end) Synced(index uint64) error {
+	if first := e.unsynced.Load(); first != 0 && first <= index {
+		return errFailed
+	}
+	return nil
 }
 
 func (e *end) Err() error {
@@ -122,6 +130,19 @@ func (e *end) beats() (err error) {
 		}
 	}
 	return err
+}
+
+func TestNoCopyCountsBeforeTheLeadersOwnIsSynced(t *testing.T) {
+	leader, follower := pair(t)
+	go follower.agree(t.Context())
+	leader.unsynced.Store(2)
+	sendEntry := func(index uint64) error {
+		return leader.send(raft.AppendEntriesRequest{PrevLogEntry: index - 1, Entries: []*raft.Log{{Index: index, Term: term}}})
+	}
+	check(t, sendEntry(1))
+	if err := sendEntry(2); !errors.Is(err, errFailed) {
+		t.Fatalf("got %v", err)
+	}
 }
 
 func TestHeartbeatsAreAnsweredWhileTheMainLoopIsBusy(t *testing.T) {

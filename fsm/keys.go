@@ -45,7 +45,7 @@ const (
 const (
 	commandDigest = 'c' // principal, command ID
 	eventDigest   = 'e' // partition number, resource number, generation, stream, event ID
-	madeID        = 'i' // incarnation, position, count
+	madeID        = 'i' // secret, position, count
 )
 
 func newKey(kind byte) key { return append(make(key, 0, 48), kind) }

@@ -73,12 +73,16 @@ func (v *view) showMessage(queue *resource, row uint64) (m message, redacted boo
 
 func enqueue(tx *txn, queue *resource, m *commands.Enqueue) (*commands.Result, error) {
 	tx.change(queue)
-	if m.Id == "" {
+	named, known := m.Id != "", false
+	if !named {
 		m.Id = tx.newID()
 	}
 	d := queue.messageDigest(m.Id)
 	// INVARIANT(message-id-once): A queue takes each message ID once, even after it is finished.
-	if _, known := tx.findMessage(d); known && m.SkipKnown {
+	if named {
+		_, known = tx.findMessage(d)
+	}
+	if known && m.SkipKnown {
 		return &commands.Result{Id: m.Id, Skipped: new(uint32(1))}, nil
 	} else if known {
 		return nil, commands.DuplicateMessage.Errorf("queue %q has already held message %q; give a new message its own ID, or set skip_known", queue.name, m.Id)

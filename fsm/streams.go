@@ -77,6 +77,8 @@ func appendEvents(tx *txn, source *resource, m *commands.Append) (*commands.Resu
 	for _, e := range m.Events {
 		if e.Id == "" {
 			e.Id = tx.newID()
+			tx.addEvent(s, e, s.eventDigest(e.Id))
+			continue
 		}
 		id := s.eventDigest(e.Id)
 		// INVARIANT(event-id-once): A stream's generation takes each event ID once.

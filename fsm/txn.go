@@ -76,10 +76,11 @@ func (tx *txn) newNumber() uint64 {
 	return last.Value
 }
 
-// newID makes the ID of an event or a message that came without one.
+// newID makes the ID of an event or a message that came without one. Nobody can have guessed it, so
+// it is known to be new.
 func (tx *txn) newID() string {
 	tx.idsMade++
-	id := uuid.UUID(key{madeID}.name(tx.incarnation()).number(tx.position).number(tx.idsMade).digest())
+	id := uuid.UUID(append(append(make(key, 0, 64), madeID), tx.cluster.Secret...).number(tx.position).number(tx.idsMade).digest())
 	id[6], id[8] = id[6]&0x0f|0x80, id[8]&0x3f|0x80 // version 8
 	return id.String()
 }

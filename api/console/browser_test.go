@@ -168,7 +168,7 @@ func TestDeadRowsAreRedrivenAndDiscarded(t *testing.T) {
 	b.click("tr[data-key=b] [data-verb=redrive]")
 	b.sees(firstCells, "a", "c")
 	b.click("tr[data-key=a] [data-verb=discard]")
-	b.sees("dialog h2", "Discard message a?")
+	b.sees("dialog h2", "Discard message “a”?")
 	b.save("confirm")
 	b.press(kb.Enter) // Cancel has the focus.
 	b.sees("dialog")

@@ -157,5 +157,7 @@ func TestPagesOpenOnManyStreams(t *testing.T) {
 			b.sees(".failure")
 			b.await(`document.querySelectorAll("tbody tr").length <= 50`, "true")
 		}
+		b.do(chromedp.Reload())
+		t.Logf("round %d: %-11s %v", round+1, "reload", b.drawnSince("0").Round(time.Millisecond))
 	}
 }

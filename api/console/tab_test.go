@@ -130,10 +130,18 @@ func (b *tab) click(selector string) {
 // open goes to a page, waits until all of it has loaded and been drawn, and says how long that took.
 func (b *tab) open(route string) time.Duration {
 	b.t.Helper()
+	return b.drawnSince(`await new Promise((resolve) => {
+		const start = performance.now();
+		addEventListener("hashchange", () => resolve(start), {once: true});
+		location.hash = ` + quoted("#/"+route) + `;
+	})`)
+}
+
+// drawnSince takes an expression that gives a time on the page's clock.
+func (b *tab) drawnSince(start string) time.Duration {
+	b.t.Helper()
 	return time.Duration(float64(time.Millisecond) * evaluate[float64](b, `(async () => {
-		const start = performance.now(), frame = () => new Promise(requestAnimationFrame);
-		location.hash = `+quoted("#/"+route)+`;
-		await new Promise((resolve) => addEventListener("hashchange", resolve, {once: true}));
+		const start = `+start+`, frame = () => new Promise(requestAnimationFrame);
 		while (document.querySelector("[aria-busy=true]")) await frame();
 		await frame();
 		return performance.now() - start;

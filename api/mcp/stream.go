@@ -44,7 +44,7 @@ func describeStream(op *commands.Operation, schema *jsonschema.Schema) string {
 type streamArguments struct {
 	Wait  *durationpb.Duration `json:"wait,omitzero"`
 	Limit uint32               `json:"limit"`
-	Rest  jsontext.Value       `json:",embed"`
+	Rest  jsontext.Value       `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
 }
 
 // ending is the result of a stream's tool: the stream's End, and what a model would otherwise
@@ -53,7 +53,7 @@ type ending struct {
 	Delivered uint64            `json:"delivered"`
 	Error     *commands.Problem `json:"error,omitzero"`
 	Offer     jsontext.Value    `json:"offer,omitzero"`
-	gathered  `json:",embed"`
+	gathered  `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
 }
 
 // gathered is one or more pages of events, as one.

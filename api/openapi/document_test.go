@@ -113,10 +113,10 @@ func (s *session) stream(name, request string, events ...string) {
 	response := s.open(name, request, http.StatusOK)
 	lines := bufio.NewScanner(response.Body)
 	for _, event := range events {
-		for lines.Scan() && lines.Text() != "event: "+event {
-		}
-		if !lines.Scan() {
-			s.t.Fatalf("%s sent no %s", name, event)
+		for previous := ""; previous != "event: "+event; {
+			if previous = lines.Text(); !lines.Scan() {
+				s.t.Fatalf("%s sent no %s", name, event)
+			}
 		}
 		check(s.t, s.validate(strings.TrimPrefix(lines.Text(), "data: "), name, "responses", "200", "content", response.Header.Get("Content-Type"), "x-events", event))
 	}

@@ -53,7 +53,7 @@ const inChooser = { ArrowDown: () => step(choices, 1), ArrowUp: () => step(choic
  * @returns {((target: HTMLElement) => unknown) | undefined}
  */
 function meaning(key, previous, target) {
-  if (document.querySelector("dialog")) return target.matches(choices) ? inChooser[key] : undefined;
+  if (document.querySelector("dialog[open]")) return target.matches(choices) ? inChooser[key] : undefined;
   if (target.matches("input")) return { Escape: () => target.blur(), ArrowDown: onPage.j }[key];
   const section = previous === "g" && Object.keys(sections).find((name) => sections[name].key === key);
   if (section) return () => location.assign(href(section));

@@ -27,7 +27,7 @@ export function deadButtons({ view, noun, names, item }, one) {
   return h("span.buttons", {}, Object.entries(verbs).map(([verb, { label, done, effect }]) => {
     const destructive = verb === "discard";
     const onclick = async () => {
-      const question = one ? `${label} ${item} ${Object.values(one)[0]}?` : `${label} all dead ${item}s?`;
+      const question = one ? `${label} ${item} “${Object.values(one)[0]}”?` : `${label} all dead ${item}s?`;
       if ((destructive || !one) && !(await ask(question, one ? effect.replace("They", "It") : effect, label, destructive))) return;
       await perform(async () => {
         let total = 0, reply;

@@ -112,7 +112,7 @@ function history(view, log) {
       columns: [
         ["Revision", "index", (event) => event.revision],
         ["Type", "medium name", (event) => event.type],
-        ["Data", "", preview],
+        ["Data", "extra", preview],
         ["Sequence", "number extra", (event) => event.sequence],
         ["Time", "time extra", (event) => time(event.time)],
       ],

@@ -43,6 +43,10 @@ func main() {
 	if errors.Is(err, commands.Unauthenticated) {
 		terminal.Note("This command takes its key from --key-file, KEYLOAD_KEY or a context, and the certificates to trust from --ca.")
 	}
+	// gRPC reports this only as text.
+	if strings.Contains(err.Error(), "looked like an HTTP/1.1 header") {
+		terminal.Note("That address speaks HTTP. This command needs the gRPC port, by default 7400.")
+	}
 	if errors.Is(err, commands.UnknownWriteOutcome) {
 		os.Exit(exitUnknown)
 	}

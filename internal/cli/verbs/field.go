@@ -182,7 +182,9 @@ type input struct{ stdinTaken bool }
 // json takes a JSON value, @FILE, or - for standard input.
 func (in *input) json(text string) (jsontext.Value, error) {
 	value, hint := []byte(text), `; a string needs its quotes, as in '"text"', and a file an @ before its name`
-	if name, isFile := strings.CutPrefix(text, "@"); isFile || text == "-" {
+	if strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") {
+		hint = "; check its commas, and that names and strings are in double quotes"
+	} else if name, isFile := strings.CutPrefix(text, "@"); isFile || text == "-" {
 		var err error
 		if value, err = in.read(name); err != nil {
 			return nil, err

@@ -184,6 +184,8 @@ func (f *form) compose() (object, error) {
 			body["mutations"] = value
 		} else if value.Kind() != '{' || json.Unmarshal(value, &body) != nil {
 			return nil, options.Usagef("the body must be a JSON object")
+		} else if f.bodyIsArg && body.isMutation() {
+			return nil, options.Usagef("the body is one mutation, and must be a list of them; put it in [ ]")
 		}
 	}
 	event := object{}
@@ -199,6 +201,11 @@ func (f *form) compose() (object, error) {
 		body = object{"mutations": list(object{string(f.mutation.Name()): body.encode()}.encode())}
 	}
 	return body, body.fill(f.meta, &in)
+}
+
+func (o object) isMutation() bool {
+	kinds := commands.Fields(new(commands.Mutation).ProtoReflect().Descriptor())
+	return slices.ContainsFunc(kinds, func(kind protoreflect.FieldDescriptor) bool { return o[string(kind.Name())] != nil })
 }
 
 func (o object) fill(fields []*field, in *input) (err error) {

@@ -53,7 +53,7 @@ type ending struct {
 	Delivered uint64            `json:"delivered"`
 	Error     *commands.Problem `json:"error,omitzero"`
 	Offer     jsontext.Value    `json:"offer,omitzero"`
-	gathered  `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
+	gathered  `json:",embed"`   //nolint:staticcheck // The linter knows only encoding/json.
 }
 
 // gathered is one or more pages of events, as one.

@@ -458,7 +458,7 @@ var comments = map[string]string{
 	"keyload.v1.Partition.count":                      "Their documents, retained events and messages.",
 	"keyload.v1.Partition.bytes":                      "The size of their data and headers.",
 	"keyload.v1.Call.tag":                             "Chosen by the caller, and repeated in the answer.",
-	"keyload.v1.Call.operation":                       "The number of the operation.",
+	"keyload.v1.Call.operation":                       "The number of the operation. 0 is a ping, which a node answers with a Cut if it knows a leader.",
 	"keyload.v1.Call.request":                         "The operation's request message.",
 	"keyload.v1.Call.cancel":                          "Gives up the earlier call with this tag, which is still answered.",
 	"keyload.v1.Answers.leader":                       "The leader's gRPC address, if the answering node is not the leader and knows it.",

@@ -10,7 +10,11 @@ import (
 // it can apply.
 const Format = 1
 
-const fingerprintVersion = 1
+const (
+	fingerprintVersion = 1
+	// A fingerprint is compared only with the one other under the same principal and command ID.
+	fingerprintBytes = 12
+)
 
 // NewCommand prepares a checked write for the log. The request has its command ID and its tenant.
 func NewCommand(op *Operation, request Request, keyID string) (*Command, error) {
@@ -26,7 +30,7 @@ func NewCommand(op *Operation, request Request, keyID string) (*Command, error) 
 	content[0] = fingerprintVersion
 	binary.BigEndian.PutUint32(content[1:], op.Number)
 	sum := sha256.Sum256(content)
-	return &Command{Format: Format, Operation: op.Number, KeyId: keyID, Request: content[prefix:], Fingerprint: sum[:16]}, nil
+	return &Command{Format: Format, Operation: op.Number, KeyId: keyID, Request: content[prefix:], Fingerprint: sum[:fingerprintBytes]}, nil
 }
 
 // HashKey returns all that a cluster keeps of a key.

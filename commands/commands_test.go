@@ -100,10 +100,10 @@ func TestFingerprintsAreStable(t *testing.T) {
 	const reordered = `{"mutations":[{"append":{"events":[{"occurred":"2027-01-02T10:00:00+01:00","data":{ "n": 1 },"type":"T","id":"e","schema_version":1}],
 		"expected_revision":0,"stream":"a","set":"s"}},{"enqueue":{"delay":"1500ms","data":1,"queue":"q"}}],"database":"default","command_id":"c","tenant":"default"}`
 	for _, c := range []struct{ operation, body, want string }{
-		{"commit", order, "b56690c5557ff25c4ee168e2c82112a2"},
-		{"commit", reordered, "b56690c5557ff25c4ee168e2c82112a2"},
-		{"groups/pause", `{"tenant":"default","command_id":"c","group":"g"}`, "e54fc678c8c3ec026c1ed1484ebeeee4"},
-		{"groups/resume", `{"tenant":"default","command_id":"c","group":"g"}`, "bb8dad78856b1c6533a90aae2f78cdc1"},
+		{"commit", order, "b56690c5557ff25c4ee168e2"},
+		{"commit", reordered, "b56690c5557ff25c4ee168e2"},
+		{"groups/pause", `{"tenant":"default","command_id":"c","group":"g"}`, "e54fc678c8c3ec026c1ed148"},
+		{"groups/resume", `{"tenant":"default","command_id":"c","group":"g"}`, "bb8dad78856b1c6533a90aae"},
 	} {
 		request, err := parse(c.operation, c.body)
 		if err != nil {

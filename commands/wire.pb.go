@@ -69,7 +69,7 @@ type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the caller, and repeated in the answer.
 	Tag uint64 `protobuf:"varint,1,opt,name=tag,proto3" json:"tag"`
-	// The number of the operation.
+	// The number of the operation. 0 is a ping, which a node answers with a Cut if it knows a leader.
 	Operation uint32 `protobuf:"varint,2,opt,name=operation,proto3" json:"operation"`
 	// The operation's request message.
 	Request []byte `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitzero"`

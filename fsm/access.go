@@ -69,7 +69,7 @@ func (m *Machine) Authenticate(secret string) (Caller, error) {
 }
 
 func unknownKey() error {
-	return commands.Unauthenticated.Errorf(`the key is missing, unknown or revoked; send a valid one as "Authorization: Bearer KEY"`)
+	return commands.Unauthenticated.Errorf(`the key is missing, unknown or revoked; give a valid one (on HTTP, as "Authorization: Bearer KEY")`)
 }
 
 func (m *Machine) cachedCaller(keyID string, version uint64) *caller {

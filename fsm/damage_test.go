@@ -204,7 +204,7 @@ func FuzzStoredRecord(f *testing.F) {
 	r.must(err)
 	number, record := r.recordWith("marker")
 	f.Add(record)
-	f.Add([]byte("s0123456789abcdef\x08\x02"))
+	f.Add([]byte("s01234567\x08\x02"))
 	f.Fuzz(func(t *testing.T, record []byte) {
 		r.t = t
 		r.must(r.write(func(tx *store.Txn) error { tx.Rewrite(number, record); return nil }))

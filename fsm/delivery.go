@@ -29,7 +29,7 @@ const (
 	pinTable       = 'P'             // tenant, database, kind, source, partition, stream or none, principal or none, group or feed
 )
 
-// messageRecord is a digest and a state.Message. Once that is finished, it becomes a markRecord.
+// messageRecord is a proof and a state.Message. Once that is finished, it becomes a markRecord.
 const messageRecord = 'q'
 
 // Digests.

@@ -13,15 +13,18 @@ type event struct {
 	*commands.Event
 	record            uint64 // grows in commit order, across partitions
 	partition, source uint64
+	committed         int64
 	size              int
 	stub              *state.Stub
 }
 
 func (e *event) purged() bool { return e.stub != nil }
 
-func (tx *txn) encodeEvent(s *stream, e *commands.Event) []byte {
+// encodeEvent leaves e in its stored form.
+func (tx *txn) encodeEvent(s *stream, e *commands.Event, time int64) []byte {
+	e.Generation, e.SchemaVersion, e.Time = e.Generation-1, e.SchemaVersion-1, nil
 	stored := &tx.newEvent.record
-	stored.Partition, stored.Source, stored.Event = s.partition.Id, s.Id, e
+	stored.Partition, stored.Source, stored.Event, stored.Time = s.partition.Id, s.Id, e, time
 	return tx.encode([]byte{eventRecord}, stored)
 }
 
@@ -38,10 +41,12 @@ func (v *view) decodeEvent(number uint64, record []byte) *event {
 	room := v.events.next()
 	e, stored := &room.event, &room.record
 	e.Event, e.record, e.size = &room.fields, number, len(record)
-	stored.Event, e.Time = e.Event, &room.time
+	stored.Event = e.Event
 	switch {
 	case record[0] == eventRecord && stored.UnmarshalVTUnsafe(record[1:]) == nil:
-		e.partition, e.source = stored.Partition, stored.Source
+		e.partition, e.source, e.committed = stored.Partition, stored.Source, stored.Time
+		room.time.Seconds, room.time.Nanos = stored.Time/1e9, int32(stored.Time%1e9)
+		e.Generation, e.SchemaVersion, e.Time = e.Generation+1, e.SchemaVersion+1, &room.time
 		return e
 	case record[0] == stubRecord && len(record) > filedHeader:
 		if e.stub = new(state.Stub); e.stub.UnmarshalVT(record[filedHeader:]) == nil {

@@ -27,7 +27,7 @@ func (in *intake) Peek() (*rows.Row, error) {
 			in.Advance()
 			continue
 		}
-		in.next = &rows.Row{Id: e.Sequence, Ref: e.record, Size: eventSize(g.source, e), Key: e.Key, Due: e.Time.AsTime().UnixNano()}
+		in.next = &rows.Row{Id: e.Sequence, Ref: e.record, Size: eventSize(g.source, e), Key: e.Key, Due: e.committed}
 		if g.source.kind == setKind {
 			in.next.Key = e.Stream
 		}

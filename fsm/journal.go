@@ -1,20 +1,18 @@
 package fsm
 
 import (
-	"bytes"
-
 	"github.com/keyload/keyload/commands"
 )
 
-// The first byte of a journal record. All but events go on with the digest that they are filed under.
+// The first byte of a journal record. All but events go on with the proof of their digest.
 const (
 	eventRecord   = 'e' // a state.Event
-	stubRecord    = 's' // a digest and a state.Stub
-	receiptRecord = 'r' // a digest and a state.Receipt
-	markRecord    = 'm' // a digest alone
+	stubRecord    = 's' // a proof and a state.Stub
+	receiptRecord = 'r' // a proof and a state.Receipt
+	markRecord    = 'm' // a proof alone
 )
 
-const filedHeader = 1 + len(digest{})
+const filedHeader = 1 + len(proof{})
 
 func (v *view) record(number uint64) []byte {
 	record, err := v.store.Record(number)
@@ -34,7 +32,7 @@ func (v *view) candidates(d digest, visit func(number uint64, record []byte) boo
 	}))
 }
 
-// find returns what follows the digest in the record of this kind that has it, or nil.
+// find returns what follows the proof in the record of this kind that has it, or nil.
 func (v *view) find(kind byte, d digest) (found []byte) {
 	v.candidates(d, func(_ uint64, record []byte) bool {
 		if isFiled(record, kind, d) {
@@ -46,13 +44,15 @@ func (v *view) find(kind byte, d digest) (found []byte) {
 }
 
 func isFiled(record []byte, kind byte, d digest) bool {
-	return len(record) >= filedHeader && record[0] == kind && bytes.Equal(record[1:filedHeader], d[:])
+	return len(record) >= filedHeader && record[0] == kind && proof(record[1:]) == d.proof()
 }
 
 func (tx *txn) encodeFiled(kind byte, d digest, value commands.Message) []byte {
-	header := [filedHeader]byte{kind}
-	copy(header[1:], d[:])
-	return tx.encode(header[:], value)
+	return tx.encode(filed(kind, d.proof()), value)
+}
+
+func filed(kind byte, p proof) []byte {
+	return append(append(make([]byte, 0, filedHeader), kind), p[:]...)
 }
 
 // marked reports whether mark was ever called with this digest.
@@ -60,6 +60,5 @@ func (v *view) marked(d digest) bool { return v.find(markRecord, d) != nil }
 
 // mark remembers a digest for ever.
 func (tx *txn) mark(d digest) {
-	tx.buffer = append(append(tx.buffer[:0], markRecord), d[:]...)
-	tx.writes.Index(d.hash(), tx.writes.Append(tx.buffer))
+	tx.writes.Index(d.hash(), tx.writes.Append(filed(markRecord, d.proof())))
 }

@@ -80,8 +80,13 @@ func (k key) digest() digest {
 	return digest(sum[:])
 }
 
-// hash is what the store files a digest's record under.
+// hash is the half of a digest that the store files its record under.
 func (d digest) hash() uint64 { return binary.BigEndian.Uint64(d[:]) }
+
+// proof is the other half, which the record holds.
+type proof [8]byte
+
+func (d digest) proof() proof { return proof(d[8:]) }
 
 // cutNumber splits off a number that key.number added.
 func cutNumber(parts []byte) (n uint64, rest []byte) {

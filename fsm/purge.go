@@ -104,7 +104,7 @@ func erase(tx *txn, source *resource, m *commands.Erase) (*commands.Result, erro
 	return &commands.Result{}, tx.rewrite(s, max(low, s.head.Purged), high, "erase in parts, with from and through", func(e *event) []byte {
 		// INVARIANT(erase-removes-bodies): An erased event keeps neither data nor headers.
 		e.Data, e.Headers, e.Erased = nil, nil, true
-		return tx.encodeEvent(s, e.Event)
+		return tx.encodeEvent(s, e.Event, e.committed)
 	})
 }
 

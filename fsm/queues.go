@@ -10,7 +10,7 @@ import (
 
 // message is a journal record with a body. Its row's ID is that record's number.
 type message struct {
-	digest        digest
+	proof         proof
 	id            string
 	data, headers []byte
 }
@@ -61,7 +61,7 @@ func (v *view) message(row uint64) (m message) {
 	}
 	var stored state.Message
 	v.decoded(stored.UnmarshalVTUnsafe(record[filedHeader:]))
-	return message{digest: digest(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers}
+	return message{proof: proof(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers}
 }
 
 // showMessage returns what the caller may see of a row's message.
@@ -111,8 +111,7 @@ func (tx *txn) finishMessage(queue *resource, row uint64) {
 	queue.stats.Count--
 	queue.stats.Bytes -= uint64(len(m.data) + len(m.headers))
 	// INVARIANT(finished-bodies-leave): Of a finished message, only the digest of its ID stays.
-	tx.buffer = append(append(tx.buffer[:0], markRecord), m.digest[:]...)
-	tx.writes.Rewrite(row, tx.buffer)
+	tx.writes.Rewrite(row, filed(markRecord, m.proof))
 }
 
 func (tx *txn) removeMessage(queue *resource, t table, row *rows.Row) error {

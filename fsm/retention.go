@@ -71,7 +71,7 @@ func (v *view) expired(s *stream) (count uint64) {
 	since, pin, size := v.retainedSince(s.definition), v.lowestPin(s), 0
 	v.walk(s.history(), s.head.Purged, s.head.Revision, false, func(e *event) bool {
 		// INVARIANT(retention-takes-only-the-old): Retention purges no event that is young or pinned.
-		if e.Time.AsTime().UnixNano() >= since || pin != nil && pin.Checkpoint < e.Sequence {
+		if e.committed >= since || pin != nil && pin.Checkpoint < e.Sequence {
 			return false
 		}
 		count, size = count+1, size+e.size
@@ -84,7 +84,7 @@ func (v *view) expired(s *stream) (count uint64) {
 // oldestTime is when a stream's first retained event was committed, or 0.
 func (v *view) oldestTime(s *stream) (oldest int64) {
 	v.walk(s.history(), s.head.Purged, s.head.Revision, false, func(e *event) bool {
-		oldest = e.Time.AsTime().UnixNano()
+		oldest = e.committed
 		return false
 	})
 	return oldest

@@ -112,11 +112,11 @@ func (tx *txn) addEvent(s *stream, e *commands.NewEvent, id digest) {
 	s.stats.Bytes += uint64(len(e.Data) + len(e.Headers))
 
 	tx.newEvent.fields = commands.Event{
-		Stream: s.id, Generation: s.head.Generation, Revision: s.head.Revision, Sequence: p.Sequence, Time: tx.time,
+		Stream: s.id, Generation: s.head.Generation, Revision: s.head.Revision, Sequence: p.Sequence,
 		Id: e.Id, Type: e.Type, SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred,
 		Data: e.Data, Headers: e.Headers, Erased: e.Erased,
 	}
-	record := tx.writes.Append(tx.encodeEvent(s, &tx.newEvent.fields))
+	record := tx.writes.Append(tx.encodeEvent(s, &tx.newEvent.fields, tx.now))
 	tx.writes.Index(id.hash(), record)
 	tx.writes.Extend(p.listName(), p.Sequence, record)
 	tx.writes.Extend(s.resource.listName(), s.stats.Events, record)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/state"
@@ -18,7 +17,6 @@ import (
 type txn struct {
 	view
 	writes  *store.Txn
-	time    *timestamppb.Timestamp
 	buffer  []byte
 	signals []watch.Topic
 	// These spare each command some allocations.
@@ -34,7 +32,7 @@ type txn struct {
 }
 
 func (m *Machine) begin(writes *store.Txn, now time.Time) *txn {
-	return &txn{view: m.newView(context.Background(), writes, now), writes: writes, time: timestamppb.New(now), buffer: m.buffer, signals: m.signals[:0]}
+	return &txn{view: m.newView(context.Background(), writes, now), writes: writes, buffer: m.buffer, signals: m.signals[:0]}
 }
 
 func (tx *txn) reset(newKeyHash []byte) {

@@ -664,8 +664,10 @@ type Event struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition uint64                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	Source    uint64                 `protobuf:"varint,2,opt,name=source,proto3" json:"source,omitempty"`
-	// Without the names of its partition and of its set or topic.
+	// Without its time, and the names of its partition and of its set or topic. Generation and
+	// schema version count from 0 here, which most often takes no room.
 	Event         *commands.Event `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	Time          int64           `protobuf:"fixed64,4,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -719,6 +721,13 @@ func (x *Event) GetEvent() *commands.Event {
 		return x.Event
 	}
 	return nil
+}
+
+func (x *Event) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
 }
 
 // What stays of a purged event, beside the digest of its ID.
@@ -1385,11 +1394,12 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06purged\x18\x04 \x01(\x04R\x06purged\x12\x16\n" +
-	"\x06erased\x18\x05 \x01(\x04R\x06erased\"f\n" +
+	"\x06erased\x18\x05 \x01(\x04R\x06erased\"z\n" +
 	"\x05Event\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\x04R\x06source\x12'\n" +
-	"\x05event\x18\x03 \x01(\v2\x11.keyload.v1.EventR\x05event\"\xb2\x01\n" +
+	"\x05event\x18\x03 \x01(\v2\x11.keyload.v1.EventR\x05event\x12\x12\n" +
+	"\x04time\x18\x04 \x01(\x10R\x04time\"\xb2\x01\n" +
 	"\x04Stub\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\x04R\x06source\x12\x1a\n" +

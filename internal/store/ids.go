@@ -151,6 +151,9 @@ func (m *merger) merge(c *cursor, shard uint64, ids []id, runs []*run) ([]id, er
 			if err != nil {
 				return nil, err
 			}
+			if part == 0 && r.segments() > 2 { // A run's segments are mostly side by side.
+				fetch(payload, int(r.count)*idBytes)
+			}
 			for s, i := segment(payload), 0; i < s.len(); i++ {
 				x := s.at(shard, i)
 				for ; len(ids) > 0 && (ids[0].hash < x.hash || ids[0].hash == x.hash && ids[0].record <= x.record); ids = ids[1:] {

@@ -7,16 +7,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const readAheadBytes = 1 << 20
+const readAheadBytes = 4 << 20
 
-// readAhead asks the kernel for the stretch of the file from a mapped value on. bbolt turns the
-// kernel's own read-ahead off, which would make a backup of an uncached file wait for each page.
-func (c *cursor) readAhead(value []byte) {
+// fetch asks the kernel for a stretch of the file from a mapped value on. bbolt turns the kernel's
+// own read-ahead off, which would make a backup of an uncached file wait for each page.
+func fetch(value []byte, size int) {
 	start := unsafe.Pointer(unsafe.SliceData(value))
-	if uintptr(start)-c.fetched < readAheadBytes/2 {
-		return
+	page := unsafe.Add(start, -int(uintptr(start)%uintptr(os.Getpagesize())))
+	_ = unix.Madvise(unsafe.Slice((*byte)(page), size), unix.MADV_WILLNEED) // Only a hint.
+}
+
+// readAhead keeps fetching well ahead of a reader that goes through the file in order.
+func (c *cursor) readAhead(value []byte) {
+	if start := uintptr(unsafe.Pointer(unsafe.SliceData(value))); start-c.fetched >= readAheadBytes/4 {
+		c.fetched = start
+		fetch(value, readAheadBytes)
 	}
-	c.fetched = uintptr(start)
-	page := unsafe.Add(start, -int(c.fetched%uintptr(os.Getpagesize())))
-	_ = unix.Madvise(unsafe.Slice((*byte)(page), readAheadBytes), unix.MADV_WILLNEED) // Only a hint.
 }

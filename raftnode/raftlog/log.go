@@ -4,6 +4,7 @@ package raftlog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -270,7 +271,7 @@ func (l *Log) Cut(index uint64) error {
 	}
 	last := l.last
 	l.mu.Unlock()
-	return l.fail(l.keep(index+1, last))
+	return cmp.Or(l.fail(l.keep(index+1, last)), l.Err())
 }
 
 // EndSegment makes the next append the last of its file, so that a Cut at or after it leaves no

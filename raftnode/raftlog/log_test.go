@@ -328,6 +328,18 @@ func TestACutLeavesNoBytesOnceTheSegmentHasEnded(t *testing.T) {
 	same(t, content(l), "stub(4/1)<5/1>")
 }
 
+func TestAFileThatCannotBeDeletedFailsTheCut(t *testing.T) {
+	dir, l := created(t)
+	l.EndSegment()
+	add(t, l, 1, 1, 1)
+	add(t, l, 2, 2, 1)
+	// The log keeps the file open, and a folder that holds something cannot be removed in its place.
+	first := filepath.Join(dir, segment.FileName(l.manifest.segments()[0]))
+	check(t, os.Remove(first))
+	check(t, os.MkdirAll(filepath.Join(first, "held"), 0o700))
+	same(t, errors.Is(l.Cut(1), syscall.ENOTEMPTY), true)
+}
+
 func TestExcessKeepsWholeFiles(t *testing.T) {
 	_, l := created(t)
 	for index := uint64(1); index <= 4; index++ {

@@ -62,6 +62,7 @@ func newLog(dir string, applied Position, o Options) *Log {
 	o.Logger = cmp.Or(o.Logger, hclog.NewNullLogger())
 	d := &disk{}
 	l := &Log{options: o, disk: d, floor: applied, manifest: &manifest{dir: dir, disk: d}, filer: &filer{Filer: segment.NewFiler(dir, d)}}
+	l.filer.fail = l.fail
 	l.stable = &Stable{disk: d, fail: func(err error) { _ = l.fail(err) }}
 	return l
 }

@@ -61,10 +61,21 @@ func (*manifest) GetStable([]byte) ([]byte, error) { return nil, errors.ErrUnsup
 func (*manifest) SetStable(_, _ []byte) error      { return errors.ErrUnsupported }
 func (*manifest) Close() error                     { return nil }
 
-// filer lets a segment be ended before it is full.
+// filer lets a segment be ended before it is full, and reports one that cannot be deleted.
 type filer struct {
 	*segment.Filer
 	endSoon atomic.Bool
+	fail    func(error) error
+}
+
+func (f *filer) Delete(baseIndex, id uint64) error {
+	err := f.Filer.Delete(baseIndex, id)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	// INVARIANT(cut-files-are-gone): raft-wal only logs this failure, and a compaction would then
+	// vouch for a node that still has the bytes.
+	return f.fail(err)
 }
 
 func (f *filer) Create(info types.SegmentInfo) (types.SegmentWriter, error) {

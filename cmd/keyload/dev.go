@@ -74,13 +74,12 @@ func devCommand() *cobra.Command {
 
 func dev(ctx context.Context, config localcluster.Config) error {
 	cluster, err := localcluster.New(ctx, config)
-	if err != nil {
+	if _, taken := errors.AsType[*net.OpError](err); taken {
+		return fmt.Errorf("%w; stop what uses the port, or choose others with --port", err)
+	} else if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	if err := checkFree(cluster); err != nil {
-		return err
-	}
 	withdraw, advice := publish(cluster.GRPCAddrs(), cluster.SecretsDir, false)
 	defer withdraw()
 	if err := cluster.Start(ctx); err != nil {
@@ -105,18 +104,4 @@ func dev(ctx context.Context, config localcluster.Config) error {
 		}
 	}
 	return errors.New("all nodes have stopped")
-}
-
-// checkFree keeps another cluster on the same ports from being taken for this one.
-func checkFree(cluster *localcluster.Cluster) error {
-	for _, n := range cluster.Nodes {
-		for _, address := range []string{n.GRPC, n.HTTP, n.Raft} {
-			listener, err := net.Listen("tcp", address)
-			if err != nil {
-				return fmt.Errorf("%w; stop what uses the port, or choose others with --port", err)
-			}
-			_ = listener.Close()
-		}
-	}
-	return nil
 }

@@ -58,31 +58,35 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 	return c, nil
 }
 
-// New writes a cluster's secrets and chooses its addresses, but starts no node.
+// New chooses a cluster's addresses and, if they are free, writes its secrets. It starts no node.
 func New(ctx context.Context, config Config) (*Cluster, error) {
 	if config.Nodes == 0 {
 		config.Nodes = 3
 	}
 	c := &Cluster{config: config, SecretsDir: filepath.Join(config.Dir, "secrets")}
-	if err := c.initSecrets(ctx); err != nil {
-		return nil, err
-	}
 	for i := range config.Nodes {
 		name := fmt.Sprintf("n%d", i+1)
 		dir := filepath.Join(config.Dir, name)
 		n := &Node{Name: name, DataDir: dir, LogPath: dir + ".log", cluster: c}
 		for offset, addr := range []*string{&n.GRPC, &n.HTTP, &n.Raft} {
 			port := config.BasePort + 10*i + offset
+			var err error
 			if config.BasePort == 0 {
-				var err error
-				if port, err = c.ports.reserve(); err != nil {
-					c.Close()
-					return nil, err
-				}
+				port, err = c.ports.reserve()
+			} else {
+				err = checkFree(port)
+			}
+			if err != nil {
+				c.Close()
+				return nil, err
 			}
 			*addr = loopback(port)
 		}
 		c.Nodes = append(c.Nodes, n)
+	}
+	if err := c.initSecrets(ctx); err != nil {
+		c.Close()
+		return nil, err
 	}
 	return c, nil
 }

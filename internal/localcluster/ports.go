@@ -21,6 +21,15 @@ type portSet struct {
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
+// checkFree keeps whatever listens on a port from being taken for a node.
+func checkFree(port int) error {
+	probe, err := net.Listen("tcp", loopback(port))
+	if err != nil {
+		return err
+	}
+	return probe.Close()
+}
+
 func (s *portSet) reserve() (port int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -31,9 +40,8 @@ func (s *portSet) reserve() (port int, err error) {
 			continue
 		}
 		s.held = append(s.held, hold)
-		var probe net.Listener
-		if probe, err = net.Listen("tcp", loopback(port)); err == nil {
-			return port, probe.Close()
+		if err = checkFree(port); err == nil {
+			return port, nil
 		}
 	}
 	return 0, fmt.Errorf("find a free port on loopback: %w", err)

@@ -21,9 +21,12 @@ var harms = map[protoreflect.Name]string{
 	"delete_stream":   "delete the stream",
 }
 
+// mayHarm reports whether some request of this verb needs confirmation.
+func (v *verb) mayHarm() bool { return v.op.Destructive || v.op == commands.OpPutResource.Operation }
+
 // harm says what a request would destroy, or nothing if it needs no confirmation.
 func (v *verb) harm(ctx context.Context, c *remote.Cluster, request commands.Request) (string, error) {
-	if !v.op.Destructive || v.yes {
+	if !v.mayHarm() || v.yes {
 		return "", nil
 	}
 	action := strings.Replace(v.name, "/", " ", 1) + " " + subject(request.ProtoReflect())
@@ -38,6 +41,12 @@ func (v *verb) harm(ctx context.Context, c *remote.Cluster, request commands.Req
 			return "", err
 		}
 		action = "replace all grants of " + r.Name
+	case *commands.PutResourceRequest:
+		retain := r.GetSettings().GetRetain().AsDuration()
+		if retain == 0 {
+			return "", nil
+		}
+		action = fmt.Sprintf("purge, now and from now on, all events older than %v of the topic %s", retain, r.Name)
 	default:
 		action = "run " + action
 	}

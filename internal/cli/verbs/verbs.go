@@ -81,7 +81,7 @@ func (v *verb) command() *cobra.Command {
 	flags.SortFlags = false
 	v.addTo(cmd)
 	flags.BoolVar(&v.json, "json", false, "Prints the reply as HTTP would send it, one line for each.")
-	if v.op.Destructive {
+	if v.mayHarm() {
 		flags.BoolVarP(&v.yes, "yes", "y", false, "Asks for no confirmation.")
 		flags.Lookup("yes").Hidden = v.mutation != nil && harms[v.mutation.Name()] == ""
 	}

@@ -2,7 +2,6 @@
 package watermill
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
@@ -31,6 +30,7 @@ const (
 	reservedPrefix = "_keyload_"
 	uuidHeader     = reservedPrefix + "uuid"
 	encodingHeader = reservedPrefix + "encoding"
+	layoutHeader   = reservedPrefix + "layout"
 )
 
 func toEvent(msg *message.Message, key string) (*commands.NewEvent, error) {
@@ -47,11 +47,14 @@ func toEvent(msg *message.Message, key string) (*commands.NewEvent, error) {
 			return nil, commands.Validation.Errorf("the metadata %q is not valid UTF-8; encode it, for example as base64", name)
 		}
 	}
-	event := &commands.NewEvent{Type: cmp.Or(msg.Metadata.Get(TypeMetadata), DefaultType), Key: key, Data: msg.Payload}
+	event := &commands.NewEvent{Type: cmp.Or(msg.Metadata.Get(TypeMetadata), DefaultType), Key: key}
 	var dataErr, headersErr error
-	// A payload comes back byte for byte.
-	switch {
-	case storedAsItIs(msg.Payload):
+	// A payload comes back byte for byte. JSON stays JSON, so that its fields can be protected.
+	switch compact, isJSON := asData(msg.Payload); {
+	case isJSON:
+		if event.Data = compact; len(compact) < len(msg.Payload) {
+			headers[layoutHeader] = layoutOf(msg.Payload)
+		}
 	case utf8.Valid(msg.Payload):
 		headers[encodingHeader] = "text"
 		event.Data, dataErr = json.Marshal(string(msg.Payload))
@@ -61,12 +64,6 @@ func toEvent(msg *message.Message, key string) (*commands.NewEvent, error) {
 	}
 	event.Headers, headersErr = json.Marshal(headers)
 	return event, errors.Join(dataErr, headersErr)
-}
-
-// storedAsItIs reports whether a payload is JSON that keyload takes, with no white space to remove.
-func storedAsItIs(payload []byte) bool {
-	probe := &commands.Enqueue{Queue: "probe", Data: bytes.Clone(payload)}
-	return (&commands.Mutation{Enqueue: probe}).Check() == nil && bytes.Equal(probe.Data, payload)
 }
 
 // toMessage also takes events that were published without Watermill.
@@ -87,6 +84,8 @@ func toMessage(event *commands.Event) (*message.Message, error) {
 			msg.UUID = value
 		case name == encodingHeader:
 			encoding = value
+		case name == layoutHeader:
+			msg.Payload = laidOut(event.Data, value)
 		case !strings.HasPrefix(name, reservedPrefix):
 			msg.Metadata.Set(name, value)
 		}

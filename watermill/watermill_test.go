@@ -52,6 +52,7 @@ func TestMessagesComeBackExactly(t *testing.T) {
 	pub, sub := pubSub(t, keyloadtest.Start(t), "g")
 	var sent []*message.Message
 	payloads := []string{"", "null", `{"b":1.10,"a":"<\u00e9>"}`, `{ "a": 1 }`, `{"a":1,"a":2}`, "plain \x00 text", "\xff\xfe", `"a string"`, strings.Repeat("[", 70) + strings.Repeat("]", 70)}
+	payloads = append(payloads, " 1\n", "{\r\n\t\"a. \\\"b\\\\\": [ -1.5E+3, true , {}, \"é , \" ]\n}\n")
 	for i := range 10 {
 		payloads = append(payloads, strings.Repeat(string(rune('a'+i)), 1_000_000))
 	}
@@ -105,6 +106,34 @@ func TestSharesTopicsAndCommitsWithTheClient(t *testing.T) {
 	}
 	if got := receive(t, messages); got.UUID != "m1" {
 		t.Fatalf("got %q", got.UUID)
+	}
+}
+
+func TestProtectedFieldsAreHiddenInIndentedPayloads(t *testing.T) {
+	cluster := keyloadtest.StartCluster(t, 1)
+	admin, ctx := cluster.Client(), t.Context()
+	_, err := client.Call(ctx, admin, commands.OpPutResource, &commands.PutResourceRequest{Kind: "topic", Name: "t", Settings: &commands.Settings{Protected: []string{"/data/email"}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = client.Call(ctx, admin, commands.OpPutPrincipal, &commands.PutPrincipalRequest{Name: "p", Grants: []*commands.Grant{{Kind: "topic", Resource: "t", Permissions: []string{"read", "write", "consume"}}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	key, err := client.Call(ctx, admin, commands.OpCreateKey, &commands.CreateKeyRequest{Principal: "p"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	pub, sub := pubSub(t, cluster.Connect(client.Config{Key: key.Key}), "g")
+	if err := pub.Publish("t", message.NewMessage("1", []byte(`{"email": "ada@example.com", "n": 1}`+"\n"))); err != nil {
+		t.Fatal(err)
+	}
+	messages, err := sub.Subscribe(ctx, "t")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := receive(t, messages); string(got.Payload) != `{"n":1}` || got.Metadata.Get(watermill.RedactedMetadata) != "true" {
+		t.Fatalf("got %v %s", got.Metadata, got.Payload)
 	}
 }
 

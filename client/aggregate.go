@@ -116,14 +116,15 @@ func (a *Aggregate[S, E]) Execute(ctx context.Context, id, stream string, decide
 	tries := tries{id: cmp.Or(id, rand.Text())}
 	for {
 		state, err := a.load(ctx, c, stream, false)
-		if err != nil {
-			return nil, err
-		}
 		// The look comes after the load, so that decide never sees the effect of its own command.
+		// A decision that was committed keeps its receipt, even if the stream no longer loads.
 		if id != "" {
 			if receipt, err := tries.skipSpent(ctx, c); !unheardOf(err) {
 				return receipt, err
 			}
+		}
+		if err != nil {
+			return nil, err
 		}
 		mutations, err := a.prepare(ctx, c, stream, state, decide)
 		if mutations == nil {

@@ -153,6 +153,21 @@ func TestExecuteDecidesOnceAmongRivals(t *testing.T) {
 	}
 }
 
+func TestExecuteReplaysOnAStreamThatNoLongerLoads(t *testing.T) {
+	t.Parallel()
+	c, ctx := keyloadtest.Start(t), patient(t)
+	aggregate := client.NewAggregate(accountsIn(c), balance())
+	deposit(t, c, "a", 1)
+	first, err := aggregate.Execute(ctx, "once", "a", withdraw(1))
+	check(t, err)
+	commit(t, c, accountsIn(c).Stream("a").Erase(1, 2))
+	again, err := aggregate.Execute(ctx, "once", "a", withdraw(1))
+	check(t, err)
+	same(t, again.Stamp.Position, first.Stamp.Position)
+	_, err = aggregate.Execute(ctx, "another", "a", withdraw(1))
+	wantError(t, err, commands.HistoryUnavailable)
+}
+
 func TestExecuteStopsAtOtherConflicts(t *testing.T) {
 	t.Parallel()
 	c := keyloadtest.Start(t)

@@ -27,6 +27,9 @@ type GroupConfig struct {
 // Create makes the group. With the same definition again it changes nothing, so each member can
 // call it as it starts.
 func (g *Group[E]) Create(ctx context.Context, config GroupConfig) error {
+	if err := g.log.checkName(); err != nil {
+		return err
+	}
 	source := &commands.GroupSource{Topic: g.log.topic, Set: g.log.set, Stream: g.log.stream, Types: config.Types}
 	if config.FromNow {
 		source.Start = "now"

@@ -29,6 +29,10 @@ func (s *Set[E]) Stream(name string) Stream[E] {
 	return Stream[E]{Log[E]{client: s.client, types: s.types, set: s.name, stream: name}}
 }
 
+func (s *Set[E]) whole() Log[E] {
+	return Log[E]{client: s.client, types: s.types, set: s.name, wholeSet: true}
+}
+
 // Streams yields the streams whose names start with prefix, in name order.
 func (s *Set[E]) Streams(ctx context.Context, prefix string) iter.Seq2[*commands.StreamInfo, error] {
 	request := &commands.ListStreamsRequest{Set: s.name, Paging: &commands.Paging{Prefix: prefix, Limit: commands.MaxPageItems}}
@@ -43,11 +47,11 @@ func (s *Set[E]) Events(ctx context.Context, after uint64) iter.Seq2[Event[E], e
 
 // Follow is like Events, and then yields each new event.
 func (s *Set[E]) Follow(ctx context.Context, after uint64) iter.Seq2[Event[E], error] {
-	return s.Stream("").Follow(ctx, after)
+	return s.whole().Follow(ctx, after)
 }
 
 // Group names a group that reads the whole set.
-func (s *Set[E]) Group(name string) *Group[E] { return s.Stream("").Group(name) }
+func (s *Set[E]) Group(name string) *Group[E] { return s.whole().Group(name) }
 
 // Configure changes the settings that are given, and keeps the rest.
 func (s *Set[E]) Configure(ctx context.Context, settings *commands.Settings) error {
@@ -103,6 +107,15 @@ type Log[E Typed] struct {
 	client             *Client
 	types              eventTypes[E]
 	set, stream, topic string
+	wholeSet           bool
+}
+
+// checkName keeps a stream whose name is empty from selecting every stream of its set.
+func (l Log[E]) checkName() error {
+	if l.stream == "" && l.topic == "" && !l.wholeSet {
+		return commands.Validation.Errorf("the name of the stream or topic is empty; give one, or use the Set itself for all its streams")
+	}
+	return nil
 }
 
 func (l Log[E]) wire() *commands.Log {
@@ -142,6 +155,9 @@ func (l Log[E]) read(ctx context.Context, request *commands.ReadStreamRequest) i
 // Follow yields the events above a sequence (not a revision), and then each new one, across
 // failures of nodes. It ends only with an error, such as the context's.
 func (l Log[E]) Follow(ctx context.Context, after uint64) iter.Seq2[Event[E], error] {
+	if err := l.checkName(); err != nil {
+		return func(yield func(Event[E], error) bool) { finish(yield, err) }
+	}
 	request := &commands.ReadEventsRequest{Sets: []string{l.set}, Stream: l.stream, After: after, Limit: commands.MaxPageItems}
 	if l.topic != "" {
 		request.Sets, request.Topics = nil, []string{l.topic}

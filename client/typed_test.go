@@ -260,3 +260,21 @@ func TestFeed(t *testing.T) {
 	same(t, offers, 2)
 	check(t, feed.Release(ctx))
 }
+
+func TestAnEmptyStreamNameSelectsNoOtherStream(t *testing.T) {
+	t.Parallel()
+	c, ctx := keyloadtest.Start(t), patient(t)
+	deposit(t, c, "a", 1)
+	unnamed := accountsIn(c).Stream("")
+	wantError(t, unnamed.Group("g").Create(ctx, client.GroupConfig{}), commands.Validation)
+	var first error
+	for _, first = range unnamed.Follow(ctx, 0) {
+		break
+	}
+	wantError(t, first, commands.Validation)
+	for event, err := range accountsIn(c).Follow(ctx, 0) {
+		check(t, err)
+		same(t, event.Stream, "a")
+		break
+	}
+}

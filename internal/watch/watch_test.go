@@ -25,7 +25,9 @@ func TestOnlyTheWaitersOfATopicWake(t *testing.T) {
 		var hub watch.Hub
 		var woken [3]bool
 		for topic := range woken {
-			go func() { woken[topic] = hub.Wait(t.Context(), hub.Subscribe(), []watch.Topic{watch.Topic(topic)}, time.Hour) }()
+			go func() {
+				woken[topic] = hub.Wait(t.Context(), hub.Subscribe(), []watch.Topic{watch.Topic(topic)}, time.Hour)
+			}()
 		}
 		synctest.Wait()
 		hub.Signal(1)

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -103,6 +104,13 @@ func newDialer(config Config) (*dialer, error) {
 // inside TLS, whether the address came from the user or from a node.
 func (d *dialer) encrypts(address string) bool {
 	return d.tls != nil || !d.plaintext && !isLoopback(address)
+}
+
+// INVARIANT(key-goes-to-no-stranger): Unless the user says so, an address that only a node has named
+// gets the key only once a certificate has shown who listens there. Through a tunnel, the leader's
+// port on this machine can belong to any process.
+func (d *dialer) mayGreet(address string) bool {
+	return d.plaintext || d.encrypts(address) || slices.Contains(d.addresses, address)
 }
 
 func isLoopback(address string) bool {

@@ -129,7 +129,7 @@ func isRefusal(err error) bool { return commands.AsProblem(err) != nil && !comma
 
 // follow tries to move from a working node to the leader that it names.
 func (r *router) follow(from *session, leader string) {
-	if r.follows && leader != from.address && r.current.Load() == from {
+	if r.follows && leader != from.address && r.current.Load() == from && r.dialer.mayGreet(leader) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.probe(leader, from)

@@ -46,7 +46,7 @@ func TestFollowsTheLeader(t *testing.T) {
 	t.Parallel()
 	follower, leader := (&fakeNode{incarnation: "a"}).start(t), (&fakeNode{incarnation: "a"}).start(t)
 	follower.leader.Store(&leader.addr)
-	c, pinned := connect(t, client.Config{}, follower), connect(t, client.Config{StayPut: true}, follower)
+	c, pinned := connect(t, client.Config{Plaintext: true}, follower), connect(t, client.Config{Plaintext: true, StayPut: true}, follower)
 	answeredBy(t, pinned, "")
 	eventually(t, "the leader answers", func() bool { return answeredBy(t, c, "") == leader.addr })
 	same(t, answeredBy(t, pinned, ""), follower.addr)
@@ -63,13 +63,27 @@ func TestStaysIfTheLeaderIsOutOfReach(t *testing.T) {
 			follower, leader := (&fakeNode{incarnation: "a"}).start(t), (&fakeNode{incarnation: incarnation}).start(t)
 			leader.silent.Store(name == "silent")
 			follower.leader.Store(&leader.addr)
-			c := connect(t, client.Config{}, follower)
+			c := connect(t, client.Config{Plaintext: true}, follower)
 			eventually(t, "the client has tried the address", func() bool { answeredBy(t, c, ""); return leader.messages.Load() > 0 })
 			for range 200 {
 				same(t, answeredBy(t, c, ""), follower.addr)
 			}
 		})
 	}
+}
+
+func TestNoKeyGoesToAnUnlistedPortWithoutTLS(t *testing.T) {
+	t.Parallel()
+	follower, stranger := (&fakeNode{incarnation: "a"}).start(t), (&fakeNode{incarnation: "a"}).start(t)
+	follower.leader.Store(&stranger.addr)
+	c := connect(t, client.Config{}, follower)
+	for range 500 {
+		same(t, answeredBy(t, c, ""), follower.addr)
+	}
+	same(t, stranger.sessions.Load(), 0)
+
+	listed := connect(t, client.Config{}, follower, stranger)
+	eventually(t, "a listed leader answers", func() bool { return answeredBy(t, listed, "") == stranger.addr })
 }
 
 func TestTLS(t *testing.T) {

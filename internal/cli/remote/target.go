@@ -65,6 +65,8 @@ func (t *Target) Resolve() (contexts.Context, error) {
 		// INVARIANT(saved-key-stays-home): A context's key goes only to that context's addresses.
 		case !slices.ContainsFunc(c.Addresses, func(a string) bool { return !slices.Contains(saved.Addresses, a) }):
 			c = completed(c, saved)
+		case t.context != "":
+			c = scoped(c, saved)
 		}
 	}
 	return withKey(c)
@@ -95,6 +97,10 @@ func completed(c, saved contexts.Context) contexts.Context {
 	if c.CAFile == "" && !c.Plaintext {
 		c.CAFile, c.Plaintext = saved.CAFile, saved.Plaintext
 	}
+	return scoped(c, saved)
+}
+
+func scoped(c, saved contexts.Context) contexts.Context {
 	c.Tenant = cmp.Or(c.Tenant, saved.Tenant)
 	c.Database = cmp.Or(c.Database, saved.Database)
 	c.Partition = cmp.Or(c.Partition, saved.Partition)

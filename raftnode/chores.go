@@ -35,7 +35,9 @@ func (n *Node) watch() {
 	n.compareClocks()
 	leader, known := n.roster.get(n.reign.Load().leader)
 	n.leaderLowDisk.Store(known && leader.LowDisk && leader.ID != n.id)
-	n.log.Watch(fault.Tune("hung-after", hungAfter))
+	if limit := fault.Tune("hung-after", hungAfter); n.vigil.look(time.Now()) > limit {
+		n.log.Watch(limit)
+	}
 }
 
 func (n *Node) tidy() {

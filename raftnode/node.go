@@ -45,6 +45,7 @@ type Node struct {
 	applied   counter
 	committed atomic.Pointer[configuration]
 	clock     clock
+	vigil     vigil // Only watch uses it.
 	line      line
 	rounds    rounds
 	roster    roster

@@ -137,7 +137,10 @@ func (e *episode) restart(nodes ...*rig.Node) error {
 		if n.Running() {
 			continue
 		}
-		if tail := n.LogTail(); !e.excused[n] || n.Panicked() {
+		// A damaged node must stop, and one whose disk is full may refuse to start.
+		tail := n.LogTail()
+		noRoom := slices.Contains(e.record.Faults, "full-disk") && strings.HasSuffix(strings.TrimSpace(tail), syscall.ENOSPC.Error())
+		if !e.excused[n] && !n.Damaged.Load() && !noRoom || n.Panicked() {
 			return fmt.Errorf("%s exited by itself, or with a panic; %s ends:\n%s", n.Name, n.LogPath, tail)
 		}
 		delete(e.excused, n)

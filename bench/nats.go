@@ -135,11 +135,27 @@ func (n *natsStore) publishEvent(ctx context.Context, e event, msg *nats.Msg) er
 }
 
 func (n *natsStore) append(ctx context.Context, e event) error {
-	return n.publishEvent(ctx, e, n.expecting(e))
+	return whileInFlight(func() error { return n.publishEvent(ctx, e, n.expecting(e)) })
 }
 
-// commit sends an atomic batch, and waits only for the reply to its last message.
 func (n *natsStore) commit(ctx context.Context, e event) error {
+	return whileInFlight(func() error { return n.sendBatch(ctx, e) })
+}
+
+// whileInFlight repeats a write that NATS refused because it still counts the subject's last
+// message as on its way, which it can do for a moment after acknowledging that.
+func whileInFlight(write func() error) error {
+	for tries := 1; ; tries++ {
+		err := write()
+		refusal, ok := errors.AsType[*jetstream.APIError](err)
+		if !ok || refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequenceConstant || tries == 100 {
+			return err
+		}
+	}
+}
+
+// sendBatch sends an atomic batch, and waits only for the reply to its last message.
+func (n *natsStore) sendBatch(ctx context.Context, e event) error {
 	last := n.expecting(e)
 	batch := last.Header[jetstream.MsgIDHeader]
 	for i, subject := range []string{"document." + strconv.Itoa(e.stream), "job"} {

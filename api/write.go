@@ -35,22 +35,19 @@ func (r *Request) write(ctx context.Context) ([]byte, error) {
 // command prepares the request for the log.
 func (r *Request) command() ([]byte, error) {
 	node, op := r.service.node, r.call.Op
-	if node.LowDisk() && fsm.Grows(op, r.call.Request) {
+	if node.LowDisk() && fsm.Grows(r.call.Request) {
 		return nil, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
 	}
 	if node.Format() < commands.Format {
 		return nil, commands.Unavailable.Errorf("a member cannot read this version's commands yet; finish the upgrade, or use a node that is not upgraded")
 	}
-	command, err := commands.NewCommand(op, r.call.Request, r.call.KeyID)
-	if err != nil {
-		return nil, err
-	}
+	var newKeyHash []byte
 	if op == commands.OpCreateKey.Operation {
 		r.newKey = secrets.NewKey()
-		command.NewKeyHash = commands.HashKey(r.newKey)
+		newKeyHash = commands.HashKey(r.newKey)
 	}
 	r.service.metrics.proposals.Inc()
-	return command.MarshalVT()
+	return commands.EncodeCommand(op, r.call.Request, r.call.KeyID, newKeyHash), nil
 }
 
 // outcome turns the log's answer into the operation's reply, in protobuf.

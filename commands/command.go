@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"sync"
 )
 
 // Format is the version of the commands that this release writes to the log, and the newest that
@@ -16,21 +17,26 @@ const (
 	fingerprintBytes = 12
 )
 
-// NewCommand prepares a checked write for the log. The request has its command ID and its tenant.
-func NewCommand(op *Operation, request Request, keyID string) (*Command, error) {
-	// The generated encoder writes fields in the order of their numbers, and Check has refused
-	// unknown ones and normalized the rest. So equal content gives equal bytes.
-	const prefix = 5
-	content := make([]byte, prefix+request.SizeVT())
-	if _, err := request.MarshalToSizedBufferVT(content[prefix:]); err != nil {
-		return nil, err
-	}
+var contents = sync.Pool{New: func() any { return new([]byte) }}
+
+// EncodeCommand returns a checked write as it stands in the log. The request has its command ID and
+// its tenant. Only keys/create has a newKeyHash.
+func EncodeCommand(op *Operation, request Request, keyID string, newKeyHash []byte) []byte {
+	content := contents.Get().(*[]byte)
+	defer contents.Put(content)
 	// INVARIANT(fingerprint-is-stable): The same operation, scope and fields have the same
 	// fingerprint in every release, and others have another.
-	content[0] = fingerprintVersion
-	binary.BigEndian.PutUint32(content[1:], op.Number)
-	sum := sha256.Sum256(content)
-	return &Command{Format: Format, Operation: op.Number, KeyId: keyID, Request: content[prefix:], Fingerprint: sum[:fingerprintBytes]}, nil
+	prefix := binary.BigEndian.AppendUint32(append((*content)[:0], fingerprintVersion), op.Number)
+	// The generated encoder writes fields in the order of their numbers, and Check has refused
+	// unknown ones and normalized the rest. So equal content gives equal bytes.
+	*content = AppendMessage(prefix, request)
+	sum := sha256.Sum256(*content)
+	command := Command{
+		Format: Format, Operation: op.Number, KeyId: keyID, NewKeyHash: newKeyHash,
+		Request: (*content)[len(prefix):], Fingerprint: sum[:fingerprintBytes],
+	}
+	encoded, _ := command.MarshalVT() // It has no way to fail.
+	return encoded
 }
 
 // HashKey returns all that a cluster keeps of a key.

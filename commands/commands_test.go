@@ -109,7 +109,10 @@ func TestFingerprintsAreStable(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		command, _ := commands.NewCommand(commands.ByName(c.operation), request, "key")
+		var command commands.Command
+		if err := command.UnmarshalVT(commands.EncodeCommand(commands.ByName(c.operation), request, "key", nil)); err != nil {
+			t.Fatal(err)
+		}
 		if got := hex.EncodeToString(command.Fingerprint); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.operation, got, c.want)
 		}

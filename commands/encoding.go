@@ -1,5 +1,7 @@
 package commands
 
+import "slices"
+
 // Encoding is the form in which a caller receives a reply, and so the one that a page must fit.
 type Encoding uint8
 
@@ -10,11 +12,26 @@ const (
 )
 
 // Encode returns a message in this encoding.
-func (e Encoding) Encode(m Message) ([]byte, error) {
-	if e == JSON {
-		return EncodeJSON(m)
+func (e Encoding) Encode(m Message) ([]byte, error) { return e.Append(nil, m) }
+
+// Append appends a message in this encoding to dst.
+func (e Encoding) Append(dst []byte, m Message) ([]byte, error) {
+	if e == Protobuf {
+		return AppendMessage(dst, m), nil
 	}
-	return m.MarshalVT()
+	encoded, err := EncodeJSON(m)
+	if dst == nil {
+		return encoded, err
+	}
+	return append(dst, encoded...), err
+}
+
+// AppendMessage appends a message in protobuf to dst.
+func AppendMessage(dst []byte, m Message) []byte {
+	size := m.SizeVT()
+	dst = slices.Grow(dst, size)[:len(dst)+size]
+	_, _ = m.MarshalToSizedBufferVT(dst) // It fills the end, and has no way to fail.
+	return dst
 }
 
 // Fits reports whether a reply that lists this many items takes at most limit bytes.

@@ -48,7 +48,8 @@ func found(tx *txn, request []byte) {
 
 // Reincarnate makes restored state a new, paused life of its cluster.
 func Reincarnate(writes *store.Txn, now time.Time, id Identity) error {
-	tx := New(nil).begin(writes, now)
+	tx := new(txn)
+	tx.begin(New(nil), writes, now)
 	var adminKeys []string
 	tx.scan(key{keyTable}, func(id, value []byte) bool {
 		var stored state.Key

@@ -132,7 +132,7 @@ func checkRevision(expected *uint64, current uint64, of string) error {
 }
 
 // Grows reports whether a write adds data, and so must wait while the disk is nearly full.
-func Grows(_ *commands.Operation, request commands.Request) bool {
+func Grows(request commands.Request) bool {
 	m, isCommit := request.(*commands.CommitRequest)
 	return isCommit && slices.ContainsFunc(m.Mutations, func(m *commands.Mutation) bool {
 		return m.Append != nil || m.Publish != nil || m.PutDocument != nil || m.Enqueue != nil || m.StoreSnapshot != nil || m.Inbox != nil

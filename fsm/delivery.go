@@ -64,7 +64,7 @@ type table struct {
 
 // table opens rows, with a fresh budget. They can be changed if the view belongs to a txn.
 func (v *view) table(prefix key, topic watch.Topic) table {
-	t := memo(&v.loaded.tables, string(prefix), func(t *table) {
+	t := v.loaded.tables.get(string(prefix), func(t *table) {
 		opened, err := rows.Open(v.store, prefix, v.now, rowBudget)
 		v.fail(err)
 		*t = table{opened, prefix, topic}

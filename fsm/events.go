@@ -38,7 +38,7 @@ func (v *view) eventNumbered(number uint64) *event {
 }
 
 func (v *view) decodeEvent(number uint64, record []byte) *event {
-	room := v.events.next()
+	room := v.scratch.events.next()
 	e, stored := &room.event, &room.record
 	e.Event, e.record, e.size = &room.fields, number, len(record)
 	stored.Event = e.Event
@@ -73,6 +73,7 @@ func (v *view) show(source *resource, e *event) *commands.Event {
 // from 1, and those of purged events stay.
 type history struct {
 	list      key
+	offset    uint64 // The list's entries before position 1.
 	partition *partition
 	length    uint64
 	// purged counts positions at the start that are known to be purged.
@@ -83,13 +84,6 @@ type history struct {
 
 func (p *partition) listName() key { return newKey(partitionList).number(p.Id) }
 func (r *resource) listName() key  { return r.key(sourceList) }
-
-func (s *stream) listName() key {
-	if s.kind == topicKind {
-		return s.resource.listName()
-	}
-	return s.key(streamList).number(s.head.Generation).last(s.id)
-}
 
 // history has an event at the position of its sequence.
 func (p *partition) history() history {
@@ -110,7 +104,11 @@ func (r *resource) history() history {
 // history has an event of the current generation at the position of its revision. Those of earlier
 // generations are all purged.
 func (s *stream) history() history {
-	return history{list: s.listName(), partition: s.partition, length: s.head.Revision, purged: s.head.Purged,
+	list := s.headKey
+	if s.kind == topicKind {
+		list = s.listName()
+	}
+	return history{list: list, offset: s.head.Earlier, partition: s.partition, length: s.head.Revision, purged: s.head.Purged,
 		belongs: func(revision uint64, e *event) bool {
 			return e.Revision == revision && (s.holds(e) || e.purged() && revision <= s.head.Purged)
 		}}
@@ -130,7 +128,7 @@ func (v *view) walk(h history, low, high uint64, backward bool, visit func(*even
 		position, last, step = high, low+1, ^uint64(0)
 	}
 	done := false
-	v.fail(v.store.List(h.list, position, backward, func(_, record uint64) bool {
+	v.fail(v.store.List(h.list, h.offset+position, backward, func(_, record uint64) bool {
 		e := v.eventNumbered(record)
 		// INVARIANT(record-is-the-one-named): An event in another's place is damage.
 		if e == nil || !h.belongs(position, e) {
@@ -161,7 +159,7 @@ func (v *view) eventAt(h history, position uint64) (found *event) {
 }
 
 func (v *view) recordAt(h history, position uint64) (found uint64) {
-	v.fail(v.store.List(h.list, position, false, func(_, record uint64) bool {
+	v.fail(v.store.List(h.list, h.offset+position, false, func(_, record uint64) bool {
 		found = record
 		return false
 	}))

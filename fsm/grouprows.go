@@ -27,7 +27,8 @@ func (in *intake) Peek() (*rows.Row, error) {
 			in.Advance()
 			continue
 		}
-		in.next = &rows.Row{Id: e.Sequence, Ref: e.record, Size: eventSize(g.source, e), Key: e.Key, Due: e.committed}
+		in.next = in.view.scratch.rows.next()
+		*in.next = rows.Row{Id: e.Sequence, Ref: e.record, Size: eventSize(g.source, e), Key: e.Key, Due: e.committed}
 		if g.source.kind == setKind {
 			in.next.Key = e.Stream
 		}
@@ -81,7 +82,7 @@ func receiveEvents(tx *txn, m *commands.GroupReceiveRequest) (*commands.EventDel
 	}
 	reply := &commands.EventDeliveries{Deliveries: make([]*commands.EventDelivery, len(taken)), Lease: duration(policy.Lease), Incomplete: tx.incomplete(t.Exhausted())}
 	for i, row := range taken {
-		e := &tx.events.next().fields
+		e := &tx.scratch.events.next().fields
 		e.Sequence = row.Id
 		reply.Deliveries[i] = &commands.EventDelivery{Event: e, Attempt: row.Attempts, Token: tx.issue(g.source, g.Epoch, row)}
 	}

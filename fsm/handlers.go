@@ -70,10 +70,7 @@ const (
 var chores = map[uint32]func(tx *txn, request []byte){foundChore: found, expireChore: expire, sweepChore: sweep}
 
 func encodeChore(number uint32, request commands.Message) []byte {
-	command := commands.Command{Format: commands.Format, Operation: number}
-	command.Request, _ = request.MarshalVT() // The generated encoders cannot fail.
-	encoded, _ := command.MarshalVT()
-	return encoded
+	return commands.AppendMessage(nil, &commands.Command{Format: commands.Format, Operation: number, Request: commands.AppendMessage(nil, request)})
 }
 
 type writeHandler func(*txn, commands.Request) (commands.Message, error)

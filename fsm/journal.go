@@ -26,10 +26,14 @@ func (v *view) record(number uint64) []byte {
 
 // candidates visits the records that are filed under a digest's hash, which others may share.
 func (v *view) candidates(d digest, visit func(number uint64, record []byte) bool) {
-	v.fail(v.store.Find(d.hash(), func(number uint64) bool {
-		record := v.record(number)
-		return record != nil && visit(number, record)
-	}))
+	var err error
+	v.scratch.found, err = v.store.Find(d.hash(), v.scratch.found)
+	v.fail(err)
+	for _, number := range v.scratch.found {
+		if record := v.record(number); record == nil || !visit(number, record) {
+			return
+		}
+	}
 }
 
 // find returns what follows the proof in the record of this kind that has it, or nil.

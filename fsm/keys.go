@@ -34,11 +34,10 @@ var (
 	numberKey   = key{clusterTable, 'n'}
 )
 
-// Lists of events.
+// Lists of events. That of a stream has the key of its head as its name.
 const (
 	partitionList = 'p' // partition number
 	sourceList    = 'r' // partition number, resource number
-	streamList    = 's' // partition number, resource number, generation, stream
 )
 
 // Digests.

@@ -5,7 +5,6 @@ package fsm
 
 import (
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +23,7 @@ type Machine struct {
 
 	callers       sync.Map      // key ID → *caller
 	accessVersion atomic.Uint64 // of the last Apply; 0 if unknown
-	signals       []watch.Topic // of the last Apply
-	buffer        []byte        // lent to each Apply
+	tx            txn           // of the last Apply
 }
 
 // New returns the machine over a store.
@@ -36,12 +34,12 @@ func (m *Machine) Hub() *watch.Hub { return &m.hub }
 
 // Apply decides the commands of one entry, and returns an encoded commands.Outcome for each. An
 // error means damage or an unknown format: the caller stores nothing of the entry, and stops.
-func (m *Machine) Apply(writes *store.Txn, now time.Time, entry [][]byte) (outcomes [][]byte, err error) {
-	defer catchPanic(&err)
-	tx := m.begin(writes, now)
-	defer tx.events.release()
+func (m *Machine) Apply(writes *store.Txn, now time.Time, entry [][]byte) ([][]byte, error) {
+	tx := &m.tx
+	tx.begin(m, writes, now)
+	defer tx.scratch.release()
 	before := tx.position
-	outcomes = make([][]byte, len(entry))
+	outcomes := make([][]byte, len(entry))
 	for i, encoded := range entry {
 		outcomes[i] = tx.decide(encoded)
 		// INVARIANT(damage-is-no-outcome): What a replica decides on damaged data is never stored.
@@ -53,13 +51,13 @@ func (m *Machine) Apply(writes *store.Txn, now time.Time, entry [][]byte) (outco
 		tx.save(positionKey, &state.Counter{Value: tx.position})
 		writes.Keep()
 	}
-	m.signals, m.buffer = append(tx.signals, AnyChange), tx.buffer
+	tx.signal(AnyChange)
 	m.accessVersion.Store(tx.cluster.AccessVersion)
 	return outcomes, tx.err
 }
 
 // Published wakes those who wait for what the last Apply changed.
-func (m *Machine) Published() { m.hub.Signal(m.signals...) }
+func (m *Machine) Published() { m.hub.Signal(m.tx.signals...) }
 
 // Replaced wakes every waiter, after a snapshot has replaced the store's content.
 func (m *Machine) Replaced() {
@@ -101,18 +99,12 @@ func (tx *txn) decide(encoded []byte) []byte {
 	if receipt.Problem != nil {
 		return tx.encodeOutcome(&commands.Outcome{Problem: receipt.Problem})
 	}
-	return tx.encodeOutcome(&commands.Outcome{Reply: tx.stampedReply(receipt, tx.meta.CommandId)})
+	tx.buffer = tx.appendReply(tx.buffer[:0], receipt)
+	return tx.encodeOutcome(&commands.Outcome{Reply: tx.buffer})
 }
 
 func (tx *txn) encodeOutcome(outcome *commands.Outcome) []byte {
 	encoded, err := outcome.MarshalVT()
 	tx.fail(err)
 	return encoded
-}
-
-// catchPanic keeps a bug in one handler from taking down a program that embeds the server.
-func catchPanic(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
-	}
 }

@@ -38,7 +38,7 @@ func deleteStream(tx *txn, set *resource, m *commands.DeleteStream) (*commands.R
 		s.stats.Streams--
 	}
 	tx.writes.Delete(s.snapshotKey())
-	s.head = state.Head{Generation: s.head.Generation + 1}
+	s.head = state.Head{Generation: s.head.Generation + 1, Earlier: s.head.Earlier + s.head.Revision}
 	tx.saveHead(s)
 	return &commands.Result{Generation: &s.head.Generation}, nil
 }

@@ -2,6 +2,8 @@ package fsm
 
 import (
 	"context"
+	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/keyload/keyload/commands"
@@ -18,17 +20,23 @@ type Call struct {
 
 // inspect runs look on the latest state. Any error is a *commands.Problem.
 func (m *Machine) inspect(ctx context.Context, now time.Time, look func(*view) error) (err error) {
-	defer func() { err = explain(err) }()
-	defer catchPanic(&err)
+	defer func() {
+		// A bug in one handler must not take down a program that embeds the server.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
+		}
+		err = explain(err)
+	}()
 	reader, err := m.store.View()
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	v := m.newView(ctx, reader, now)
-	defer v.events.release()
+	v := new(view)
+	v.begin(ctx, m, reader, now)
+	defer v.scratch.release()
 	v.fail(ctx.Err())
-	err = look(&v)
+	err = look(v)
 	// INVARIANT(no-partial-page): A read that met damage or was cancelled gives nothing but that.
 	if v.err != nil {
 		return v.err
@@ -104,7 +112,7 @@ func (m *Machine) Look(ctx context.Context, call Call, now time.Time) (ready boo
 func (m *Machine) Empty(call Call, now time.Time) ([]byte, error) {
 	return m.answer(context.Background(), call, now, func(v *view) (commands.Message, error) {
 		reply := call.Op.NewReply()
-		v.decode(v.stampedReply(v.blankReceipt(new(state.Receipt)), v.meta.CommandId), reply)
+		v.decode(v.appendReply(nil, v.blankReceipt(new(state.Receipt))), reply)
 		return reply, nil
 	})
 }

@@ -90,7 +90,8 @@ func enqueue(tx *txn, queue *resource, m *commands.Enqueue) (*commands.Result, e
 	if most := queue.Settings.GetMaxMessages(); most != 0 && queue.stats.Count >= most {
 		return nil, commands.ResourceExhausted.Errorf("queue %q is full, with %d messages; finish some, discard dead ones, or raise max_messages", queue.name, queue.stats.Count)
 	}
-	row := &rows.Row{Key: m.Key, Size: itemSize(m.Data, m.Headers, m.Id, m.Key), Due: tx.now + int64(m.Delay.AsDuration())}
+	row := tx.scratch.rows.next()
+	*row = rows.Row{Key: m.Key, Size: itemSize(m.Data, m.Headers, m.Id, m.Key), Due: tx.now + int64(m.Delay.AsDuration())}
 	if m.Due != nil {
 		row.Due = m.Due.AsTime().UnixNano()
 	}
@@ -101,7 +102,9 @@ func enqueue(tx *txn, queue *resource, m *commands.Enqueue) (*commands.Result, e
 	tx.writes.Index(d.hash(), row.Id)
 	queue.stats.Count++
 	queue.stats.Bytes += uint64(len(m.Data) + len(m.Headers))
-	return &commands.Result{Id: m.Id}, tx.queueRows(queue).Add(row)
+	result := tx.scratch.results.next()
+	result.Id = m.Id
+	return result, tx.queueRows(queue).Add(row)
 }
 
 // finishMessage follows the removal of a message's row.

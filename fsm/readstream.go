@@ -14,7 +14,7 @@ func readStream(v *view, m *commands.ReadStreamRequest) (*commands.StreamPage, e
 	if err != nil {
 		return nil, err
 	}
-	subject := s.listName() // names the log and its generation
+	subject := newKey(headTable).number(s.head.Generation).last(string(s.headKey))
 	span, err := v.span(s, subject, m)
 	if err != nil {
 		return nil, err

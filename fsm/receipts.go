@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/state"
@@ -25,9 +26,8 @@ func (tx *txn) once(call Call, fingerprint []byte, write writeHandler) (*state.R
 	receipt := tx.blankReceipt(&tx.ownReceipt)
 	reply, err := tx.run(call, write)
 	if err == nil {
-		receipt.Reply, err = reply.MarshalVT()
-		tx.fail(err)
-		if tx.noReceipt {
+		tx.reply = commands.AppendMessage(tx.reply[:0], reply)
+		if receipt.Reply = tx.reply; tx.noReceipt {
 			return receipt, nil
 		}
 	} else {
@@ -93,22 +93,18 @@ func (v *view) mayShow(receipt *state.Receipt) error {
 	return nil
 }
 
-func (v *view) stamp(receipt *state.Receipt, commandID string) *commands.Stamp {
-	return &commands.Stamp{
-		CommandId: commandID, Incarnation: v.cluster.Incarnations[receipt.Life],
-		Position: receipt.Position, Time: timestamp(int64(receipt.Time)),
-	}
-}
-
-// stampedReply encodes the whole reply. Every reply has its stamp where Done has, and encoded
+// appendReply encodes the whole reply. Every reply has its stamp where Done has, and encoded
 // messages merge when joined.
-func (v *view) stampedReply(receipt *state.Receipt, commandID string) []byte {
-	stamp := commands.Done{Stamp: v.stamp(receipt, commandID)}
-	size := stamp.SizeVT()
-	reply := make([]byte, size, size+len(receipt.Reply))
-	_, err := stamp.MarshalToSizedBufferVT(reply)
+func (v *view) appendReply(dst []byte, receipt *state.Receipt) []byte {
+	done := commands.Done{Stamp: &commands.Stamp{
+		CommandId: v.meta.CommandId, Incarnation: v.cluster.Incarnations[receipt.Life],
+		Position: receipt.Position, Time: timestamp(int64(receipt.Time)),
+	}}
+	end := len(dst) + done.SizeVT()
+	dst = slices.Grow(dst, end-len(dst)+len(receipt.Reply))[:end]
+	_, err := done.MarshalToSizedBufferVT(dst) // A direct call keeps the stamp off the heap.
 	v.fail(err)
-	return append(reply, receipt.Reply...)
+	return append(dst, receipt.Reply...)
 }
 
 func getReceipt(v *view, _ *commands.PlainRequest) (*commands.StoredOutcome, error) {
@@ -125,7 +121,7 @@ func getReceipt(v *view, _ *commands.PlainRequest) (*commands.StoredOutcome, err
 		return outcome, nil
 	}
 	reply := op.NewReply()
-	v.decode(v.stampedReply(receipt, v.meta.CommandId), reply)
+	v.decode(v.appendReply(nil, receipt), reply)
 	var err error
 	outcome.Receipt, err = commands.EncodeJSON(reply)
 	return outcome, err

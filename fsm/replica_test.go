@@ -169,14 +169,11 @@ func (r *replica) makeID() string {
 
 // encode returns a write as it stands in the log.
 func (r *replica) encode(call fsm.Call, newKey string) []byte {
-	command, err := commands.NewCommand(call.Op, call.Request, call.KeyID)
-	r.must(err)
+	var newKeyHash []byte
 	if newKey != "" {
-		command.NewKeyHash = commands.HashKey(newKey)
+		newKeyHash = commands.HashKey(newKey)
 	}
-	encoded, err := command.MarshalVT()
-	r.must(err)
-	return encoded
+	return commands.EncodeCommand(call.Op, call.Request, call.KeyID, newKeyHash)
 }
 
 // do answers a read or a write. A key that it creates becomes that principal's.

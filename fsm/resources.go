@@ -55,30 +55,17 @@ type resource struct {
 
 // loaded keeps what a view has decoded, so that there is one copy of each.
 type loaded struct {
-	definitions map[resourceName]*definition
-	partitions  map[partitionName]*partition
-	resources   map[placement]*resource
-	names       map[uint64]*resourceName
-	tables      map[string]*table
+	definitions memo[resourceName, definition]
+	partitions  memo[partitionName, partition]
+	resources   memo[placement, resource]
+	names       memo[uint64, resourceName]
+	tables      memo[string, table]
 	inUse       []*rows.Table // by the current command
 }
 
 type placement struct {
 	*definition
 	*partition
-}
-
-func memo[K comparable, V any](cache *map[K]*V, k K, load func(*V)) *V {
-	value := (*cache)[k]
-	if value == nil {
-		if *cache == nil {
-			*cache = map[K]*V{}
-		}
-		value = new(V)
-		load(value)
-		(*cache)[k] = value
-	}
-	return value
 }
 
 func (n resourceName) key() key {
@@ -90,12 +77,14 @@ func (n partitionName) key() key {
 }
 
 // key starts a key of the resource's data in this partition.
-func (r *resource) key(table byte) key { return newKey(table).number(r.partition.Id).number(r.Id) }
+func (r *resource) key(table byte) key { return r.within(newKey(table)) }
+
+func (r *resource) within(table key) key { return table.number(r.partition.Id).number(r.Id) }
 
 func (r *resource) exists() bool { return r.Id != 0 && r.partition.Id != 0 }
 
 func (v *view) definition(name resourceName) *definition {
-	return memo(&v.loaded.definitions, name, func(d *definition) {
+	return v.loaded.definitions.get(name, func(d *definition) {
 		d.resourceName = name
 		v.load(name.key(), &d.Resource)
 	})
@@ -103,7 +92,7 @@ func (v *view) definition(name resourceName) *definition {
 
 // definitionNumbered finds a resource that a stored value refers to.
 func (v *view) definitionNumbered(id uint64) *definition {
-	return v.definition(*memo(&v.loaded.names, id, func(n *resourceName) {
+	return v.definition(*v.loaded.names.get(id, func(n *resourceName) {
 		var name state.ResourceName
 		if !v.load(newKey(nameTable).number(id), &name) {
 			v.damaged("resource %d has no name", id)
@@ -115,7 +104,7 @@ func (v *view) definitionNumbered(id uint64) *definition {
 // partitionNamed returns a partition of the request's database.
 func (v *view) partitionNamed(name string) *partition {
 	full := partitionName{v.tenant, v.database, name}
-	return memo(&v.loaded.partitions, full, func(p *partition) {
+	return v.loaded.partitions.get(full, func(p *partition) {
 		p.partitionName = full
 		v.load(full.key(), &p.Partition)
 	})
@@ -130,7 +119,7 @@ func (v *view) resource(k kind, name string) *resource {
 }
 
 func (v *view) resourceIn(p *partition, d *definition) *resource {
-	return memo(&v.loaded.resources, placement{d, p}, func(r *resource) {
+	return v.loaded.resources.get(placement{d, p}, func(r *resource) {
 		r.definition, r.partition = d, p
 		v.load(r.key(statsTable), &r.stats)
 	})

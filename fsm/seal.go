@@ -50,9 +50,7 @@ func (v *view) cursorSubject(subject key) key {
 // more says that a page is not the last, and where the next one starts.
 func (v *view) more(subject key, cursor *state.Cursor) *commands.More {
 	cursor.Issued = v.now
-	content, err := cursor.MarshalVT()
-	v.fail(err)
-	return &commands.More{HasMore: true, Cursor: v.seal(v.cursorSubject(subject), content)}
+	return &commands.More{HasMore: true, Cursor: v.seal(v.cursorSubject(subject), commands.AppendMessage(nil, cursor))}
 }
 
 func (v *view) openCursor(subject key, text string) (*state.Cursor, error) {

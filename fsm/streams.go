@@ -12,6 +12,9 @@ type stream struct {
 	*resource
 	id   string
 	head state.Head
+	// headKey also names the list of a set's stream, so that an append finds both in one place.
+	headKey key
+	room    [48]byte
 }
 
 // source returns the set, or else the topic, of the request's partition.
@@ -27,10 +30,12 @@ func (v *view) openSource(set, topic string, wanted permission) (*resource, erro
 	return r, v.require(r, wanted)
 }
 
-// stream returns a stream of a source. One that was never written is empty.
+// stream returns a stream of a source, on loan. One that was never written is empty.
 func (v *view) stream(source *resource, id string) *stream {
-	s := &stream{resource: source, id: id}
-	if !v.load(s.key(headTable).last(id), &s.head) {
+	s := v.scratch.streams.next()
+	s.resource, s.id = source, id
+	s.headKey = source.within(append(s.room[:0], headTable)).last(id)
+	if !v.load(s.headKey, &s.head) {
 		s.head.Generation = 1
 	}
 	return s
@@ -53,7 +58,7 @@ func (s *stream) String() string {
 	return fmt.Sprintf("stream %q of set %q", s.id, s.name)
 }
 
-func (tx *txn) saveHead(s *stream) { tx.save(s.key(headTable).last(s.id), &s.head) }
+func (tx *txn) saveHead(s *stream) { tx.save(s.headKey, &s.head) }
 
 func showHead(head *state.Head) *commands.Head {
 	return &commands.Head{Generation: head.Generation, FirstRevision: head.Purged + 1, Revision: head.Revision}
@@ -94,7 +99,8 @@ func appendEvents(tx *txn, source *resource, m *commands.Append) (*commands.Resu
 		}
 	}
 	tx.saveHead(s)
-	result := &commands.Result{Generation: &s.head.Generation, Revision: &s.head.Revision, Sequence: &s.head.Sequence}
+	result := tx.scratch.results.next()
+	result.Generation, result.Revision, result.Sequence = &s.head.Generation, &s.head.Revision, &s.head.Sequence
 	if skipped := uint32(len(m.Events)) - uint32(s.head.Revision-before); skipped > 0 {
 		result.Skipped = new(skipped)
 	}
@@ -119,9 +125,9 @@ func (tx *txn) addEvent(s *stream, e *commands.NewEvent, id digest) {
 	record := tx.writes.Append(tx.encodeEvent(s, &tx.newEvent.fields, tx.now))
 	tx.writes.Index(id.hash(), record)
 	tx.writes.Extend(p.listName(), p.Sequence, record)
-	tx.writes.Extend(s.resource.listName(), s.stats.Events, record)
+	tx.writes.Extend(s.listName(), s.stats.Events, record)
 	if s.kind == setKind {
-		tx.writes.Extend(s.listName(), s.head.Revision, record)
+		tx.writes.Extend(s.headKey, s.head.Earlier+s.head.Revision, record)
 		if s.head.Revision == 1 {
 			s.stats.Streams++
 		}

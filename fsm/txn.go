@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -17,11 +16,11 @@ import (
 type txn struct {
 	view
 	writes  *store.Txn
-	buffer  []byte
 	signals []watch.Topic
 	// These spare each command some allocations.
-	newEvent   storedEvent
-	ownReceipt state.Receipt
+	buffer, reply []byte
+	newEvent      storedEvent
+	ownReceipt    state.Receipt
 
 	// The rest is about the current command.
 	changed    []*resource
@@ -31,12 +30,14 @@ type txn struct {
 	noReceipt bool
 }
 
-func (m *Machine) begin(writes *store.Txn, now time.Time) *txn {
-	return &txn{view: m.newView(context.Background(), writes, now), writes: writes, buffer: m.buffer, signals: m.signals[:0]}
+// begin starts on an entry, and keeps only the memory of the last.
+func (tx *txn) begin(m *Machine, writes *store.Txn, now time.Time) {
+	*tx = txn{writes: writes, signals: tx.signals[:0], buffer: tx.buffer, reply: tx.reply}
+	tx.view.begin(context.Background(), m, writes, now)
 }
 
 func (tx *txn) reset(newKeyHash []byte) {
-	tx.events.release()
+	tx.scratch.reclaim()
 	tx.request = request{needs: tx.needs[:0]}
 	tx.idsMade, tx.newKeyHash, tx.noReceipt = 0, newKeyHash, false
 }
@@ -58,10 +59,7 @@ func (tx *txn) save(k key, value commands.Message) { tx.writes.Put(k, tx.encode(
 
 // encode returns prefix and value in a buffer that the next call reuses.
 func (tx *txn) encode(prefix []byte, value commands.Message) []byte {
-	size := len(prefix) + value.SizeVT()
-	tx.buffer = slices.Grow(tx.buffer[:0], max(size, 1))[:size]
-	_, err := value.MarshalToSizedBufferVT(tx.buffer[copy(tx.buffer, prefix):])
-	tx.fail(err)
+	tx.buffer = commands.AppendMessage(append(tx.buffer[:0], prefix...), value)
 	return tx.buffer
 }
 

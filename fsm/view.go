@@ -28,7 +28,7 @@ type view struct {
 	cluster  *state.Cluster
 	position uint64
 	loaded   loaded
-	events   eventPool
+	scratch  *scratch
 
 	request
 }
@@ -45,13 +45,13 @@ type request struct {
 	lastToken        tokenTarget
 }
 
-func (m *Machine) newView(ctx context.Context, reader store.Reader, now time.Time) view {
-	v := view{machine: m, store: reader, ctx: ctx, now: now.UnixNano(), cluster: new(state.Cluster)}
+// begin starts a view, whose scratch the caller releases.
+func (v *view) begin(ctx context.Context, m *Machine, reader store.Reader, now time.Time) {
+	*v = view{machine: m, store: reader, ctx: ctx, now: now.UnixNano(), cluster: new(state.Cluster), scratch: scratches.Get().(*scratch)}
 	var position state.Counter
 	v.load(clusterKey, v.cluster)
 	v.load(positionKey, &position)
 	v.position = position.Value
-	return v
 }
 
 // fail records a failure; nil is none.

@@ -24,14 +24,14 @@ type applier struct {
 	// waiting is when the applier began to wait for the store to take a transaction.
 	waiting atomic.Pointer[time.Time]
 
+	codec    entryCodec
 	items    []item // Of the last entry.
 	commands [][]byte
 }
 
 // apply returns an outcome for each item of the entry.
 func (a *applier) apply(entry *raft.Log) (outcomes [][]byte, err error) {
-	clear(a.items)
-	a.items = a.items[:0]
+	a.items = nil
 	mark := a.store.Applied()
 	if entry.Index <= mark.Index || entry.Type == raft.LogNoop {
 		return nil, nil
@@ -51,7 +51,7 @@ func (a *applier) apply(entry *raft.Log) (outcomes [][]byte, err error) {
 		return nil, nil
 	}
 	var stamp int64
-	if stamp, a.items, err = decodeEntry(entry.Data, a.items); err == nil {
+	if stamp, a.items, err = a.codec.decode(entry.Data); err == nil {
 		// INVARIANT(time-always-advances): Each entry is later than the last, whoever stamped it.
 		mark.Time = max(stamp, mark.Time+int64(tick))
 		outcomes, err = a.run(tx, time.Unix(0, mark.Time).UTC())
@@ -64,7 +64,6 @@ func (a *applier) apply(entry *raft.Log) (outcomes [][]byte, err error) {
 		a.machine.Published()
 		fault.Point("after-apply")
 	}
-	clear(a.commands)
 	return outcomes, nil
 }
 

@@ -92,6 +92,6 @@ func TestAnEntryIsLaterThanTheLastWhateverItsStamp(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1).nodes[0]
 	last := m.stamp("a=1")
-	check(t, m.raft.Apply(encodeEntry(1, []item{{data: []byte("b=2")}}), 0).Error())
+	check(t, m.raft.Apply(new(entryCodec).encode(1, []item{{data: []byte("b=2")}}), 0).Error())
 	same(t, m.machine.stamp.Load(), last.Add(time.Microsecond).UnixNano())
 }

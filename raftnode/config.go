@@ -36,8 +36,8 @@ const SecretsDir = "secrets"
 // Machine is the deterministic state machine. Its methods are called from one goroutine at a time.
 type Machine interface {
 	// Apply runs the commands of one entry and returns one outcome for each, which the node then
-	// owns. The commands are read-only. An error means damage or an unknown format: nothing of the
-	// entry is stored, and the node stops.
+	// owns. The commands are read-only, and valid only during the call. An error means damage or an
+	// unknown format: nothing of the entry is stored, and the node stops.
 	Apply(tx *store.Txn, now time.Time, commands [][]byte) (outcomes [][]byte, err error)
 	// Published is called once the writes of the last Apply are visible.
 	Published()

@@ -3,10 +3,14 @@ package raftnode
 import (
 	"fmt"
 
+	"github.com/klauspost/compress/s2"
+
 	"github.com/keyload/keyload/raftnode/peer"
 )
 
-// An entry is its format, the leader's time and a batch of items. The log adds the checksum.
+// An entry is its format, the leader's time and a batch of items in an S2 block. The commands of
+// one batch are much alike, so that spares the network and the disks most of their bytes. The log
+// adds the checksum.
 const entryFormat = 1
 
 // item is a command for the machine, or else a note from one node to all.
@@ -37,16 +41,32 @@ func decodeItems(f *peer.Fields, items []item) ([]item, error) {
 	return items, f.End()
 }
 
-func encodeEntry(stamp int64, items []item) []byte {
-	return appendItems(peer.AppendNumbers(make([]byte, 0, 16+encodedSize(items)), entryFormat, uint64(stamp)), items)
+// entryCodec has the buffers for one entry at a time.
+type entryCodec struct {
+	plain, packed []byte
+	items         []item
 }
 
-func decodeEntry(data []byte, reuse []item) (stamp int64, items []item, err error) {
+func (c *entryCodec) encode(stamp int64, items []item) []byte {
+	c.plain = appendItems(c.plain[:0], items)
+	c.packed = s2.Encode(c.packed[:cap(c.packed)], c.plain)
+	return append(peer.AppendNumbers(make([]byte, 0, 16+len(c.packed)), entryFormat, uint64(stamp)), c.packed...)
+}
+
+// decode returns items that are valid until its next call.
+func (c *entryCodec) decode(data []byte) (stamp int64, items []item, err error) {
 	f := peer.Decode(data)
 	if format := f.Number(); format != entryFormat {
 		return 0, nil, fmt.Errorf("it has format %d, and this keyload knows only format %d", format, entryFormat)
 	}
-	stamp = int64(f.Number())
-	items, err = decodeItems(&f, reuse[:0])
-	return stamp, items, err
+	stamp, packed := int64(f.Number()), f.Rest()
+	if size, err := s2.DecodedLen(packed); err != nil || size > maxLineBytes {
+		return 0, nil, peer.ErrMalformed
+	}
+	if c.plain, err = s2.Decode(c.plain[:cap(c.plain)], packed); err != nil {
+		return 0, nil, err
+	}
+	f = peer.Decode(c.plain)
+	c.items, err = decodeItems(&f, c.items[:0])
+	return stamp, c.items, err
 }

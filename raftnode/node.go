@@ -41,6 +41,7 @@ type Node struct {
 	transport *transport.Transport
 	raft      *raft.Raft
 
+	encoder   entryCodec // Only pump uses it.
 	applier   applier
 	applied   counter
 	committed atomic.Pointer[configuration]

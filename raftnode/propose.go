@@ -106,7 +106,7 @@ func (n *Node) commit(r *reign, items []item) (sent, ok bool) {
 	case <-r.ctx.Done():
 		return false, false
 	}
-	future := n.raft.Apply(encodeEntry(n.clock.nanos(), items), 0)
+	future := n.raft.Apply(n.encoder.encode(n.clock.nanos(), items), 0)
 	if err := future.Error(); err != nil {
 		return !errors.Is(err, raft.ErrNotLeader), false
 	}

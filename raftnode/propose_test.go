@@ -183,7 +183,7 @@ func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
 	})
 	n := &Node{store: s, applier: applier{store: s, machine: machine}, ctx: t.Context(), done: make(chan struct{})}
 	for i, command := range []string{"a=1", "b=2"} {
-		stateMachine{n}.Apply(&raft.Log{Index: uint64(i + 1), Term: 1, Data: encodeEntry(1, []item{{data: []byte(command)}})})
+		stateMachine{n}.Apply(&raft.Log{Index: uint64(i + 1), Term: 1, Data: new(entryCodec).encode(1, []item{{data: []byte(command)}})})
 	}
 	says(t, n.Err(), "entry 1 cannot be applied: panic: a bug")
 	same(t, s.Applied().Index, 0)
@@ -197,19 +197,19 @@ func TestAnEntryOfAnUnknownFormatStopsTheNode(t *testing.T) {
 }
 
 func FuzzEntry(f *testing.F) {
-	f.Add(encodeEntry(7, []item{{data: []byte("a=1")}, {note: true}}))
+	f.Add(new(entryCodec).encode(7, []item{{data: []byte("a=1")}, {note: true}}))
 	f.Add([]byte{1, 7, 0xff, 0xff, 0xff, 0xff, 0x0f})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		stamp, items, err := decodeEntry(data, nil)
+		stamp, items, err := new(entryCodec).decode(data)
 		if err != nil {
 			return
 		}
-		stampAgain, itemsAgain, err := decodeEntry(encodeEntry(stamp, items), nil)
+		stampAgain, itemsAgain, err := new(entryCodec).decode(new(entryCodec).encode(stamp, items))
 		check(t, err)
 		same(t, fmt.Sprint(stampAgain, itemsAgain), fmt.Sprint(stamp, items))
 	})
 }
 
 func TestTheFormatOfAnEntryIsFixed(t *testing.T) {
-	same(t, string(encodeEntry(300, []item{{data: []byte("abc")}, {data: []byte("n"), note: true}})), "\x01\xac\x02\x06abc\x03n")
+	same(t, string(new(entryCodec).encode(300, []item{{data: []byte("abc")}, {data: []byte("n"), note: true}})), "\x01\xac\x02\x06\x14\x06abc\x03n")
 }

@@ -69,7 +69,7 @@ func (p *puppet) append(prevIndex, prevTerm, commit uint64, commands ...string) 
 	p.t.Helper()
 	var entries []*raft.Log
 	for _, command := range commands {
-		entries = append(entries, &raft.Log{Term: p.term, Data: encodeEntry(1, []item{{data: []byte(command)}})})
+		entries = append(entries, &raft.Log{Term: p.term, Data: new(entryCodec).encode(1, []item{{data: []byte(command)}})})
 	}
 	return p.deliver(raftlog.Position{Index: prevIndex, Term: prevTerm}, commit, entries...)
 }

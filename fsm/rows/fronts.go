@@ -23,25 +23,32 @@ func (t *Table) frontKey(key string) []byte {
 	return t.key
 }
 
-// front is valid until the next is read.
+// front is valid until the next is read or changed. The key is not empty.
 func (t *Table) front(key string) (front, error) {
+	if key == t.lastKey {
+		return t.lastFront, nil
+	}
+	t.lastKey = ""
 	f := front{places: t.places[:0]}
 	value, err := t.reader.Get(t.frontKey(key))
-	if value == nil {
+	switch {
+	case err != nil:
 		return f, err
-	}
-	if len(value)%positionBytes != 8 {
+	case value == nil:
+	case len(value)%positionBytes != 8:
 		return f, damaged("a front of length", uint64(len(value)))
+	default:
+		f.rest = binary.BigEndian.Uint64(value)
+		for value = value[8:]; len(value) > 0; value = value[positionBytes:] {
+			f.places = append(f.places, decodePosition(value))
+		}
 	}
-	f.rest = binary.BigEndian.Uint64(value)
-	for value = value[8:]; len(value) > 0; value = value[positionBytes:] {
-		f.places = append(f.places, decodePosition(value))
-	}
+	t.lastKey, t.lastFront = key, f
 	return f, nil
 }
 
 func (t *Table) saveFront(key string, f front) {
-	if f.empty() {
+	if t.lastKey, t.lastFront = key, f; f.empty() {
 		t.writer.Delete(t.frontKey(key))
 		return
 	}

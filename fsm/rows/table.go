@@ -66,6 +66,8 @@ type Table struct {
 	pending [gauges]change
 
 	lastOut       map[string]uint64 // By key: how far stayBehind came, so that it walks a run once.
+	lastKey       string            // One step on a row asks for its front several times.
+	lastFront     front
 	places        [frontLength + 1]Position
 	claimed       Row
 	key, from, to []byte

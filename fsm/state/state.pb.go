@@ -590,7 +590,9 @@ type Head struct {
 	// Revisions up to this one are purged.
 	Purged uint64 `protobuf:"varint,4,opt,name=purged,proto3" json:"purged,omitempty"`
 	// Purged revisions up to this one were erased afterwards.
-	Erased        uint64 `protobuf:"varint,5,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased uint64 `protobuf:"varint,5,opt,name=erased,proto3" json:"erased,omitempty"`
+	// How many events the earlier generations had.
+	Earlier       uint64 `protobuf:"varint,6,opt,name=earlier,proto3" json:"earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -656,6 +658,13 @@ func (x *Head) GetPurged() uint64 {
 func (x *Head) GetErased() uint64 {
 	if x != nil {
 		return x.Erased
+	}
+	return 0
+}
+
+func (x *Head) GetEarlier() uint64 {
+	if x != nil {
+		return x.Earlier
 	}
 	return 0
 }
@@ -1386,7 +1395,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x0fpurged_sequence\x18\x06 \x01(\x04R\x0epurgedSequence\"A\n" +
 	"\tOccupancy\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x16\n" +
-	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\x8e\x01\n" +
+	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xa8\x01\n" +
 	"\x04Head\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1394,7 +1403,8 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06purged\x18\x04 \x01(\x04R\x06purged\x12\x16\n" +
-	"\x06erased\x18\x05 \x01(\x04R\x06erased\"z\n" +
+	"\x06erased\x18\x05 \x01(\x04R\x06erased\x12\x18\n" +
+	"\aearlier\x18\x06 \x01(\x04R\aearlier\"z\n" +
 	"\x05Event\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\x04R\x06source\x12'\n" +

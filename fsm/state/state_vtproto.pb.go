@@ -525,6 +525,11 @@ func (m *Head) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Earlier != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Earlier))
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.Erased != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Erased))
 		i--
@@ -1335,6 +1340,9 @@ func (m *Head) SizeVT() (n int) {
 	}
 	if m.Erased != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Erased))
+	}
+	if m.Earlier != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Earlier))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2846,6 +2854,25 @@ func (m *Head) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Erased |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Earlier", wireType)
+			}
+			m.Earlier = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Earlier |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5663,6 +5690,25 @@ func (m *Head) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Erased |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Earlier", wireType)
+			}
+			m.Earlier = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Earlier |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -4,7 +4,7 @@ import "unsafe"
 
 const (
 	firstChunkBytes = 4 << 10
-	maxChunkBytes   = 1 << 20
+	maxChunkBytes   = 256 << 10
 )
 
 // arena copies bytes into large chunks. What it holds never moves or changes.
@@ -19,7 +19,7 @@ type span struct{ chunk, start, length uint32 }
 
 func (a *arena) add(b []byte) span {
 	a.bytes += len(b)
-	if len(b) > maxChunkBytes/16 {
+	if len(b) > maxChunkBytes/8 {
 		a.chunks = append(a.chunks, append([]byte(nil), b...))
 		return span{chunk: uint32(len(a.chunks) - 1), length: uint32(len(b))}
 	}

@@ -64,8 +64,8 @@ func (a *appender) appendOne(tx *store.Txn) {
 	event := tx.Append(a.event[:])
 	for _, record := range [...]uint64{event, tx.Append(a.event[:receiptBytes])} {
 		hash := a.random.Uint64()
-		if err := tx.Find(hash, func(uint64) bool { panic("a fresh hash was found") }); err != nil {
-			panic(err)
+		if found, err := tx.Find(hash, nil); err != nil || len(found) > 0 {
+			panic(fmt.Sprint("a fresh hash: ", found, err))
 		}
 		tx.Index(hash, record)
 	}

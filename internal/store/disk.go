@@ -73,6 +73,8 @@ type disk struct {
 	bytes  int64
 	free   pageSet
 	users  atomic.Int64
+	// fetched is where the last read-ahead began. One reader's next page need not ask again.
+	fetched atomic.Uintptr
 }
 
 // latest opens the newest checkpoint. Passing the root just written keeps its loaded filters.
@@ -132,7 +134,6 @@ type cursor struct {
 	probe   []byte
 	block   block
 	journal journalBlock
-	fetched uintptr // Where the last read-ahead began.
 }
 
 // seek finds the first bbolt key at or after key. It must be guarded.

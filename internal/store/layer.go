@@ -29,17 +29,22 @@ func (l *layer) unlock() {
 	}
 }
 
-// written returns a cell's value, if it had one at the layer's moment. The caller locks.
-func (l *layer) written(c int32) ([]byte, bool) {
-	v := l.cells[c].newest
+// spanOf returns a cell's value at the layer's moment, and whether it was written by then. The caller locks.
+func (l *layer) spanOf(c int32) (value span, written bool) {
+	v, value := l.cells[c].newest, l.cells[c].value
 	// INVARIANT(views-are-frozen): A view never sees a write that was published after it was taken.
 	for v > l.at.versions {
-		v = l.versions[v-1].previous
+		v, value = l.versions[v-1].previous, l.versions[v-1].replaced
 	}
-	if v == 0 {
-		return nil, false
+	return value, v != 0
+}
+
+// written returns a cell's value, if it had one at the layer's moment. The caller locks.
+func (l *layer) written(c int32) ([]byte, bool) {
+	if value, written := l.spanOf(c); written {
+		return l.value(value), true
 	}
-	return l.value(l.versions[v-1].value), true
+	return nil, false
 }
 
 // get reports whether the layer knows the answer, which may be that the key is absent.
@@ -50,10 +55,10 @@ func (l *layer) get(key []byte) ([]byte, bool) {
 	if !ok {
 		return nil, false
 	}
-	if value, ok := l.written(c); ok || !l.cells[c].cached {
-		return value, ok
+	if value, written := l.spanOf(c); written || l.cells[c].cached {
+		return l.value(value), true
 	}
-	return l.value(l.cells[c].below), true
+	return nil, false
 }
 
 // record returns nil if the record is only in lower layers.
@@ -66,7 +71,7 @@ func (l *layer) record(n uint64) []byte {
 		}
 	}
 	if n > l.base {
-		return l.memory.at(l.records[n-l.base-1].record)
+		return l.bodies.at(l.records[n-l.base-1].record)
 	}
 	return nil
 }
@@ -74,11 +79,11 @@ func (l *layer) record(n uint64) []byte {
 func (l *layer) list(name []byte) list {
 	l.lock()
 	defer l.unlock()
-	i, ok := l.names[string(name)]
-	if !ok {
+	c, ok := l.keys[string(name)]
+	if !ok || l.cells[c].list == 0 {
 		return list{}
 	}
-	part := l.lists[i]
+	part := l.lists[l.cells[c].list-1]
 	part.links = part.links[:sort.Search(len(part.links), func(i int) bool { return part.links[i].extended > l.at.extended })]
 	return part
 }

@@ -160,11 +160,7 @@ func (m model) checkList(r store.Reader, name string, from uint64, backward bool
 }
 
 func (m model) checkFind(r store.Reader, hash uint64) error {
-	var got []uint64
-	err := r.Find(hash, func(record uint64) bool {
-		got = append(got, record)
-		return true
-	})
+	got, err := r.Find(hash, []uint64{7})
 	return sameSlice("find", got, m.ids[hash], err)
 }
 

@@ -60,7 +60,7 @@ func (l *layer) widened(old *order, wanted tables) *order {
 		if more = int(c) < len(l.cells); more && l.cells[c].within(wanted) && !l.cells[c].within(old.tables) {
 			// INVARIANT(late-order-is-complete): A table that is ordered late has the keys of the layer's own moment.
 			if value, _ := l.written(c); value != nil {
-				wider.keys.Set(l.keyOf(c), c)
+				wider.keys.Set(asString(l.keyOf(c)), c)
 			}
 		}
 		l.unlock()

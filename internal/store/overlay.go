@@ -11,12 +11,13 @@ import (
 // logs' lengths name a moment: readers ignore what lies past theirs, and undoing cuts back to one.
 type overlay struct {
 	// mu is held for one lookup or write at a time. The writer reads without it.
-	mu     sync.Mutex
-	memory arena
+	mu sync.Mutex
+	// Names and values are read again and again. Apart from the records, they lie on few pages.
+	names, values, bodies arena
 
 	versions  []version
 	cells     []cell
-	keys      map[string]int32 // To cells.
+	keys      map[string]int32 // From table keys and list names to cells.
 	rewritten map[uint64]int32 // From the numbers of records below the overlay to cells.
 	live      *order           // The writer's own: readers get a copy.
 	reordered bool             // live has changed since it was copied.
@@ -29,7 +30,6 @@ type overlay struct {
 
 	extended []int32 // The list of each Extend.
 	lists    []list
-	names    map[string]int32 // To lists.
 	slab     []link
 
 	ids     []filing
@@ -43,17 +43,20 @@ var always = moment{math.MaxInt32, math.MaxInt32, math.MaxInt32, math.MaxInt32}
 
 // References into logs count from 1, so that zero is none.
 type (
-	// cell is a table key or a rewritten record.
+	// cell is a rewritten record, or else a table key and the list of the same name.
 	cell struct {
 		key    span
+		value  span // That of the newest version. Before the first, what lies below, if cached.
 		newest int32
-		below  span // What the layers below hold for the key, if cached.
+		list   int32
 		cached bool
+		unused bool // The layers below are known not to hold the key.
 		record bool
 		table  byte
 	}
+	// version is a write to a cell, and what it replaced.
 	version struct {
-		value          span
+		replaced       span
 		cell, previous int32
 	}
 	appended struct {
@@ -79,6 +82,8 @@ type (
 // absent stands for the value of a deleted key.
 var absent = span{chunk: math.MaxUint32}
 
+func (c *cell) exists() bool { return c.newest != 0 && c.value != absent }
+
 func (c *cell) within(t tables) bool { return !c.record && t.has(c.table) }
 
 func (l list) last() uint64 { return l.first + uint64(len(l.links)) - 1 }
@@ -103,7 +108,6 @@ func newOverlay(base uint64, capacity int, before *overlay) *overlay {
 		records:   sizedLike(before.records),
 		extended:  sizedLike(before.extended),
 		lists:     sizedLike(before.lists),
-		names:     make(map[string]int32, len(before.names)),
 		ids:       sizedLike(before.ids),
 		buckets:   make([]int32, min(capacity/128+1, 1<<20)),
 	}
@@ -120,15 +124,15 @@ func (o *overlay) now() moment {
 
 // bytes estimates the memory in use.
 func (o *overlay) bytes() int {
-	return o.memory.bytes + 20*len(o.versions) + 32*len(o.cells) + 64*(len(o.keys)+len(o.rewritten)) + 16*len(o.records) +
-		32*len(o.extended) + 96*len(o.lists) + 24*len(o.ids)
+	return o.names.bytes + o.values.bytes + o.bodies.bytes + 20*len(o.versions) + 36*len(o.cells) +
+		64*(len(o.keys)+len(o.rewritten)) + 16*len(o.records) + 32*len(o.extended) + 56*len(o.lists) + 24*len(o.ids)
 }
 
 func (o *overlay) value(s span) []byte {
 	if s == absent {
 		return nil
 	}
-	return o.memory.at(s)
+	return o.values.at(s)
 }
 
 // cellOf finds or makes the cell of a key. The lock must be held, as for all that write.
@@ -136,30 +140,30 @@ func (o *overlay) cellOf(key []byte) int32 {
 	c, ok := o.keys[string(key)]
 	if !ok {
 		c = int32(len(o.cells))
-		o.cells = append(o.cells, cell{key: o.memory.add(key), table: tableOf(key)})
-		o.keys[o.keyOf(c)] = c
+		o.cells = append(o.cells, cell{key: o.names.add(key), table: tableOf(key)})
+		o.keys[asString(o.keyOf(c))] = c
 	}
 	return c
 }
 
-func (o *overlay) keyOf(c int32) string { return asString(o.memory.at(o.cells[c].key)) }
+func (o *overlay) keyOf(c int32) []byte { return o.names.at(o.cells[c].key) }
 
 func (o *overlay) set(c int32, value span) {
-	o.versions = append(o.versions, version{value: value, cell: c, previous: o.cells[c].newest})
-	o.point(c, int32(len(o.versions)))
+	o.versions = append(o.versions, version{replaced: o.cells[c].value, cell: c, previous: o.cells[c].newest})
+	o.point(c, int32(len(o.versions)), value)
 }
 
 // point makes a version the cell's newest.
-func (o *overlay) point(c, newest int32) {
-	exists := func(v int32) bool { return v != 0 && o.versions[v-1].value != absent }
-	before := o.cells[c].newest
-	if o.cells[c].newest = newest; !o.cells[c].within(o.live.tables) || exists(before) == exists(newest) {
+func (o *overlay) point(c, newest int32, value span) {
+	cell := &o.cells[c]
+	existed := cell.exists()
+	if cell.newest, cell.value = newest, value; !cell.within(o.live.tables) || cell.exists() == existed {
 		return
 	}
-	if o.reordered = true; exists(newest) {
-		o.live.keys.Set(o.keyOf(c), c)
+	if o.reordered = true; existed {
+		o.live.keys.Delete(asString(o.keyOf(c)))
 	} else {
-		o.live.keys.Delete(o.keyOf(c))
+		o.live.keys.Set(asString(o.keyOf(c)), c)
 	}
 }
 
@@ -183,16 +187,16 @@ func (o *overlay) rewrite(n uint64, record []byte) {
 			o.rewritten[n] = c
 		}
 	}
-	o.set(c, o.memory.add(record))
+	o.set(c, o.values.add(record))
 }
 
 func (o *overlay) extend(name []byte, position, record uint64) error {
-	i, ok := o.names[string(name)]
-	if !ok {
-		i = int32(len(o.lists))
-		o.lists = append(o.lists, list{name: o.memory.clone(name)})
-		o.names[asString(o.lists[i].name)] = i
+	c := o.cellOf(name)
+	if o.cells[c].list == 0 {
+		o.lists = append(o.lists, list{name: o.keyOf(c)})
+		o.cells[c].list = int32(len(o.lists))
 	}
+	i := o.cells[c].list - 1
 	l := &o.lists[i]
 	if len(l.links) == 0 {
 		l.first = max(position, 1)
@@ -200,10 +204,10 @@ func (o *overlay) extend(name []byte, position, record uint64) error {
 	if position != l.last()+1 {
 		return errMisplaced(position, l.last())
 	}
-	// Short lists grow within a shared slab, to spare an allocation each.
-	if size := max(2, 2*len(l.links)); len(l.links) == cap(l.links) && size <= 32 {
+	// Lists grow within a shared slab, to spare the short ones an allocation each.
+	if size := max(2, 2*len(l.links)); len(l.links) == cap(l.links) {
 		if len(o.slab) < size {
-			o.slab = make([]link, 1024)
+			o.slab = make([]link, max(size, 1024))
 		}
 		l.links, o.slab = append(o.slab[:0:size], l.links...), o.slab[size:]
 	}
@@ -228,7 +232,7 @@ func (o *overlay) undo(to moment) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, v := range slices.Backward(o.versions[to.versions:]) {
-		o.point(v.cell, v.previous)
+		o.point(v.cell, v.previous, v.replaced)
 	}
 	for _, c := range o.skipped {
 		o.skips[c] = slices.DeleteFunc(o.skips[c], func(s skip) bool { return s.since > to.versions })
@@ -255,9 +259,9 @@ func (o *overlay) tableChanges() []change {
 			continue
 		}
 		// INVARIANT(deletions-reach-the-disk): A deletion is left out only if the key is known not to be stored.
-		if value := o.versions[c.newest-1].value; value != absent || !c.cached || c.below != absent {
-			key = append(append(key[:0], spaceTable), o.memory.at(c.key)...)
-			changes = append(changes, change{memory.clone(key), o.value(value)})
+		if c.value != absent || !c.unused {
+			key = append(append(key[:0], spaceTable), o.names.at(c.key)...)
+			changes = append(changes, change{memory.clone(key), o.value(c.value)})
 		}
 	}
 	return changes

@@ -18,9 +18,10 @@ func fetch(value []byte, size int) {
 }
 
 // readAhead keeps fetching well ahead of a reader that goes through the file in order.
-func (c *cursor) readAhead(value []byte) {
-	if start := uintptr(unsafe.Pointer(unsafe.SliceData(value))); start-c.fetched >= readAheadBytes/4 {
-		c.fetched = start
+func (d *disk) readAhead(value []byte) {
+	start, last := uintptr(unsafe.Pointer(unsafe.SliceData(value))), d.fetched.Load()
+	if max(start, last)-min(start, last) >= readAheadBytes/2 {
+		d.fetched.Store(start)
 		fetch(value, readAheadBytes)
 	}
 }

@@ -17,8 +17,8 @@ type Reader interface {
 	// List visits a list's entries, starting with the one at from. Positions count from 1.
 	// Backward from past the end, it starts with the last.
 	List(name []byte, from uint64, backward bool, visit func(position, record uint64) bool) error
-	// Find visits each record filed under a hash once, lowest first.
-	Find(hash uint64, visit func(record uint64) bool) error
+	// Find returns the records that are filed under a hash, lowest first. It may use the memory of spare.
+	Find(hash uint64, spare []uint64) ([]uint64, error)
 }
 
 // reader looks in the active overlay, then in the frozen one if there is one, then on disk.
@@ -65,22 +65,17 @@ func (r *reader) Record(n uint64) ([]byte, error) {
 }
 
 // Find implements Reader.
-func (r *reader) Find(hash uint64, visit func(record uint64) bool) error {
-	records, err := r.cursor.find(make([]uint64, 0, 4), hash)
+func (r *reader) Find(hash uint64, spare []uint64) ([]uint64, error) {
+	records, err := r.cursor.find(spare[:0], hash)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for i := range r.layers() {
 		records = r.stack[i].find(records, hash)
 	}
-	// INVARIANT(find-order-is-logical): Replicas visit the same records in the same order, however they are stored.
+	// INVARIANT(find-order-is-logical): Replicas find the same records in the same order, however they are stored.
 	slices.Sort(records)
-	for _, record := range slices.Compact(records) {
-		if !visit(record) {
-			break
-		}
-	}
-	return nil
+	return slices.Compact(records), nil
 }
 
 // View is the state as of one Publish. However long it lives, it does not hold up the writer, but

@@ -51,7 +51,7 @@ func (it *layerIterator) moved(found bool) {
 	it.own = nil
 	if found && (it.to == nil || it.upper.Key() < string(it.to)) {
 		it.layer.lock()
-		it.own = it.layer.memory.at(it.layer.cells[it.upper.Value()].key)
+		it.own = it.layer.keyOf(it.upper.Value())
 		it.layer.unlock()
 	}
 }

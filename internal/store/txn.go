@@ -40,10 +40,11 @@ func (t *Txn) Get(key []byte) ([]byte, error) {
 	o := t.active
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := o.cellOf(key)
-	o.cells[c].cached, o.cells[c].below = true, absent
+	i := o.cellOf(key)
+	c := &o.cells[i]
+	c.cached, c.unused, c.value = true, value == nil, absent
 	if value != nil {
-		o.cells[c].below = o.memory.add(value)
+		c.value = o.values.add(value)
 	}
 	return value, nil
 }
@@ -59,7 +60,7 @@ func (t *Txn) Scan(from, to []byte, visit func(key, value []byte) bool) error {
 func (t *Txn) Put(key, value []byte) {
 	if o := t.active; t.fits(key) {
 		o.mu.Lock()
-		o.set(o.cellOf(key), o.memory.add(value))
+		o.set(o.cellOf(key), o.values.add(value))
 		o.mu.Unlock()
 	}
 }
@@ -76,7 +77,7 @@ func (t *Txn) Delete(key []byte) {
 func (t *Txn) Append(record []byte) uint64 {
 	o := t.active
 	o.mu.Lock()
-	o.records = append(o.records, appended{record: o.memory.add(record)})
+	o.records = append(o.records, appended{record: o.bodies.add(record)})
 	o.mu.Unlock()
 	t.records++
 	return t.records

@@ -56,6 +56,9 @@ func (f *Fields) Bytes(size uint64) []byte {
 	return field
 }
 
+// Rest reads all that is left.
+func (f *Fields) Rest() []byte { return f.Bytes(uint64(len(f.rest))) }
+
 // More reports whether anything is left to read.
 func (f *Fields) More() bool { return len(f.rest) > 0 }
 

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/keyload/keyload/commands"
@@ -23,14 +24,22 @@ func (r *Request) readAt(ctx context.Context, now time.Time) ([]byte, error) {
 	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Read(ctx, r.call, now) })
 }
 
-// ReadAll serves requests whose route is Batched, in order and behind one fence.
+var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// ReadAll serves requests whose route is Batched, in order and behind one fence. A reply is valid
+// only until done returns.
 func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i int, reply []byte, err error)) {
 	// INVARIANT(batched-reads-are-fenced): Reads that share a fence all arrived before it began.
 	now, fenceErr := s.node.Fence(ctx)
+	buffer := replyBuffers.Get().(*[]byte)
+	defer replyBuffers.Put(buffer)
 	for i, r := range requests {
 		reply, err := []byte(nil), fenceErr
-		if err == nil {
+		if r.call.Buffer = (*buffer)[:0]; err == nil {
 			reply, err = r.readAt(ctx, now)
+		}
+		if reply != nil {
+			*buffer = reply
 		}
 		reply, err = r.finish(reply, err)
 		done(i, reply, err)

@@ -17,6 +17,9 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if answers, ok := v.(*commands.Answers); ok { // Each reply is copied when it is decoded.
+		return answers.UnmarshalVTUnsafe(data.Materialize())
+	}
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer buffer.Free()
 	return commands.Codec{}.Unmarshal(buffer.ReadOnlyData(), v)

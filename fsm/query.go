@@ -16,6 +16,8 @@ type Call struct {
 	Request  commands.Request
 	KeyID    string
 	Encoding commands.Encoding
+	// Buffer, which may be nil, is what the reply is appended to.
+	Buffer []byte
 }
 
 // inspect runs look on the latest state. Any error is a *commands.Problem.
@@ -73,7 +75,7 @@ func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose 
 		if reply == nil || err != nil || v.err != nil {
 			return nil, err
 		}
-		return call.Encoding.Encode(reply)
+		return call.Encoding.Append(call.Buffer, reply)
 	})
 }
 

@@ -128,7 +128,7 @@ func (s *Store) saveFrozen() error {
 	}
 	fault.Point("after-checkpoint")
 	s.mu.Lock()
-	s.disk, s.frozen, s.frozenBytes, s.full = next, nil, 0, false
+	s.disk, s.saved, s.frozen, s.frozenBytes, s.full = next, frozen.tableOnly(), nil, 0, false
 	s.mu.Unlock()
 	old.release()
 	if s.spool != nil {

@@ -113,6 +113,11 @@ func newOverlay(base uint64, capacity int, before *overlay) *overlay {
 	}
 }
 
+// tableOnly shares what it takes to get a key from a frozen overlay.
+func (o *overlay) tableOnly() *overlay {
+	return &overlay{values: o.values, cells: o.cells, keys: o.keys}
+}
+
 // noOverlay comes before the first.
 func noOverlay() *overlay { return &overlay{live: &order{}} }
 

@@ -67,6 +67,7 @@ type state struct {
 	frozen      *overlay // On its way to the disk, or nil.
 	frozenMark  Mark
 	frozenBytes int
+	saved       *overlay // The table keys of the last checkpoint, which the writer is likely to need again.
 
 	active  *overlay
 	at      moment
@@ -96,7 +97,7 @@ func Open(path string, o Options) (*Store, error) {
 }
 
 func (s *Store) startFrom(d *disk) {
-	s.state = state{disk: d, mark: d.mark}
+	s.state = state{disk: d, mark: d.mark, saved: noOverlay()}
 	s.activate(d.records, noOverlay())
 }
 
@@ -153,7 +154,7 @@ func (s *Store) begin() (*Txn, error) {
 		return nil, err
 	}
 	s.writing = true
-	t.active, t.begun, t.kept = s.active, s.at, s.at
+	t.active, t.saved, t.begun, t.kept = s.active, s.saved, s.at, s.at
 	s.read(&t.reader, s.active.whole())
 	return t, nil
 }

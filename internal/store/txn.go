@@ -21,11 +21,11 @@ const (
 // fails, and none of the Txn becomes visible.
 type Txn struct {
 	reader
-	store       *Store
-	active      *overlay
-	begun, kept moment
-	broken      error // By a write since the last Keep or Drop.
-	keptBroken  error
+	store         *Store
+	active, saved *overlay
+	begun, kept   moment
+	broken        error // By a write since the last Keep or Drop.
+	keptBroken    error
 }
 
 // Get implements Reader.
@@ -33,7 +33,12 @@ func (t *Txn) Get(key []byte) ([]byte, error) {
 	if value, known := t.stack[0].get(key); known {
 		return value, nil
 	}
-	value, err := t.get(t.layers()[1:], key)
+	below := [...]layer{t.stack[1], t.saved.whole()}
+	layers := below[:]
+	if below[0].overlay == nil {
+		layers = below[1:]
+	}
+	value, err := t.get(layers, key)
 	if err != nil || len(value) > cachedBytes {
 		return value, err
 	}

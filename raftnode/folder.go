@@ -154,18 +154,26 @@ func (f *folder) claim(name string) (identity, error) {
 	return who, errors.Join(err, os.RemoveAll(f.path(incomingDir)), f.syncAll())
 }
 
-// syncAll makes durable what a killed process wrote but did not sync. The node is about to count
-// on it, and may acknowledge it without writing it again.
-func (f *folder) syncAll() error {
-	logFiles, err := os.ReadDir(f.path(logDir))
+// dataFiles returns the names of the state's file and the log's.
+func (f *folder) dataFiles() ([]string, error) {
+	entries, err := os.ReadDir(f.path(logDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	names := []string{".", stateFile, logDir}
-	for _, file := range logFiles {
-		names = append(names, filepath.Join(logDir, file.Name()))
+	names := []string{stateFile}
+	for _, e := range entries {
+		if !e.IsDir() {
+			names = append(names, filepath.Join(logDir, e.Name()))
+		}
 	}
-	for _, name := range names {
+	return names, err
+}
+
+// syncAll makes durable what a killed process wrote but did not sync. The node is about to count
+// on it, and may acknowledge it without writing it again.
+func (f *folder) syncAll() error {
+	names, err := f.dataFiles()
+	for _, name := range append(names, logDir, ".") {
 		if failure := raftlog.Sync(f.path(name)); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
 		}

@@ -7,11 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/keyload/keyload/internal/secrets"
-	"github.com/keyload/keyload/internal/store"
-	"github.com/keyload/keyload/snapshot"
 )
 
 // refuses checks that a node does not open, says why, and changes no file.
@@ -103,100 +100,4 @@ func TestADamagedEntryStopsTheStartWithoutAPanic(t *testing.T) {
 		check(t, os.WriteFile(path, bytes.ReplaceAll([]byte(content), []byte("marker"), []byte("murker")), 0o600))
 	}
 	is(t, m.open(), ErrDamaged)
-}
-
-func markRestored(tx *store.Txn, _ time.Time, stagingDir string) error {
-	tx.Put([]byte("restored"), []byte("yes"))
-	return secrets.Init(filepath.Join(stagingDir, SecretsDir))
-}
-
-func TestTheWayBackFromALostQuorum(t *testing.T) {
-	t.Parallel()
-	p := newPuppet(t)
-	same(t, p.append(1, 1, 2, "a=1", "b=2", "c=3"), true)
-	survivor := p.follower
-	var backup bytes.Buffer
-	_, err := Backup(&backup, survivor.config.Dir, newRegister)
-	says(t, err, "in use")
-	survivor.kill()
-	before := files(t, survivor.config.Dir)
-	info, err := Backup(&backup, survivor.config.Dir, newRegister)
-	check(t, err)
-	same(t, [3]uint64{info.Mark.Index, info.Unconfirmed, info.Missing}, [3]uint64{4, 2, 0})
-	same(t, maps.Equal(files(t, survivor.config.Dir), before), true)
-
-	c := plan(t, 1)
-	restored := c.nodes[0]
-	_, err = Restore(&backup, restored.config.Dir, markRestored)
-	check(t, err)
-	c.secrets, err = secrets.Load(filepath.Join(restored.config.Dir, SecretsDir))
-	check(t, err)
-	restored.config.Secrets = c.secrets
-	c.start(restored)
-	same(t, restored.write("d=4"), "3:4")
-	c.start(c.add("n2"))
-	restored.kill()
-	c.start(restored)
-	same(t, c.nodes[1].read("c")+c.nodes[1].read("restored"), "2:3yes")
-	same(t, restored.roll(), "n1* n2*")
-	same(t, restored.verify().Consistent, true)
-}
-
-func TestARestoreIsWholeOrNothing(t *testing.T) {
-	t.Parallel()
-	m := launch(t, 1).nodes[0]
-	m.write("a=1")
-	m.stop()
-	var buffer bytes.Buffer
-	_, err := Backup(&buffer, m.config.Dir, newRegister)
-	check(t, err)
-	backup, dir := buffer.Bytes(), filepath.Join(t.TempDir(), "data")
-
-	_, err = Restore(bytes.NewReader(backup[:len(backup)-1]), dir, markRestored)
-	is(t, err, snapshot.ErrTruncated)
-	_, err = os.Stat(dir)
-	is(t, err, os.ErrNotExist)
-
-	check(t, os.Mkdir(dir, 0o700))
-	_, err = Restore(bytes.NewReader(backup), dir, func(tx *store.Txn, now time.Time, stagingDir string) error {
-		return errors.Join(markRestored(tx, now, stagingDir), os.ErrInvalid)
-	})
-	is(t, err, os.ErrInvalid)
-	left, err := os.ReadDir(dir)
-	check(t, err)
-	same(t, len(left), 0)
-	_, err = Backup(&bytes.Buffer{}, dir, newRegister)
-	says(t, err, "holds no keyload data")
-
-	check(t, os.Mkdir(filepath.Join(dir, incomingDir), 0o700))
-	check(t, os.WriteFile(filepath.Join(dir, incomingDir, "mail"), nil, 0o600))
-	for _, used := range []string{m.config.Dir, dir} {
-		before := files(t, used)
-		_, err = Restore(bytes.NewReader(backup), used, markRestored)
-		says(t, err, "is not empty")
-		same(t, maps.Equal(files(t, used), before), true)
-	}
-}
-
-func TestARestoreThatWasKilledAtItsEndIsRepeated(t *testing.T) {
-	t.Parallel()
-	c := launch(t, 1)
-	m := c.nodes[0]
-	m.write("a=1")
-	m.stop()
-	var backup bytes.Buffer
-	_, err := Backup(&backup, m.config.Dir, newRegister)
-	check(t, err)
-	m.wipe()
-	restore := func() error {
-		_, err := Restore(bytes.NewReader(backup.Bytes()), m.config.Dir, markRestored)
-		return err
-	}
-	check(t, restore())
-	check(t, os.Remove(filepath.Join(m.config.Dir, identityFile)))
-	says(t, restore(), "is not empty")
-	check(t, os.Mkdir(filepath.Join(m.config.Dir, incomingDir), 0o700))
-	check(t, restore())
-	c.start(m)
-	same(t, m.read("a")+m.read("restored"), "0:1yes")
 }

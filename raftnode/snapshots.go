@@ -91,24 +91,23 @@ func (stagedSink) Cancel() error { return nil }
 func (f *folder) stagedPath() string { return filepath.Join(f.path(incomingDir), stateFile) }
 
 // stage builds a store from a snapshot's stream, while Raft and the present store go on working.
-func (f *folder) stage(stream io.Reader, use func(snapshot.Info) error) (err error) {
+func (f *folder) stage(stream io.Reader, use func() error) (err error) {
 	dir := f.path(incomingDir)
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	info, err := snapshot.Restore(stream, f.stagedPath())
-	if err != nil {
+	if _, err := snapshot.Restore(stream, f.stagedPath()); err != nil {
 		return err
 	}
-	return use(info)
+	return use()
 }
 
 func (n *Node) stageSnapshot(stream io.Reader, install func() error) error {
 	n.staging.Lock()
 	defer n.staging.Unlock()
 	n.logger.Info("receiving a snapshot from the leader")
-	err := n.folder.stage(stream, func(snapshot.Info) error { return install() })
+	err := n.folder.stage(stream, install)
 	if err != nil && n.ctx.Err() == nil {
 		n.warn("a snapshot was not installed; the leader will send another", "error", err)
 	}

@@ -60,11 +60,11 @@ type outgoing struct {
 func (outgoing) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
 
 func (o outgoing) WriteTo(w io.Writer) (int64, error) {
-	info, err := snapshot.Write(w, o.view)
+	written, err := snapshot.Write(w, o.view)
 	if errors.Is(err, store.ErrCorrupt) {
 		o.node.fail(err) // A healthy leader must take over, or the follower never catches up.
 	}
-	return info.Bytes, err
+	return written, err
 }
 
 func (o outgoing) Close() error {

@@ -36,8 +36,11 @@ func (f *frameWriter) checked(b []byte) error {
 	return err
 }
 
-func (f *frameWriter) start() error {
-	return f.checked(binary.LittleEndian.AppendUint32([]byte(magic), formatVersion))
+func (f *frameWriter) start(mark store.Mark) error {
+	if err := f.checked(binary.LittleEndian.AppendUint32([]byte(magic), formatVersion)); err != nil {
+		return err
+	}
+	return f.frame(mark.Append(nil))
 }
 
 func (f *frameWriter) frame(payload []byte) error {
@@ -83,18 +86,25 @@ func (f *frameReader) damaged(how string) error {
 	return fmt.Errorf("%w: %s before byte %d; copy it again, or use another", ErrDamaged, how, f.bytes)
 }
 
-func (f *frameReader) start() error {
+func (f *frameReader) start() (mark store.Mark, err error) {
 	head, err := f.checked(len(magic) + 4)
 	if !bytes.HasPrefix([]byte(magic), head[:min(len(head), len(magic))]) {
-		return fmt.Errorf("%w: this is not a keyload backup", ErrFormat)
+		return mark, fmt.Errorf("%w: this is not a keyload backup", ErrFormat)
 	}
 	if err != nil {
-		return err
+		return mark, err
 	}
 	if version := binary.LittleEndian.Uint32(head[len(magic):]); version != formatVersion {
-		return fmt.Errorf("%w: it has version %d and this keyload reads version %d; use the keyload that wrote it", ErrFormat, version, formatVersion)
+		return mark, fmt.Errorf("%w: it has version %d and this keyload reads version %d; use the keyload that wrote it", ErrFormat, version, formatVersion)
 	}
-	return nil
+	header, err := f.frame()
+	if err != nil {
+		return mark, err
+	}
+	if mark, err = store.ParseMark(header); err != nil {
+		return mark, f.damaged("the header is malformed")
+	}
+	return mark, nil
 }
 
 // frame returns a payload that is valid until the next call.

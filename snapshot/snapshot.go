@@ -24,33 +24,21 @@ var (
 
 // Info describes a snapshot.
 type Info struct {
-	Mark          store.Mark
-	Records, Keys uint64
-	ListEntries   uint64
-	IDs           uint64
-	Bytes         int64 // Of the stream.
+	Mark  store.Mark
+	Bytes int64 // Of the stream.
 }
 
-// Write streams a view. The same view always gives the same bytes.
-func Write(w io.Writer, v *store.View) (Info, error) {
-	f, t := frameWriter{w: w}, tally{Info: Info{Mark: v.Mark()}}
-	if err := f.start(); err != nil {
-		return Info{}, err
+// Write streams a view, and returns how many bytes it wrote. The same view always gives the same bytes.
+func Write(w io.Writer, v *store.View) (int64, error) {
+	f := frameWriter{w: w}
+	if err := f.start(v.Mark()); err != nil {
+		return f.bytes, err
 	}
-	if err := f.frame(v.Mark().Append(nil)); err != nil {
-		return Info{}, err
+	err := v.Export(f.frame)
+	if err == nil {
+		err = f.frame(nil)
 	}
-	err := v.Export(func(batch []byte) error {
-		return errors.Join(store.ReadBatch(batch, &t), f.frame(batch))
-	})
-	if err != nil {
-		return Info{}, err
-	}
-	if err := f.frame(nil); err != nil {
-		return Info{}, err
-	}
-	t.Bytes = f.bytes
-	return t.Info, nil
+	return f.bytes, err
 }
 
 // Restore builds a synced, closed store file at a path where there is none yet. After an error,
@@ -77,9 +65,6 @@ func Verify(r io.Reader, table func(key, value []byte) error) (Info, error) {
 	return read(r, table, func([]byte) error { return nil })
 }
 
-// Peek reads and checks only the header.
-func Peek(r io.Reader) (store.Mark, error) { return readHeader(&frameReader{r: r}) }
-
 // Digest hashes a view's content, without its mark. Replicas that applied the same writes have
 // the same digest, whenever they checkpointed, compacted or were restored.
 func Digest(v *store.View) ([32]byte, error) {
@@ -94,28 +79,13 @@ func Digest(v *store.View) ([32]byte, error) {
 	return [32]byte(hash.Sum(nil)), nil
 }
 
-func readHeader(f *frameReader) (store.Mark, error) {
-	if err := f.start(); err != nil {
-		return store.Mark{}, err
-	}
-	header, err := f.frame()
-	if err != nil {
-		return store.Mark{}, err
-	}
-	mark, err := store.ParseMark(header)
-	if err != nil {
-		return store.Mark{}, f.damaged("the header is malformed")
-	}
-	return mark, nil
-}
-
 func read(r io.Reader, table func(key, value []byte) error, load func(batch []byte) error) (Info, error) {
 	f := &frameReader{r: r}
-	mark, err := readHeader(f)
+	mark, err := f.start()
 	if err != nil {
 		return Info{}, err
 	}
-	t := tally{Info: Info{Mark: mark}, table: table}
+	check := contentCheck{table: table}
 	for {
 		batch, err := f.frame()
 		if err != nil {
@@ -125,11 +95,11 @@ func read(r io.Reader, table func(key, value []byte) error, load func(batch []by
 		if len(batch) == 0 {
 			break
 		}
-		if store.ReadBatch(batch, &t) != nil || t.disorder {
+		if store.ReadBatch(batch, &check) != nil || check.malformed {
 			return Info{}, f.damaged("the content is malformed")
 		}
-		if t.refusal != nil {
-			return Info{}, t.refusal
+		if check.refusal != nil {
+			return Info{}, check.refusal
 		}
 		if err := load(batch); err != nil {
 			return Info{}, fmt.Errorf("load the snapshot: %w", err)
@@ -138,6 +108,5 @@ func read(r io.Reader, table func(key, value []byte) error, load func(batch []by
 	if err := f.end(); err != nil {
 		return Info{}, err
 	}
-	t.Bytes = f.bytes
-	return t.Info, nil
+	return Info{mark, f.bytes}, nil
 }

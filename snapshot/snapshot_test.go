@@ -100,21 +100,50 @@ func TestRoundTrip(t *testing.T) {
 	written := must(snapshot.Write(&b, v))
 	path := newPath(t)
 	for _, info := range []snapshot.Info{
-		written,
+		{Mark: mark, Bytes: written},
 		must(snapshot.Verify(iotest.DataErrReader(bytes.NewReader(b.Bytes())), nil)),
 		must(snapshot.Restore(iotest.HalfReader(bytes.NewReader(b.Bytes())), path)),
 	} {
-		if got, want := fmt.Sprint(info), fmt.Sprint(snapshot.Info{Mark: mark, Records: 10_001, Keys: 100, ListEntries: 10_000, IDs: 10_000, Bytes: int64(b.Len())}); got != want {
+		if got, want := fmt.Sprint(info), fmt.Sprint(snapshot.Info{Mark: mark, Bytes: int64(b.Len())}); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
+	restored := viewOf(t, path, mark, nil)
+	if records, last := restored.Records(), must(restored.Record(10_000)); records != 10_001 || string(bytes.TrimSpace(last)) != "9999" {
+		t.Errorf("%d records were restored, and number 10,000 is %q", records, last)
+	}
 	var again bytes.Buffer
-	must(snapshot.Write(&again, viewOf(t, path, mark, nil)))
+	must(snapshot.Write(&again, restored))
 	if !bytes.Equal(again.Bytes(), b.Bytes()) {
 		t.Error("the restored store gives another snapshot")
 	}
-	if got := must(snapshot.Peek(io.LimitReader(&b, 50))); fmt.Sprint(got) != fmt.Sprint(mark) {
-		t.Errorf("peeked %v", got)
+}
+
+func TestRewritesOfStoredRecordsAreWritten(t *testing.T) {
+	s := must(store.Open(newPath(t), store.Options{}))
+	defer s.Close()
+	write := func(change func(*store.Txn)) {
+		tx := must(s.Begin())
+		change(tx)
+		tx.Keep()
+		tx.Publish(mark)
+	}
+	write(func(tx *store.Txn) {
+		for _, record := range []string{"a", "b", "c", "d"} {
+			tx.Append([]byte(record))
+		}
+	})
+	if err := s.Checkpoint(); err != nil {
+		t.Fatal(err)
+	}
+	write(func(tx *store.Txn) { tx.Rewrite(2, []byte("B")); tx.Append([]byte("e")) })
+	v := must(s.View())
+	defer v.Close()
+	write(func(tx *store.Txn) { tx.Rewrite(4, []byte("too late")) })
+	var got bytes.Buffer
+	must(snapshot.Write(&got, v))
+	if want := framed(1, header, "\x01\x01a"+"\x01\x01B"+"\x01\x01c"+"\x01\x01d"+"\x01\x01e", ""); !bytes.Equal(got.Bytes(), want) {
+		t.Fatalf("got  %q\nwant %q", got.Bytes(), want)
 	}
 }
 

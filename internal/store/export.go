@@ -23,13 +23,51 @@ func (v *View) Export(emit func(batch []byte) error) error {
 
 func (v *View) exportTable(b *batcher) error { return v.Scan(nil, nil, b.set) }
 
-func (v *View) exportJournal(b *batcher) error {
-	for n := uint64(1); n <= v.records; n++ {
-		if record, err := v.Record(n); err != nil || !b.record(record) {
+// exportJournal reads a block at a time. Record would take the writer's lock for each record.
+func (v *View) exportJournal(b *batcher) (err error) {
+	var records [][]byte
+	rewritten := v.rewrittenRecords()
+	for n := uint64(1); n <= v.records && b.err == nil; n += uint64(len(records)) {
+		if records, err = v.recordsFrom(records[:0], n, rewritten); err != nil {
 			return err
+		}
+		for _, record := range records {
+			b.record(record)
 		}
 	}
 	return nil
+}
+
+// rewrittenRecords returns the numbers of the stored records that an overlay may have replaced.
+func (v *View) rewrittenRecords() map[uint64]bool {
+	rewritten := map[uint64]bool{}
+	for _, l := range v.layers() {
+		l.lock()
+		for n := range l.rewritten {
+			rewritten[n] = true
+		}
+		l.unlock()
+	}
+	return rewritten
+}
+
+// recordsFrom appends record n to dst, and with it those that follow unchanged in its stored block.
+func (v *View) recordsFrom(dst [][]byte, n uint64, rewritten map[uint64]bool) ([][]byte, error) {
+	if n > v.cursor.records || rewritten[n] {
+		record, err := v.Record(n)
+		return append(dst, record), err
+	}
+	err := guarded(func() error {
+		block, err := v.cursor.journalBlockOf(n)
+		// INVARIANT(export-takes-rewrites): An export never has what a record held before its rewrite.
+		for ; err == nil && n <= block.last && !rewritten[n]; n++ {
+			var record []byte
+			record, err = block.record(n)
+			dst = append(dst, record)
+		}
+		return err
+	})
+	return dst, err
 }
 
 func (v *View) exportLists(b *batcher) error {

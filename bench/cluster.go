@@ -115,7 +115,7 @@ var heapGauge = regexp.MustCompile(`(?m)^keyload_go_memstats_heap_inuse_bytes (\
 
 // heap gives the bytes of heap that a node is using, garbage included.
 func (c *cluster) heap(ctx context.Context, n *localcluster.Node) (float64, error) {
-	metrics, err := fetch(ctx, "http://"+n.HTTP+"/metrics", c.AdminKey, nil)
+	metrics, err := localcluster.Fetch(ctx, keepAlive, "http://"+n.HTTP+"/metrics", c.AdminKey, nil)
 	if err != nil {
 		return 0, err
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
@@ -17,6 +15,7 @@ import (
 
 	"github.com/keyload/keyload/api/openapi"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/localcluster"
 )
 
 // A door is one of keyload's interfaces. It sends any request, and decodes the reply.
@@ -79,7 +78,7 @@ func jsonDoor(exchange func(ctx context.Context, op *commands.Operation, body []
 
 func (c *cluster) overHTTP() door {
 	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
-		return fetch(ctx, "http://"+c.leader.HTTP+"/v1/"+op.Name, c.AdminKey, body)
+		return localcluster.Fetch(ctx, keepAlive, "http://"+c.leader.HTTP+"/v1/"+op.Name, c.AdminKey, body)
 	})
 }
 
@@ -125,26 +124,3 @@ func openCLI(_ context.Context, c *cluster) (door, error) {
 
 // keepAlive holds a connection for each caller.
 var keepAlive = &http.Transport{MaxIdleConnsPerHost: streamCount, DisableCompression: true}
-
-// fetch posts a JSON body, or gets if there is none.
-func fetch(ctx context.Context, url, key string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	if body != nil {
-		request.Method = http.MethodPost
-		request.Header.Set("Content-Type", "application/json")
-	}
-	request.Header.Set("Authorization", "Bearer "+key)
-	response, err := keepAlive.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s: %s", url, response.Status, reply)
-	}
-	return reply, err
-}

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/keyload/keyload/internal/localcluster"
 )
 
 // A trial is the life of one cluster: its folder, its processes and what is timed on it.
@@ -124,7 +126,7 @@ func (t *trial) profiled(ctx context.Context, name string, run func() (sample, e
 	for node, addr := range t.pprofAddrs {
 		go func() {
 			url := fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", addr, max(1, t.duration/time.Second))
-			profile, err := fetch(ctx, url, "", nil)
+			profile, err := localcluster.Fetch(ctx, keepAlive, url, "", nil)
 			fetched <- errors.Join(err, os.WriteFile(prefix+"-"+node+".prof", profile, 0o644))
 		}()
 	}

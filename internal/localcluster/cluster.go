@@ -2,14 +2,11 @@
 package localcluster
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,8 +24,6 @@ type Config struct {
 	// BasePort is the first node's gRPC port. Its HTTP and Raft ports follow, and each further node
 	// starts ten higher. If zero, free ports are chosen, which differ from one run to the next.
 	BasePort int
-
-	Args []string // Further flags for each keyload serve.
 
 	// Prepare, if set, is called before each start of a node, on the thread that will start the
 	// process. That thread is used for nothing else.
@@ -153,7 +148,7 @@ func (c *Cluster) Leader(ctx context.Context) (*Node, error) {
 	err := poll(ctx, func() (bool, error) {
 		for _, n := range c.Nodes {
 			var status struct{ Leader string }
-			body, err := n.request(ctx, http.MethodPost, "/v1/cluster/status", []byte("{}"))
+			body, err := n.probe(ctx, "/v1/cluster/status", c.AdminKey, []byte("{}"))
 			if err == nil && json.Unmarshal(body, &status) == nil && status.Leader == n.Name {
 				leader = n
 				return true, nil
@@ -196,28 +191,4 @@ func poll(ctx context.Context, try func() (done bool, err error)) error {
 		case <-time.After(25 * time.Millisecond):
 		}
 	}
-}
-
-// The timeout keeps a frozen node from hiding the others.
-var probeClient = &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-
-func (n *Node) request(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+n.HTTP+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	if body != nil {
-		req.Header.Set("Authorization", "Bearer "+n.cluster.AdminKey)
-		req.Header.Set("Content-Type", "application/json")
-	}
-	resp, err := probeClient.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	reply, err := io.ReadAll(resp.Body)
-	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s answers %s: %s", path, resp.Status, bytes.TrimSpace(reply))
-	}
-	return reply, err
 }

@@ -54,7 +54,10 @@ func TestLeaderIsReplacedAndAnEmptiedNodeReturns(t *testing.T) {
 
 func TestFailedStartShowsTheNodesOwnWords(t *testing.T) {
 	ctx, config := config(t, 1)
-	config.Args = []string{"--no-such-flag"}
+	config.Prepare = func(_ *localcluster.Node, cmd *exec.Cmd) error {
+		cmd.Args = append(cmd.Args, "--no-such-flag")
+		return nil
+	}
 	if _, err := localcluster.Start(ctx, config); err == nil || !strings.Contains(err.Error(), "--no-such-flag") {
 		t.Fatalf("got %v", err)
 	}

@@ -3,7 +3,6 @@ package localcluster
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"runtime"
@@ -74,11 +73,10 @@ func (n *Node) Start() error {
 	}
 	defer log.Close()
 	c := n.cluster
-	cmd := exec.Command(c.config.Binary, append([]string{"serve",
+	cmd := exec.Command(c.config.Binary, "serve",
 		"--name", n.Name, "--data", n.DataDir, "--secrets", c.SecretsDir,
 		"--grpc", n.GRPC, "--http", n.HTTP, "--raft", n.Raft,
-		"--peers", strings.Join(c.addrs(func(n *Node) string { return n.Raft }), ","),
-	}, c.config.Args...)...)
+		"--peers", strings.Join(c.addrs(func(n *Node) string { return n.Raft }), ","))
 	cmd.Stdout, cmd.Stderr = log, log
 
 	p := &process{exited: make(chan struct{})}
@@ -163,7 +161,7 @@ func (n *Node) checkReady(ctx context.Context) (done bool, err error) {
 	if p := n.process(); !p.running() {
 		return true, fmt.Errorf("%s is not running; its log ends:\n%s", n.Name, n.LogTail())
 	}
-	if _, err := n.request(ctx, http.MethodGet, "/readyz", nil); err != nil {
+	if _, err := n.probe(ctx, "/readyz", "", nil); err != nil {
 		return false, fmt.Errorf("%s is not ready (see %s): %w", n.Name, n.LogPath, err)
 	}
 	return true, nil

@@ -2,7 +2,6 @@ package raftnode
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -11,15 +10,14 @@ import (
 
 const repeatWarningAfter = time.Minute
 
-// warn logs a lasting condition now and then. The message and first string value tell them apart.
-func (n *Node) warn(message string, args ...any) {
-	key := message
-	if subject, ok := args[1].(string); ok {
-		key = fmt.Sprint(message, subject)
-	}
-	if last, ok := n.warned.Load(key); !ok || time.Since(last.(time.Time)) > repeatWarningAfter { //nolint:forcetypeassert // Stored below.
+// warn logs a lasting condition now and then. The message tells conditions apart, and so does the
+// value if it is a string.
+func (n *Node) warn(message, name string, value any, more ...any) {
+	subject, _ := value.(string)
+	key := message + subject
+	if last, ok := n.warned.Load(key); !ok || time.Since(last.(time.Time)) > repeatWarningAfter {
 		n.warned.Store(key, time.Now())
-		n.logger.Warn(message, args...)
+		n.logger.With(name, value).Warn(message, more...)
 	}
 }
 

@@ -71,18 +71,16 @@ func (t *trial) run(ctx context.Context) error {
 }
 
 // attempt runs one part of the trial. The first anomaly ends all the others.
-func (t *trial) attempt(ctx context.Context, source string, limit time.Duration, part func(context.Context) error) bool {
+func (t *trial) attempt(ctx context.Context, source string, limit time.Duration, part func(context.Context) error) {
 	if ctx.Err() != nil {
-		return false
+		return
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	err := part(limited)
-	if err != nil && ctx.Err() == nil {
+	if err := part(limited); err != nil && ctx.Err() == nil {
 		t.history.AddAnomaly(source, err)
 		t.abort()
 	}
-	return err == nil
 }
 
 type actor struct {

@@ -44,6 +44,11 @@ type Secrets struct {
 // NewKey returns a fresh API key with 130 random bits.
 func NewKey() string { return keyPrefix + strings.ToLower(rand.Text()) }
 
+// LooksLikeKey reports whether text has the form of what NewKey returns.
+func LooksLikeKey(text string) bool {
+	return strings.HasPrefix(text, keyPrefix) && len(text) == len(NewKey())
+}
+
 // Init writes new secrets into dir, which it creates if needed. If dir already holds any of them,
 // it changes nothing and returns an error that matches fs.ErrExist.
 func Init(dir string) error {
@@ -127,9 +132,4 @@ func newCA() (certPEM, keyPEM []byte, err error) {
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
-}
-
-// LooksLikeKey reports whether text has the form of what NewKey returns.
-func LooksLikeKey(text string) bool {
-	return strings.HasPrefix(text, keyPrefix) && len(text) == len(NewKey())
 }

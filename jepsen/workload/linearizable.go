@@ -75,14 +75,6 @@ func (w *linearizable) Start(context.Context) ([]Actor, error) {
 	return actors, nil
 }
 
-// unless gives err if it is not expected.
-func unless(err error, expected bool) error {
-	if expected {
-		return nil
-	}
-	return err
-}
-
 // stream moves on now and then, which keeps each history short enough to check.
 func (w *linearizable) stream() string { return fmt.Sprint("s", w.appends.Load()/200) }
 

@@ -149,7 +149,7 @@ func (s Session) persist(ctx context.Context, op *commands.Operation, request co
 	}
 }
 
-// Try sends a request once, and waits until ctx ends.
+// Try sends a request once, and waits for as long as any attempt may.
 func Try[Q commands.Request, R commands.Message](ctx context.Context, s Session, op commands.Op[Q, R], request Q) (R, error) {
 	x, err := s.attempt(ctx, lastTimeout, op.Operation, request)
 	return x.reply.(R), err

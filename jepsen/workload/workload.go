@@ -83,6 +83,14 @@ func payloads[T any](ctx context.Context, s Session, stream string) ([]T, error)
 	}
 }
 
+// unless gives err if it is not expected.
+func unless(err error, expected bool) error {
+	if expected {
+		return nil
+	}
+	return err
+}
+
 // sameList names the first place where got departs from want.
 func sameList[T comparable](what string, got, want []T) error {
 	if slices.Equal(got, want) {

@@ -30,8 +30,11 @@ var JSONOptions = json.JoinOptions(
 	)),
 )
 
-// EncodeJSON returns a message as HTTP, MCP and the CLI show it.
-func EncodeJSON(m Message) ([]byte, error) { return json.Marshal(m, JSONOptions) }
+// EncodeJSON returns a message as HTTP, MCP and the CLI show it. It does not look for duplicate keys
+// in payloads: a request's check does.
+func EncodeJSON(m Message) ([]byte, error) {
+	return json.Marshal(m, JSONOptions, jsontext.AllowDuplicateNames(true))
+}
 
 // DecodeJSON fills a message from JSON. Its error is a Problem that names the field at fault.
 func DecodeJSON(data []byte, m Message) error {

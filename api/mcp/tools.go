@@ -4,6 +4,7 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -39,13 +40,16 @@ func NewServer(backend Backend, options Options) *sdk.Server {
 		Instructions: instructions,
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
-	server.AddReceivingMiddleware(keepResultsExact)
+	described := toolList{}
+	server.AddReceivingMiddleware(keepResultsExact, described.fillIn)
 	for _, op := range commands.Operations() {
 		// INVARIANT(read-only-mcp-has-no-writes): A read-only server has no tool that changes anything.
 		if options.ReadOnly && !op.ReadOnly() {
 			continue
 		}
-		server.AddTool(describe(op), func(ctx context.Context, call *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		tool := describe(op)
+		described[tool.Name] = tool
+		server.AddTool(&sdk.Tool{Name: tool.Name, InputSchema: json.RawMessage(`{"type":"object"}`)}, func(ctx context.Context, call *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 			if op.Kind == commands.KindStream {
 				return watch(ctx, backend, op, call)
 			}
@@ -57,6 +61,22 @@ func NewServer(backend Backend, options Options) *sdk.Server {
 		})
 	}
 	return server
+}
+
+// toolList holds the tools' descriptions by name. The SDK is given only the names, since it would
+// encode and decode a tool's whole schema for each call.
+type toolList map[string]*sdk.Tool
+
+func (l toolList) fillIn(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		answer, err := next(ctx, method, request)
+		if list, ok := answer.(*sdk.ListToolsResult); ok && err == nil {
+			for i, tool := range list.Tools {
+				list.Tools[i] = l[tool.Name]
+			}
+		}
+		return answer, err
+	}
 }
 
 func describe(op *commands.Operation) *sdk.Tool {

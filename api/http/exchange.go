@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/api"
-	"github.com/keyload/keyload/api/room"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -27,16 +26,15 @@ var (
 // in the connection's account, and gives up on a client that stalls.
 type exchange struct {
 	http.ResponseWriter
-	conn    *connection
-	account *room.Account
-	stall   time.Duration
-	held    int
+	*connection
+	stall time.Duration
+	held  int
 }
 
 func (s *Server) exchange(w http.ResponseWriter, r *http.Request) *exchange {
 	conn := r.Context().Value(connectionKey{}).(*connection)
 	w.Header()["X-Content-Type-Options"] = noSniff
-	return &exchange{ResponseWriter: w, conn: conn, account: conn.account, stall: s.service.Limits().Stall}
+	return &exchange{ResponseWriter: w, connection: conn, stall: s.service.Limits().Stall}
 }
 
 func (e *exchange) Write(p []byte) (int, error) {
@@ -46,11 +44,7 @@ func (e *exchange) Write(p []byte) (int, error) {
 	return e.ResponseWriter.Write(p)
 }
 
-func (e *exchange) Flush() { _ = http.NewResponseController(e.ResponseWriter).Flush() }
-
-// FlushError is what http.ResponseController calls.
-func (e *exchange) FlushError() error { return http.NewResponseController(e.ResponseWriter).Flush() }
-
+// Unwrap is for http.ResponseController.
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
 func (e *exchange) hold(n int) bool {
@@ -116,9 +110,10 @@ func (e *exchange) refuse(r *http.Request, err error) {
 		return
 	}
 	e.Header().Set("Connection", "close")
-	_ = http.NewResponseController(e).EnableFullDuplex() // Otherwise net/http waits for the body first.
+	control := http.NewResponseController(e)
+	_ = control.EnableFullDuplex() // Otherwise net/http waits for the body first.
 	WriteProblem(e, err)
-	e.Flush()
+	_ = control.Flush()
 	_ = e.conn.SetReadDeadline(time.Now().Add(linger))
 	_, _ = io.CopyN(io.Discard, r.Body, 8*commands.MaxMessageBytes)
 }

@@ -80,7 +80,7 @@ func (s *Server) HandlePublic(pattern string, handler http.Handler) {
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { handler.ServeHTTP(s.exchange(w, r), r) })
 }
 
-// Serve serves until Shutdown or Close. It speaks HTTP/1.1 only, so that a connection's account
+// Serve serves until Shutdown. It speaks HTTP/1.1 only, so that a connection's account
 // is one request's.
 func (s *Server) Serve(listener net.Listener) error {
 	if s.tls != nil {
@@ -100,7 +100,7 @@ func (s *Server) Shutdown(ctx context.Context) {
 type connectionKey struct{}
 
 type connection struct {
-	net.Conn
+	conn    net.Conn
 	account *room.Account
 }
 

@@ -50,9 +50,11 @@ func postAllButOne(size int) func(net.Conn, user) {
 	}
 }
 
-func postAndNeverRead(conn net.Conn, u user) {
-	body := u.body(bigRead)
-	_, _ = fmt.Fprintf(conn, "POST /v1/streams/read HTTP/1.1\r\nHost: node\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", u.key, len(body), body)
+func postAndNeverRead(path, body string) func(net.Conn, user) {
+	return func(conn net.Conn, u user) {
+		_, _ = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: node\r\nAuthorization: Bearer %s\r\nAccept: */*\r\n"+
+			"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", path, u.key, len(body), body)
+	}
 }
 
 // rawCalls opens gRPC calls on a new connection, and sends each the start of a message.
@@ -107,14 +109,16 @@ func withoutKey(send func(net.Conn, user)) func(net.Conn, user) {
 }
 
 var (
-	stalledPost  = careless{"stalled body", overHTTP, postAllButOne(largest)}
-	stalledCall  = careless{"stalled message", overGRPC, callAllButOne(commands.OpCommit.Path, largest)}
-	carelessness = []careless{
+	stalledPost   = careless{"stalled body", overHTTP, postAllButOne(largest)}
+	stalledCall   = careless{"stalled message", overGRPC, callAllButOne(commands.OpCommit.Path, largest)}
+	stalledHeader = careless{"stalled header", overHTTP, func(conn net.Conn, _ user) { _, _ = io.WriteString(conn, "POST /v1/commit HTTP/1.1\r\nHo") }}
+	carelessness  = []careless{
 		stalledPost,
 		{"stalled body without a key", overHTTP, withoutKey(postAllButOne(largest))},
 		{"oversized body", overHTTP, postAllButOne(oversized)},
-		{"stalled header", overHTTP, func(conn net.Conn, _ user) { _, _ = io.WriteString(conn, "POST /v1/commit HTTP/1.1\r\nHo") }},
-		{"unread reply", overHTTP, postAndNeverRead},
+		stalledHeader,
+		{"unread reply", overHTTP, postAndNeverRead("/v1/streams/read", "{"+bigRead+"}")},
+		{"unread tool result", overHTTP, postAndNeverRead("/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"keyload_read_stream","arguments":{`+bigRead+`}}}`)},
 		stalledCall,
 		{"stalled session", overGRPC, callAllButOne(commands.SessionPath, largest)},
 		{"stalled message without a key", overGRPC, withoutKey(callAllButOne(commands.OpCommit.Path, largest))},
@@ -171,13 +175,11 @@ func watchHeap() (peak func() uint64) {
 	return func() uint64 { close(stop); return <-result }
 }
 
-func TestAThousandCarelessConnections(t *testing.T) { outlast(t, carelessness...) }
-
-func outlast(t *testing.T, kinds ...careless) {
+func TestAThousandCarelessConnections(t *testing.T) {
 	admin := connect(t, keyloadtest.StartCluster(t, 1).Nodes[0])
 	admin.commit(appendTo("big", "1", text(commands.MaxPayloadBytes)), appendTo("big", "2", text(commands.MaxPayloadBytes)))
 	peak := watchHeap()
-	_, disperse := crowd(admin, 1000, kinds...)
+	_, disperse := crowd(admin, 1000, carelessness...)
 	for until := time.Now().Add(3 * time.Second); time.Now().Before(until); time.Sleep(50 * time.Millisecond) {
 		for _, d := range doors {
 			same(t, "a small commit over "+string(d), admin.via(d).call("commit", mutations(enqueue("", "1"))).code, "")
@@ -235,7 +237,7 @@ func TestAReplyThatDoesNotFitIsRefusedAndAClaimIsNotLost(t *testing.T) {
 func TestStalledRequestsTimeOut(t *testing.T) {
 	t.Parallel()
 	admin := connect(t, keyloadtest.StartCluster(t, 1, limits(api.Limits{Stall: time.Second})).Nodes[0])
-	conns, disperse := crowd(admin, 2, careless{"", overHTTP, postAllButOne(100)}, carelessness[3])
+	conns, disperse := crowd(admin, 2, careless{"", overHTTP, postAllButOne(100)}, stalledHeader)
 	defer disperse()
 	ctx, cancel := admin.context()
 	defer cancel()

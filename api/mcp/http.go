@@ -37,7 +37,9 @@ func Handler(service *api.Service, version string) httpapi.Handler {
 		case len(envelope) > maxEnvelope:
 			httpapi.WriteProblem(w, commands.BudgetExceeded.Errorf("the message is malformed, or has more than %d bytes beside a tool's arguments; send less", maxEnvelope))
 		default:
-			r = r.WithContext(context.WithValue(r.Context(), postKey{}, &post{w, r.Context(), caller, arguments}))
+			p := &post{reply: w, ctx: r.Context(), caller: caller, arguments: arguments}
+			defer p.release()
+			r = r.WithContext(context.WithValue(r.Context(), postKey{}, p))
 			r.Body = io.NopCloser(bytes.NewReader(envelope))
 			transport.ServeHTTP(w, r)
 		}
@@ -76,58 +78,4 @@ func enter(decoder *jsontext.Decoder, name string) bool {
 			return false
 		}
 	}
-}
-
-// post is the HTTP request that carries a message.
-type post struct {
-	reply     http.ResponseWriter
-	ctx       context.Context
-	caller    api.Caller
-	arguments []byte
-}
-
-type postKey struct{}
-
-func postOf(ctx context.Context) *post { return ctx.Value(postKey{}).(*post) }
-
-// withinRequest gives a call its arguments back, and ends it when its client goes away. The SDK
-// would let the call of an older client run on.
-func withinRequest(next sdk.MethodHandler) sdk.MethodHandler {
-	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
-		p := postOf(ctx)
-		if call, ok := request.(*sdk.CallToolRequest); ok && p.arguments != nil {
-			call.Params.Arguments = p.arguments
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(p.ctx, cancel)()
-		return next(ctx, method, request)
-	}
-}
-
-// node is the Backend of a node's own port.
-type node struct{ service *api.Service }
-
-func (p *post) call(op *commands.Operation, request []byte) api.Call {
-	return api.Call{Op: op, Caller: p.caller, Encoding: commands.JSON, Body: request}
-}
-
-func (n node) Do(ctx context.Context, op *commands.Operation, request []byte) ([]byte, error) {
-	return n.service.Do(ctx, postOf(ctx).call(op, request))
-}
-
-func (n node) Stream(ctx context.Context, op *commands.Operation, request []byte, send func(api.Item) error) error {
-	p := postOf(ctx)
-	return n.service.Stream(ctx, p.call(op, request), func(item api.Item) error {
-		if item.Kind == api.Opened || item.Kind == api.Idle {
-			// A comment sends the headers, and keeps proxies from closing a quiet stream. The SDK
-			// writes only when this call tells it to, or has returned.
-			p.reply.Header().Set("X-Accel-Buffering", "no")
-			_, _ = io.WriteString(p.reply, ": idle\n\n") // A failed write fails the flush.
-			if err := http.NewResponseController(p.reply).Flush(); err != nil {
-				return err
-			}
-		}
-		return send(item)
-	})
 }

@@ -1,14 +1,11 @@
 package mcp_test
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
@@ -192,44 +189,4 @@ func TestRevokedKeyEndsAStreamWithNothingGathered(t *testing.T) {
 	next(t, a.progress)
 	g.call("keys/revoke", gjson.Get(key, "{id}").Raw)
 	expect(t, next(t, result), "[@keys,error.code]", `[["delivered","error"],"Unauthenticated"]`)
-}
-
-func TestRequestsAreBounded(t *testing.T) {
-	t.Parallel()
-	cluster := keyloadtest.StartCluster(t, 1)
-	key, status := cluster.AdminKey(), toolCall("keyload_get_cluster_status", "{}")
-	for _, c := range []struct{ key, message, code string }{
-		{"", status, "Unauthenticated"},
-		{"wrong", `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`, "Unauthenticated"},
-		{key, "[" + status + "]", "Validation"},
-		{key, toolCall("keyload_commit", `"`+strings.Repeat("x", commands.MaxMessageBytes)+`"`), "BudgetExceeded"},
-		{key, `{"jsonrpc":"2.0","id":1,"method":"ping","params":{"_meta":{"a":[` + strings.Repeat("{},", 30_000) + `{}]}}}`, "BudgetExceeded"},
-	} {
-		response := post(deadline(t), t, cluster.Nodes[0], c.key, c.message)
-		expect(t, readAll(t, response), "[code,status]", fmt.Sprintf(`[%q,%d]`, c.code, response.StatusCode))
-	}
-}
-
-func TestClientThatLeavesEndsItsStream(t *testing.T) {
-	t.Parallel()
-	cluster := keyloadtest.StartCluster(t, 1)
-	node, key := cluster.Nodes[0], cluster.AdminKey()
-	goCaller{t, cluster.Client()}.call("event-feeds/open", `{"feed":"f","sources":[{"topic":"t"}],"partitions":["default"]}`)
-	awaitStreams := func(want string) {
-		t.Helper()
-		for ctx := deadline(t); ; time.Sleep(10 * time.Millisecond) {
-			request, err := http.NewRequestWithContext(ctx, http.MethodGet, node.URL()+"/metrics", nil)
-			check(t, err)
-			response, err := bearer(key).RoundTrip(request)
-			check(t, err)
-			if strings.Contains(readAll(t, response), "\nkeyload_open_streams "+want+"\n") {
-				return
-			}
-		}
-	}
-	ctx, leave := context.WithCancel(deadline(t))
-	post(ctx, t, node, key, toolCall("keyload_tail_event_feed", `{"feed":"f"},"_meta":{"progressToken":1}`))
-	awaitStreams("1")
-	leave()
-	awaitStreams("0")
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -34,7 +33,7 @@ func fitsFloats(reply []byte) bool {
 			return true
 		}
 		if token.Kind() == '0' {
-			if _, err := strconv.ParseFloat(token.String(), 64); err != nil {
+			if _, err := token.Float(); err != nil {
 				return false
 			}
 		}

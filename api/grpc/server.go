@@ -26,6 +26,8 @@ const (
 	maxArriving = commands.MaxMessageBytes + streamWindow
 	// maxCalls is how many calls one connection has open: all streams of a principal, and more.
 	maxCalls = 4 * commands.MaxOpenStreams
+	// workers keep their grown stacks from call to call. Further calls get new goroutines.
+	workers = 256
 )
 
 // New returns a server for the service. With a nil config it speaks plaintext. To stop it in good
@@ -40,6 +42,7 @@ func New(service *api.Service, config *tls.Config) *grpc.Server {
 		grpc.ForceServerCodecV2(codec{}),
 		grpc.InTapHandle(makeAbortable),
 		grpc.WaitForHandlers(true),
+		grpc.NumStreamWorkers(workers),
 		grpc.MaxRecvMsgSize(commands.MaxMessageBytes),
 		grpc.MaxHeaderListSize(api.MaxHeaderBytes),
 		grpc.MaxConcurrentStreams(maxCalls),

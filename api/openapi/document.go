@@ -63,8 +63,8 @@ type media struct {
 	Events map[string]*jsonschema.Schema `json:"x-events,omitzero"`
 }
 
-// Document returns the OpenAPI 3.1 description of the HTTP interface.
-func Document(version string) ([]byte, error) {
+// encodeDocument returns the OpenAPI 3.1 description of the HTTP interface.
+func encodeDocument(version string) ([]byte, error) {
 	b := &builder{named: map[string]*jsonschema.Schema{}}
 	problem := b.message((&commands.Problem{}).ProtoReflect().Descriptor(), output)
 	b.named["Problem"].Required = append(b.named["Problem"].Required, "code", "detail")
@@ -119,7 +119,7 @@ func noun(op *commands.Operation) string {
 
 // Handler serves the document.
 func Handler(version string) httpapi.Handler {
-	build := sync.OnceValues(func() ([]byte, error) { return Document(version) })
+	build := sync.OnceValues(func() ([]byte, error) { return encodeDocument(version) })
 	return func(w http.ResponseWriter, _ *http.Request, _ api.Caller, _ []byte) {
 		document, err := build()
 		if err != nil {

@@ -5,7 +5,7 @@ import { parseReply } from "./json.js";
 const storedKey = "keyload.key";
 
 /** A refusal or a failure, as the node words it. */
-export class Problem extends Error {
+class Problem extends Error {
   /** @param {{code: string, detail: string}} problem */
   constructor({ code, detail }) {
     super(detail);

@@ -2,7 +2,7 @@
 // same however fast the cluster writes, and holds none of the browser's few connections.
 
 import { h, update } from "./dom.js";
-import { failure, notice } from "./ui.js";
+import { failure, notice, skeleton } from "./ui.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -36,7 +36,7 @@ export async function repeat(signal, step, wanted = () => true) {
  * @returns {HTMLElement & {reload: () => Promise<void>}}
  */
 export function region(signal, render) {
-  const trouble = h("div"), content = h("div", {}, h("div.skeleton", {}, h("i"), h("i"), h("i")));
+  const trouble = h("div"), content = h("div", {}, skeleton());
   const element = h("div.region", { "aria-busy": "true" }, trouble, content);
   let latest = 0, shown = false;
   const reload = async () => {

@@ -92,6 +92,14 @@ export function empty(symbol, title, text, command) {
   return h("div.state", { "data-key": "empty" }, icon(symbol), h("h3", {}, title), h("p", {}, text), command && h("code", {}, command));
 }
 
+/**
+ * Stands in for what is still loading.
+ * @returns {HTMLElement}
+ */
+export function skeleton() {
+  return h("div.skeleton", {}, h("i"), h("i"), h("i"));
+}
+
 /** @type {Record<string, string>} */
 const titles = {
   PermissionDenied: "Your key may not see this",

@@ -5,7 +5,7 @@ import { region, updates } from "../live.js";
 import { health, pulse } from "../pulse.js";
 import { href } from "../route.js";
 import { table } from "../table.js";
-import { badge, empty, failure, heading, link, notice, panel, stats } from "../ui.js";
+import { badge, empty, failure, heading, link, notice, panel, skeleton, stats } from "../ui.js";
 import { eventLayout, noEvents, readLatest } from "./events.js";
 
 /** @typedef {import("../dom.js").Child} Child */
@@ -17,7 +17,7 @@ import { eventLayout, noEvents, readLatest } from "./events.js";
 export function overview(view) {
   const cluster = h("div.stack");
   const draw = () => {
-    update(cluster, pulse.status ? status(pulse.status) : pulse.error ? failure(pulse.error) : h("div.skeleton", {}, h("i"), h("i"), h("i")));
+    update(cluster, pulse.status ? status(pulse.status) : pulse.error ? failure(pulse.error) : skeleton());
     cluster.setAttribute("aria-busy", String(!pulse.status && !pulse.error));
   };
   addEventListener("pulse", () => (updates.paused && cluster.ariaBusy === "false") || draw(), { signal: view.signal });

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 )
@@ -22,8 +20,7 @@ const (
 	End    ItemKind = "end" // Last, exactly once.
 )
 
-// Item is one step of a stream. In JSON its body is the page, the offer or the end itself; in
-// protobuf, the operation's reply message with that one field set.
+// Item is one step of a stream. Its body is the encoded page, offer or end.
 type Item struct {
 	Kind ItemKind
 	Body []byte
@@ -62,7 +59,7 @@ func (s *Service) Stream(ctx context.Context, call Call, send func(Item) error) 
 	if err != nil {
 		return err
 	}
-	return send(o.envelope(End, body))
+	return send(Item{End, body})
 }
 
 func (s *Service) countStream(principal string, change int) int {
@@ -107,7 +104,7 @@ func (o *outlet) run(ctx context.Context) error {
 			return false, wait, err
 		}
 		o.delivered++
-		return true, wait, o.emit(o.envelope(o.kind, body))
+		return true, wait, o.emit(Item{o.kind, body})
 	}
 	for o.limit == 0 || o.delivered < o.limit {
 		sent, err := s.await(ctx, time.Now().Add(s.limits.Heartbeat), look)
@@ -130,13 +127,4 @@ func (o *outlet) run(ctx context.Context) error {
 func (o *outlet) emit(item Item) error {
 	o.broken = o.send(item)
 	return o.broken
-}
-
-// envelope makes a body the one field of a FollowMessage or a TailMessage, on gRPC.
-func (o *outlet) envelope(kind ItemKind, body []byte) Item {
-	if o.call.Encoding == commands.JSON {
-		return Item{kind, body}
-	}
-	field := o.call.Op.Method.Output().Fields().ByTextName(string(kind)).Number()
-	return Item{kind, protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), body)}
 }

@@ -178,6 +178,9 @@ func (n *Node) noteSilence(to peer.Target, err error) {
 // heard from since this node started counts as knowing only the first.
 func (n *Node) Format() uint32 {
 	format := n.cfg.Format
+	if format == 1 {
+		return 1
+	}
 	for _, s := range n.members() {
 		if s.ID == n.id {
 			continue

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/api/room"
@@ -96,15 +97,19 @@ func (c *call) receive() ([]byte, error) {
 	return message, nil
 }
 
-// send queues a message, which stays in the account until gRPC has written or dropped it. That can
-// be long after the call has ended.
-func (c *call) send(message []byte) error {
-	if !mem.IsBelowBufferPoolingThreshold(cap(message)) {
-		c.conn.account.Add(cap(message))
+// send queues the parts of a message, which stay in the account until gRPC has written or dropped
+// them. That can be long after the call has ended.
+func (c *call) send(parts ...[]byte) error {
+	message := make(mem.BufferSlice, len(parts))
+	for i, part := range parts {
+		if !mem.IsBelowBufferPoolingThreshold(cap(part)) {
+			c.conn.account.Add(cap(part))
+		}
+		message[i] = mem.NewBuffer(&part, refund{c.conn.account})
 	}
 	c.stall.Reset(c.service.Limits().Stall)
 	defer c.stall.Stop()
-	return c.ServerStream.SendMsg(mem.NewBuffer(&message, refund{c.conn.account}))
+	return c.ServerStream.SendMsg(message)
 }
 
 // RecvMsg serves the generated code of health and reflection, whose requests are all small.
@@ -136,7 +141,7 @@ func (c *call) serve(op *commands.Operation) error {
 	}
 	request := api.Call{Op: op, Caller: c.caller, Body: body}
 	if op.Kind == commands.KindStream {
-		return c.service.Stream(c.Context(), request, c.sendItem)
+		return c.service.Stream(c.Context(), request, func(item api.Item) error { return c.sendItem(op, item) })
 	}
 	reply, err := c.service.Do(c.Context(), request)
 	if err != nil {
@@ -145,14 +150,16 @@ func (c *call) serve(op *commands.Operation) error {
 	return c.send(reply)
 }
 
-func (c *call) sendItem(item api.Item) error {
+// sendItem makes a body the one field of a FollowMessage or a TailMessage.
+func (c *call) sendItem(op *commands.Operation, item api.Item) error {
 	switch item.Kind {
 	case api.Opened:
 		return c.SendHeader(nil)
 	case api.Idle:
 		return nil // The transport has its own pings.
 	}
-	return c.send(item.Body)
+	field := op.Method.Output().Fields().ByTextName(string(item.Kind)).Number()
+	return c.send(protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.BytesType), uint64(len(item.Body))), item.Body)
 }
 
 // refund is the pool of a buffer that is never reused: gRPC's Put says that it is done with it.
@@ -161,12 +168,12 @@ type refund struct{ account *room.Account }
 func (refund) Get(n int) *[]byte    { return new(make([]byte, n)) }
 func (r refund) Put(buffer *[]byte) { r.account.Release(cap(*buffer)) }
 
-// codec passes messages through undecoded: a *[]byte in, and a mem.Buffer out.
+// codec passes messages through undecoded: a *[]byte in, and a mem.BufferSlice out.
 type codec struct{}
 
 func (codec) Name() string { return commands.Codec{}.Name() }
 
-func (codec) Marshal(v any) (mem.BufferSlice, error) { return mem.BufferSlice{v.(mem.Buffer)}, nil }
+func (codec) Marshal(v any) (mem.BufferSlice, error) { return v.(mem.BufferSlice), nil }
 
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	*v.(*[]byte) = data.Materialize()

@@ -4,7 +4,7 @@ import "encoding/binary"
 
 // A batch is a sequence of operations: the form in which content leaves and enters a store.
 const (
-	batchBytes = 1 << 20
+	batchBytes = 128 << 10
 	// MaxBatchBytes bounds a batch, which ends with the operation that takes it past batchBytes.
 	MaxBatchBytes = 64 << 20
 )

@@ -77,15 +77,19 @@ type checker struct {
 
 func (c *checker) run(records *splitter, options Options) error {
 	var parsing []*chunk
+	var spare *chunk
 	for more := true; more; {
-		var next *chunk
-		next, more = readChunk(records, options)
+		next := cmp.Or(spare, &chunk{options: options})
+		more = next.refill(records)
 		go next.parse()
-		parsing = append(parsing, next)
+		parsing, spare = append(parsing, next), nil
 		// Nothing is read ahead of a huge record, which bounds the memory.
 		for len(parsing) > 0 && (!more || len(parsing) > 2*runtime.GOMAXPROCS(0) || len(next.text) > 8*chunkBytes) {
 			if err := c.take(parsing[0]); err != nil {
 				return err
+			}
+			if len(parsing[0].text) < 2*chunkBytes {
+				spare = parsing[0]
 			}
 			parsing = slices.Delete(parsing, 0, 1)
 		}

@@ -27,6 +27,8 @@ type chunk struct {
 	events  []parsedEvent
 	system  int
 	err     error
+
+	exported exportedEvent // used again for each record
 }
 
 // A span is the part of a chunk's bytes up to end, from the end of the span before it.
@@ -39,22 +41,23 @@ type parsedEvent struct {
 	number  *counter // its place in the source's stream, if the record says
 }
 
-func readChunk(records *splitter, options Options) (c *chunk, more bool) {
-	c = &chunk{options: options, text: make([]byte, 0, chunkBytes+chunkBytes/8), parsed: make(chan struct{})}
+// refill replaces the chunk's records with the next ones, in the same memory.
+func (c *chunk) refill(records *splitter) (more bool) {
+	c.text, c.records, c.encoded, c.events = c.text[:0], c.records[:0], c.encoded[:0], c.events[:0]
+	c.system, c.parsed = 0, make(chan struct{})
 	for len(c.text) < chunkBytes {
 		if !records.Scan() {
-			return c, false
+			return false
 		}
 		c.text = append(c.text, records.Bytes()...)
 		c.records = append(c.records, span{records.line, len(c.text)})
 	}
-	return c, true
+	return true
 }
 
 func (c *chunk) parse() {
 	defer close(c.parsed)
 	parse, start := formats[c.options.Format], 0
-	c.encoded, c.events = make([]byte, 0, len(c.text)), make([]parsedEvent, 0, len(c.records))
 	for _, r := range c.records {
 		record := c.text[start:r.end]
 		c.line, start = r.line, r.end

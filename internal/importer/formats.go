@@ -33,13 +33,22 @@ func Formats() []string { return slices.Sorted(maps.Keys(formats)) }
 
 const null = "null"
 
+// exportedEvent is an Event as JSON. Its own fields stand in for those that would need
+// commands.JSONOptions, which slow the parsing of all the others.
+type exportedEvent struct {
+	commands.Event
+	RawData    jsontext.Value `json:"data"`
+	RawHeaders jsontext.Value `json:"headers"`
+	Committed  string         `json:"time"`
+	When       string         `json:"occurred"`
+}
+
+var onlyKnownFields = json.RejectUnknownMembers(true)
+
 func parseKeyload(record []byte, c *chunk) (err error) {
-	var event struct {
-		commands.Event
-		Committed string `json:"time"`
-		When      string `json:"occurred"`
-	}
-	if err := json.Unmarshal(record, &event, commands.JSONOptions); err != nil {
+	event := &c.exported
+	*event = exportedEvent{RawData: event.RawData[:0], RawHeaders: event.RawHeaders[:0]}
+	if err := json.Unmarshal(record, event, onlyKnownFields); err != nil {
 		return err
 	}
 	if event.Occurred, err = sourceTime("occurred", event.When, zoned); err != nil {
@@ -51,7 +60,7 @@ func parseKeyload(record []byte, c *chunk) (err error) {
 	case event.Partition != "":
 		return errors.New("partition is not a field of a record; import one partition at a time, with --partition")
 	}
-	event.Headers = unlessNull(event.Headers)
+	event.Data, event.Headers = event.RawData, unlessNull(event.RawHeaders)
 	return c.add(&event.Event, nil)
 }
 

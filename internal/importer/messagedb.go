@@ -23,7 +23,7 @@ type messageRow struct {
 
 func parseMessageDB(record []byte, c *chunk) (err error) {
 	var row messageRow
-	if err := json.Unmarshal(record, &row, json.RejectUnknownMembers(true)); err != nil {
+	if err := json.Unmarshal(record, &row, onlyKnownFields); err != nil {
 		return err
 	}
 	event := inStream(row.StreamName)

@@ -35,6 +35,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"node": node, "webhook": webhook, "exits": exits, "eventually": eventually, "capture": capture, "events": events,
+			"unescape": unescape,
 		},
 	})
 }
@@ -85,6 +86,18 @@ func capture(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("nothing matches %s", args[1])
 	}
 	ts.Setenv(args[0], match[1])
+}
+
+// unescape @FILE TEXT, or unescape NAME TEXT, gives a file or a variable the bytes that Go's
+// escapes stand for.
+func unescape(ts *testscript.TestScript, _ bool, args []string) {
+	text, err := strconv.Unquote(`"` + args[1] + `"`)
+	ts.Check(err)
+	if file, ok := strings.CutPrefix(args[0], "@"); ok {
+		ts.Check(os.WriteFile(ts.MkAbs(file), []byte(text), 0o600))
+	} else {
+		ts.Setenv(args[0], text)
+	}
 }
 
 // events FILE N writes n events of one stream.

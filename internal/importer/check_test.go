@@ -151,6 +151,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		fmt.Fprintf(&ordered, `{"id":"%d","stream_name":"a-1","type":"T","position":%[1]d,"data":{}}`+"\n", i)
 	}
 	packed := gzipped(good + good)
+	wide, _ := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(good + good + record("a", "2", `"payload?"`) + good)
 	for _, c := range []struct{ format, input, want string }{
 		{"", good + "\n" + `{"set":"s","stream":"a","type":"T","data":{"payload":}}`, "line 3: the record is not valid JSON at byte 53"},
 		{"", "[\n{\n\"set\":\"s\",\n\"stream\":a}]", "line 2: the record is not valid JSON at byte 22 (on line 4)"},
@@ -173,6 +174,10 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		{"", `{"topic":"a","type":"T","data":{},"partition":"p"}`, "line 1: partition is not a field of a record"},
 		{"", record("a", "1", `{"k":1,"k":2}`), "line 1: the record has a duplicate key"},
 		{"", record("a", "1", "\"payload\xff\""), "line 1: the record is not valid UTF-8"},
+		{"", strings.Replace(wide, "\x00?", "\xd8\x3d", 1), "line 3: the file is damaged or cannot be read (its UTF-16 holds half a character)"},
+		{"", good + record("a", "2", `"payload\ud83d"`), "line 2: the record is not valid JSON at byte"},
+		{"", `{"topic":"\ude00","type":"T","data":1}`, "line 1: the record is not valid JSON at byte"},
+		{"kurrentdb", `{"eventId":"1","eventType":"T","streamId":"a","data":"\"\ud83d\""}`, "line 1: the record is not valid JSON at byte"},
 		{"", record("a", "1", `"`+strings.Repeat("x", 1<<20)+`"`), "line 1: data is larger than 1048576 bytes"},
 		{"", good + record("a", "2", `"`+strings.Repeat("x", 33<<20)+`"`), "line 2: the record is longer than 32 MiB"},
 		{"", many.String() + record("b", "7", "2") + record("a", "7", "2"), "line 20002: line 8 has the same ID in the same stream or topic, with other content"},

@@ -8,8 +8,8 @@ import (
 	"io"
 
 	"github.com/klauspost/compress/gzip"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/keyload/keyload/internal/cli/textfile"
 )
 
 // A record is larger than its event when it is indented or escaped, or is a page of events.
@@ -39,7 +39,7 @@ func newSplitter(r io.Reader) (*splitter, error) {
 			return nil, &Fault{1, unreadable(err)}
 		}
 	}
-	s := &splitter{Scanner: bufio.NewScanner(filling{transform.NewReader(r, unicode.BOMOverride(transform.Nop))}), next: 1}
+	s := &splitter{Scanner: bufio.NewScanner(filling{textfile.Decode(r)}), next: 1}
 	s.Buffer(make([]byte, 256<<10), maxRecordBytes)
 	s.Split(s.split)
 	return s, nil

@@ -14,12 +14,11 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/cli/options"
+	"github.com/keyload/keyload/internal/cli/textfile"
 )
 
 // A field collects what the command line says about one field of a request. It is a pflag.Value.
@@ -81,6 +80,8 @@ func (f *field) Set(text string) (err error) {
 	switch {
 	case len(f.texts) > 0 && !f.IsList():
 		return errors.New("it was given already")
+	case f.Type() == "LIST" && strings.Contains(text, "\n"):
+		return errors.New("it has several lines; separate the items with commas")
 	case f.Type() == "LIST" && text != "":
 		items, err = csv.NewReader(strings.NewReader(text)).Read()
 	}
@@ -209,7 +210,7 @@ func (in *input) read(name string) (content []byte, err error) {
 	} else {
 		in.stdinTaken = true
 	}
-	content, err = io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxInputBytes+1))
+	content, err = io.ReadAll(io.LimitReader(textfile.Decode(file), maxInputBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("cannot be read: %w", err)
 	} else if len(content) > maxInputBytes {

@@ -152,7 +152,9 @@ func (f *form) request(cmd *cobra.Command, args []string) (commands.Request, err
 	}
 	for _, name := range scopeFields {
 		if flag := cmd.Flag(string(name)); flag.Changed {
-			body[flag.Name], _ = jsontext.AppendQuote(nil, flag.Value.String())
+			if body[flag.Name], err = jsontext.AppendQuote(nil, flag.Value.String()); err != nil {
+				return nil, options.Usagef("%s is not valid UTF-8", name)
+			}
 		}
 	}
 	request := f.op.NewRequest()

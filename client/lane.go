@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -17,6 +18,8 @@ const (
 	pausedRetry = time.Second
 	// discoverEvery is how often AllPartitions looks for new partitions.
 	discoverEvery = time.Second
+	// stretchMargin lets a stretched lease outlast a renewal that is slower than the receives were.
+	stretchMargin = time.Second
 )
 
 // A lane is a worker's dealings with one partition.
@@ -24,6 +27,10 @@ type lane struct {
 	worker *worker
 	client *Client
 	held   int // guarded by the worker's lock
+
+	// These belong to feed.
+	lastTook  time.Duration // by the latest receive that brought jobs
+	stretched time.Duration // the lease to ask for, while the usual one is too short
 
 	mu       sync.Mutex
 	backlog  []settlement
@@ -73,8 +80,11 @@ func (l *lane) feed() {
 	for lease, empty := w.lease, false; w.taking.Err() == nil; {
 		held := l.holds()
 		h, err := l.receive(lease, empty)
-		if h.lease > 0 {
+		if h.lease > 0 && l.stretched == 0 {
 			lease = h.lease
+		}
+		if len(h.claims) > 0 {
+			l.stretch(lease, time.Since(h.since))
 		}
 		empty = len(h.claims) == 0 && !h.more
 		switch {
@@ -88,11 +98,25 @@ func (l *lane) feed() {
 	}
 }
 
+// stretch asks for longer leases while receives take over a third of the usual one. Jobs would
+// otherwise come too late to be started or renewed, and be released for ever. One slow receive, as
+// in a failover, changes nothing.
+func (l *lane) stretch(lease, took time.Duration) {
+	latency := min(took, l.lastTook, time.Hour)
+	l.lastTook, l.stretched = took, 0
+	if 3*latency > lease {
+		l.stretched = 3*latency + stretchMargin
+		l.worker.stretchWarning.Do(func() {
+			l.worker.log.Warn("receives are too slow for the lease, so the worker asks for longer ones; set a longer lease", "lease", lease, "receive", latency)
+		})
+	}
+}
+
 func (l *lane) receive(lease time.Duration, idle bool) (haul, error) {
 	w := l.worker
 	claiming := &commands.Claiming{Max: 1}
-	if w.lease > 0 {
-		claiming.Lease = durationpb.New(w.lease)
+	if asked := cmp.Or(l.stretched, w.lease); asked > 0 {
+		claiming.Lease = durationpb.New(asked)
 	}
 	// A lease is reckoned from when the receive was sent, so the wait must be a small part of it.
 	wait := firstWait

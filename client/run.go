@@ -113,6 +113,9 @@ func (r *run) handle(ctx context.Context, c *claim) (done bool) {
 }
 
 func (r *run) nack(ctx context.Context, c *claim, err error) *commands.Mutation {
+	if errors.Is(context.Cause(ctx), ErrLeaseLost) {
+		r.lane.worker.log.Warn("a job was interrupted, since its lease could not be renewed in time", "id", c.id, "lease", r.lease)
+	}
 	if ctx.Err() != nil || errors.Is(err, ErrStopped) {
 		return releaseOf(c)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,7 +30,7 @@ func cutOffRun(t *testing.T, handle func(context.Context) error) *run {
 func TestHandlerIsCancelledBeforeItsLeaseLapses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		cutOffRun(t, func(ctx context.Context) error {
+		r := cutOffRun(t, func(ctx context.Context) error {
 			select {
 			case <-ctx.Done():
 			case <-time.After(time.Minute):
@@ -38,7 +39,12 @@ func TestHandlerIsCancelledBeforeItsLeaseLapses(t *testing.T) {
 				t.Errorf("after %v, the cause is %v", took, cause)
 			}
 			return ctx.Err()
-		}).execute()
+		})
+		var log strings.Builder
+		r.lane.worker.log = slog.New(slog.NewTextHandler(&log, nil))
+		if r.execute(); !strings.Contains(log.String(), "could not be renewed") {
+			t.Errorf("the log has %q", log.String())
+		}
 	})
 }
 

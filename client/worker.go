@@ -90,6 +90,7 @@ type worker struct {
 
 	lanes, runners, runs sync.WaitGroup
 	inHandlers           atomic.Int32
+	stretchWarning       sync.Once
 	// turns lets only a few lanes at a time claim a batch, or each would fill the same room.
 	turns chan struct{}
 

@@ -267,6 +267,24 @@ func TestSlowHandlerLeavesWaitingJobsToOthers(t *testing.T) {
 	same(t, firstAttempts.Load(), 200)
 }
 
+func TestALeaseShorterThanAReceiveIsStretched(t *testing.T) {
+	t.Parallel()
+	for name, options := range map[string][]client.WorkOption{
+		"the queue's": nil, "the worker's": {client.Lease(time.Microsecond)}, "singly": {client.SingleClaims()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			queue := fill(t, keyloadtest.Start(t), 40, 3)
+			check(t, queue.Configure(patient(t), &commands.Settings{Retry: &commands.Retry{Lease: durationpb.New(time.Microsecond)}}))
+			var log strings.Builder
+			check(t, queue.Work(patient(t), func(context.Context, *client.Job[int]) error { return nil },
+				append(options, client.UntilIdle(), client.Logger(slog.New(slog.NewTextHandler(&log, nil))))...))
+			same(t, counts(t, queue), drained)
+			same(t, strings.Count(log.String(), "set a longer lease"), 1)
+		})
+	}
+}
+
 func TestGroupWorker(t *testing.T) {
 	t.Parallel()
 	c, ctx := keyloadtest.Start(t), patient(t)

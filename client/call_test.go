@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -34,13 +33,6 @@ func TestLinksNeitherRaftNorBbolt(t *testing.T) {
 		}
 	}
 	same(t, own, []string{"commands", "client", "client/outbox"})
-}
-
-func same[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("got %+v, want %+v", got, want)
-	}
 }
 
 func TestScopeFillsInAndRequestStaysUnchanged(t *testing.T) {

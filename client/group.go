@@ -1,10 +1,8 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"iter"
-	"time"
 
 	"github.com/keyload/keyload/commands"
 )
@@ -73,18 +71,4 @@ func (g *Group[E]) Work(ctx context.Context, handle Handler[E], options ...WorkO
 		event, err := g.log.types.decode(c.event)
 		return event.Data, err
 	}))
-}
-
-func (g *Group[E]) receive(ctx context.Context, c *Client, claiming *commands.Claiming, stop <-chan struct{}) (haul, error) {
-	since := time.Now()
-	reply, err := c.do(ctx, commands.OpReceiveGroup.Operation, &commands.GroupReceiveRequest{Group: g.name, Claiming: claiming}, "", stop)
-	received, _ := reply.(*commands.EventDeliveries)
-	h := newHaul(since, received.GetLease(), len(received.GetDeliveries()), received.GetIncomplete())
-	for _, d := range received.GetDeliveries() {
-		// A replayed reply lists the claims that have been lost since, without their bodies.
-		if e := d.Event; len(e.GetData()) > 0 || e.GetErased() || e.GetRedacted() {
-			h.claims = append(h.claims, claim{token: d.Token, id: e.Id, key: cmp.Or(e.Stream, e.Key), headers: e.Headers, attempt: d.Attempt, redacted: e.Redacted, event: e})
-		}
-	}
-	return h, err
 }

@@ -1,11 +1,9 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/keyload/keyload/commands"
@@ -49,6 +47,21 @@ type Job[T any] struct {
 // failed. The next job of the same key starts only after they are committed.
 func (j *Job[T]) WithAck(mutations ...Mutation) { j.effects = append(j.effects, mutations...) }
 
+// A task is a Handler without its type. It returns the effects to commit with the ack.
+type task func(ctx context.Context, c *Client, claim *claim) ([]Mutation, error)
+
+func adapt[T any](handle Handler[T], decode func(*claim) (T, error)) task {
+	return func(ctx context.Context, client *Client, c *claim) ([]Mutation, error) {
+		data, err := decode(c)
+		if err != nil {
+			return nil, err
+		}
+		job := &Job[T]{ID: c.id, Key: c.key, Data: data, Headers: c.headers, Attempt: c.attempt, Redacted: c.redacted, Event: c.event, Client: client}
+		err = handle(ctx, job)
+		return job.effects, err
+	}
+}
+
 // jobError is a handler's error, with what should become of the job.
 type jobError struct {
 	error
@@ -73,58 +86,3 @@ func RetryAfter(delay time.Duration, err error) error {
 	}
 	return &jobError{error: err, delay: min(max(delay, 0), commands.MaxDuration)}
 }
-
-// A WorkOption changes how a worker runs.
-type WorkOption func(*workOptions)
-
-type workOptions struct {
-	concurrency                            int
-	lease, grace                           time.Duration
-	log                                    *slog.Logger
-	allPartitions, singleClaims, untilIdle bool
-}
-
-// The defaults of a worker.
-const (
-	DefaultConcurrency = 16
-	DefaultGrace       = 20 * time.Second
-)
-
-func newWorkOptions(options []WorkOption) (workOptions, error) {
-	o := workOptions{concurrency: DefaultConcurrency, grace: DefaultGrace}
-	for _, option := range options {
-		option(&o)
-	}
-	o.log = cmp.Or(o.log, slog.Default())
-	switch {
-	case o.concurrency < 1:
-		return o, commands.Validation.Errorf("the concurrency is %d; it must be at least 1", o.concurrency)
-	case o.lease < 0 || o.grace < 0:
-		return o, commands.Validation.Errorf("the lease and the grace must not be negative")
-	}
-	return o, nil
-}
-
-// Concurrency is how many handlers run at once, at most.
-func Concurrency(n int) WorkOption { return func(o *workOptions) { o.concurrency = n } }
-
-// Lease is how long the jobs of a worker that has died stay with it. A living worker renews its
-// leases. Zero, the default, is the queue's or the group's setting.
-func Lease(d time.Duration) WorkOption { return func(o *workOptions) { o.lease = d } }
-
-// Grace is how long running handlers may go on once the worker is told to stop.
-func Grace(d time.Duration) WorkOption { return func(o *workOptions) { o.grace = d } }
-
-// Logger receives the worker's warnings, instead of slog.Default.
-func Logger(log *slog.Logger) WorkOption { return func(o *workOptions) { o.log = log } }
-
-// AllPartitions works the queue in every partition of the database, new ones included. The
-// concurrency is shared among them.
-func AllPartitions() WorkOption { return func(o *workOptions) { o.allPartitions = true } }
-
-// SingleClaims lists a queue's ready messages and claims them one by one, instead of by range. It
-// is slower, polls while idle, and also needs the read permission.
-func SingleClaims() WorkOption { return func(o *workOptions) { o.singleClaims = true } }
-
-// UntilIdle stops the worker once it holds no job and none is due.
-func UntilIdle() WorkOption { return func(o *workOptions) { o.untilIdle = true } }

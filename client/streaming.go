@@ -15,8 +15,8 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// errStopped is how the consumer of a stream ends it.
-var errStopped = errors.New("the consumer has stopped")
+// errEnough is how the consumer of a stream ends it.
+var errEnough = errors.New("the consumer has had enough")
 
 // Follow yields a partition's events page by page: first the past, then each new one. It goes on
 // across failures of nodes with no gap or repeat. A page may be empty. It ends only with an error,
@@ -60,7 +60,7 @@ func (c *Client) Tail(ctx context.Context, request *commands.TailRequest) iter.S
 				}
 				lastToken = offer.Token
 				if delivered++; !yield(offer, nil) || delivered == request.GetLimit() {
-					return errStopped
+					return errEnough
 				}
 				return nil
 			})
@@ -83,11 +83,11 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (size int64, err error
 		})
 		switch {
 		case failure != nil, errors.Is(err, io.EOF):
-			return errStopped
+			return errEnough
 		case size > 0 && !isRefusal(err):
 			// INVARIANT(backup-is-one-cut): A backup that broke off is never continued from another cut.
 			failure = errors.Join(commands.Unavailable.Errorf("the backup broke off (%v); discard it and start again", err), ctx.Err())
-			return errStopped
+			return errEnough
 		}
 		return err
 	})
@@ -96,7 +96,7 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (size int64, err error
 
 func emit[T any](yield func(T, error) bool, item T) error {
 	if !yield(item, nil) {
-		return errStopped
+		return errEnough
 	}
 	return nil
 }
@@ -125,7 +125,7 @@ func (c *Client) resume(ctx context.Context, op *commands.Operation, attempt fun
 			err = attempt(s)
 		}
 		switch {
-		case errors.Is(err, errStopped):
+		case errors.Is(err, errEnough):
 			return nil
 		case isRefusal(err):
 			return err

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	"github.com/keyload/keyload/commands"
 )
 
@@ -28,53 +26,6 @@ const (
 	settleTimeout = 10 * time.Second
 	shedEvery     = 100 * time.Millisecond
 )
-
-// A claim is one delivery, from a queue or a group.
-type claim struct {
-	token, id, key string
-	data, headers  []byte
-	attempt        uint32
-	redacted       bool
-	event          *commands.Event
-}
-
-func sizeOf(claims []claim) (bytes int) {
-	for i := range claims {
-		bytes += len(claims[i].data) + len(claims[i].headers) + len(claims[i].event.GetData())
-	}
-	return bytes
-}
-
-// A haul is what one receive brought. Its claims hold for at least lease from since.
-type haul struct {
-	claims []claim
-	lease  time.Duration
-	since  time.Time
-	// more says that jobs may be due even if it has no claims.
-	more bool
-}
-
-func newHaul(since time.Time, lease *durationpb.Duration, deliveries int, incomplete bool) haul {
-	return haul{claims: make([]claim, 0, deliveries), lease: lease.AsDuration(), since: since, more: incomplete || deliveries > 0}
-}
-
-// A source claims jobs in c's partition. Once stop is ready, it no longer waits for any.
-type source func(ctx context.Context, c *Client, claiming *commands.Claiming, stop <-chan struct{}) (haul, error)
-
-// A task is a Handler without its type. It returns the effects to commit with the ack.
-type task func(ctx context.Context, c *Client, claim *claim) ([]Mutation, error)
-
-func adapt[T any](handle Handler[T], decode func(*claim) (T, error)) task {
-	return func(ctx context.Context, client *Client, c *claim) ([]Mutation, error) {
-		data, err := decode(c)
-		if err != nil {
-			return nil, err
-		}
-		job := &Job[T]{ID: c.id, Key: c.key, Data: data, Headers: c.headers, Attempt: c.attempt, Redacted: c.redacted, Event: c.event, Client: client}
-		err = handle(ctx, job)
-		return job.effects, err
-	}
-}
 
 // A worker shares its handlers among lanes, one for each partition, which feed it runs of jobs.
 type worker struct {
@@ -108,7 +59,7 @@ type worker struct {
 func work(ctx context.Context, c *Client, options workOptions, source source, task task) error {
 	w := &worker{workOptions: options, source: source, task: task, turns: make(chan struct{}, 4)}
 	// Until the handlers have shown their pace, nothing is claimed ahead.
-	w.pace = time.Duration(min(w.concurrency, maxHeld)) * lookahead
+	w.pace = w.byAllHandlers(lookahead)
 	w.changed.L = &w.mu
 	var stopHandling context.CancelCauseFunc
 	var stopSettling context.CancelFunc
@@ -165,12 +116,17 @@ func (w *worker) perform(ctx context.Context, client *Client, c *claim) ([]Mutat
 	return w.task(ctx, client, c)
 }
 
+// byAllHandlers is how much work the handlers do together in d.
+func (w *worker) byAllHandlers(d time.Duration) time.Duration {
+	return d * time.Duration(min(w.concurrency, maxHeld))
+}
+
 // room waits until the worker can take jobs, and says how many. Zero means that it is stopping.
 func (w *worker) room() uint32 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for ; w.taking.Err() == nil; w.changed.Wait() {
-		ahead := int(min(time.Duration(min(w.concurrency, maxHeld))*lookahead/(w.pace+1), maxHeld))
+		ahead := int(min(w.byAllHandlers(lookahead)/(w.pace+1), maxHeld))
 		room := w.concurrency - w.running
 		if w.bytes < maxAheadBytes {
 			room += max(ahead-w.waiting, 0)
@@ -252,7 +208,7 @@ func (w *worker) shed() {
 			return false
 		}
 		// The handlers are slower than their finished jobs have shown.
-		w.pace = max(w.pace, waited*time.Duration(min(w.concurrency, maxHeld)))
+		w.pace = max(w.pace, w.byAllHandlers(waited))
 		stale = append(stale, r)
 		return true
 	})

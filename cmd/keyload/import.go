@@ -3,11 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/commands"
@@ -116,49 +114,4 @@ func (r importReport) print(dryRun, asJSON bool) error {
 	}
 	_, err := fmt.Println(text + ".")
 	return err
-}
-
-func printJSON[T any](value T) error {
-	encoded, err := json.Marshal(value, json.Deterministic(true))
-	if err == nil {
-		_, err = fmt.Fprintf(terminal.Guard(os.Stdout), "%s\n", encoded)
-	}
-	return err
-}
-
-func exportCommand(target *remote.Target) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "export",
-		Short: "Write a partition's events to standard output",
-		Long: `Writes the events that a partition retains when the export begins, as JSON Lines in commit order.
-keyload import reads them. Documents, queues and groups are in a backup, not here.`,
-		Example: "  keyload export --database shop > shop.jsonl",
-		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			cluster, err := target.Connect()
-			if err != nil {
-				return err
-			}
-			defer cluster.Close()
-			heap.Tune()
-			var bar terminal.Bar
-			if !terminal.Is(os.Stdout) {
-				bar = terminal.Count("Exporting", terminal.Unknown, "events")
-			}
-			done, err := importer.Export(context.Background(), terminal.Guard(os.Stdout),
-				func(ctx context.Context, request *commands.ReadEventsRequest) (*commands.EventPage, error) {
-					return remote.Ask(ctx, cluster, commands.OpReadEvents, request)
-				}, func(events int) { bar.Set(int64(events)) })
-			if bar.Close(); err != nil {
-				return fmt.Errorf("the export is incomplete: %w", err)
-			}
-			terminal.Note("Exported %d events, through sequence %d.", done.Events, done.Head)
-			if done.Purged {
-				terminal.Note("Some earlier events had been purged, and are not among them.")
-			}
-			return nil
-		},
-	}
-	cmd.Flags().AddFlagSet(target.Flags)
-	return cmd
 }

@@ -3,9 +3,11 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/commands"
@@ -93,4 +95,12 @@ func wording(err error) string {
 		text = strings.Replace(text, noise, "", 1)
 	}
 	return text
+}
+
+func printJSON[T any](value T) error {
+	encoded, err := json.Marshal(value, json.Deterministic(true))
+	if err == nil {
+		_, err = fmt.Fprintf(terminal.Guard(os.Stdout), "%s\n", encoded)
+	}
+	return err
 }

@@ -48,10 +48,7 @@ can share a queue.`,
 				return err
 			}
 			defer cluster.Close()
-			work := []client.WorkOption{client.Concurrency(concurrency), client.Grace(grace), client.Logger(slog.New(slog.NewTextHandler(os.Stderr, nil)))}
-			if lease > 0 {
-				work = append(work, client.Lease(lease))
-			}
+			work := []client.WorkOption{client.Concurrency(concurrency), client.Lease(lease), client.Grace(grace), client.Logger(slog.New(slog.NewTextHandler(os.Stderr, nil)))}
 			if allPartitions {
 				work = append(work, client.AllPartitions())
 			}
@@ -65,7 +62,7 @@ can share a queue.`,
 	f.StringVar(&webhook.URL, "webhook", "", "the `URL` to post to; use the variable if it holds a secret")
 	f.StringVar(&secretFile, "secret-file", "", "a `FILE` with the secret for Standard Webhooks signatures")
 	f.DurationVar(&webhook.Timeout, "webhook-timeout", outbox.DefaultTimeout, "how long the webhook has to answer")
-	f.IntVar(&concurrency, "concurrency", 16, "how many messages to post at once")
+	f.IntVar(&concurrency, "concurrency", client.DefaultConcurrency, "how many messages to post at once")
 	f.DurationVar(&lease, "lease", 0, "how long a claim lasts before it is renewed (default: the queue's lease)")
 	f.DurationVar(&grace, "grace", 10*time.Second, "how long posts in flight may take once the drain is told to stop")
 	f.BoolVar(&allPartitions, "all-partitions", false, "drain the queue in every partition of the database")

@@ -66,8 +66,10 @@ func mayReplace(name string, yes bool) (exists bool, err error) {
 		return false, err
 	case !existing.Mode().IsRegular():
 		return true, options.Usagef("%s is not a regular file; name one, or - for standard output", name)
+	case yes:
+		return true, nil
 	}
-	return true, terminal.Confirm(yes, "replace the file "+name)
+	return true, terminal.Confirm("replace the file " + name)
 }
 
 func copyChecked(ctx context.Context, w io.Writer, source Source) (server.BackupInfo, error) {

@@ -70,12 +70,8 @@ func Note(format string, args ...any) {
 	fmt.Fprintf(Guard(os.Stderr), format+"\n", args...)
 }
 
-// Confirm asks before something that cannot be undone, unless yes is set. Where there is nobody to
-// ask, it refuses.
-func Confirm(yes bool, action string) error {
-	if yes {
-		return nil
-	}
+// Confirm asks before something that cannot be undone. Where there is nobody to ask, it refuses.
+func Confirm(action string) error {
 	// INVARIANT(destruction-is-confirmed): Nothing is destroyed on a guess at the user's consent.
 	if !Is(os.Stdin) {
 		return options.Usagef("this would %s; add --yes to go ahead", action)

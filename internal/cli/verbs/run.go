@@ -36,7 +36,7 @@ func (v *verb) run(cmd *cobra.Command, args []string) error {
 	defer cluster.Close()
 	harm, err := v.harm(cmd.Context(), cluster, request)
 	if err == nil && harm != "" {
-		err = terminal.Confirm(false, harm)
+		err = terminal.Confirm(harm)
 	}
 	if err != nil {
 		return err

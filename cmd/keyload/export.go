@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/cli/heap"
+	"github.com/keyload/keyload/internal/cli/remote"
+	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/internal/importer"
+)
+
+func exportCommand(target *remote.Target) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Write a partition's events to standard output",
+		Long: `Writes the events that a partition retains when the export begins, as JSON Lines in commit order.
+keyload import reads them. Documents, queues and groups are in a backup, not here.`,
+		Example: "  keyload export --database shop > shop.jsonl",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			cluster, err := target.Connect()
+			if err != nil {
+				return err
+			}
+			defer cluster.Close()
+			heap.Tune()
+			var bar terminal.Bar
+			if !terminal.Is(os.Stdout) {
+				bar = terminal.Count("Exporting", terminal.Unknown, "events")
+			}
+			done, err := importer.Export(context.Background(), terminal.Guard(os.Stdout),
+				func(ctx context.Context, request *commands.ReadEventsRequest) (*commands.EventPage, error) {
+					return remote.Ask(ctx, cluster, commands.OpReadEvents, request)
+				}, func(events int) { bar.Set(int64(events)) })
+			if bar.Close(); err != nil {
+				return fmt.Errorf("the export is incomplete: %w", err)
+			}
+			terminal.Note("Exported %d events, through sequence %d.", done.Events, done.Head)
+			if done.Purged {
+				terminal.Note("Some earlier events had been purged, and are not among them.")
+			}
+			return nil
+		},
+	}
+	cmd.Flags().AddFlagSet(target.Flags)
+	return cmd
+}

@@ -201,6 +201,22 @@ func TestFaultsNameTheirLine(t *testing.T) {
 	}
 }
 
+// Records are decoded into memory that earlier ones have used.
+func TestARecordKeepsNothingOfAnother(t *testing.T) {
+	const three = `{"set":"s","stream":"a","id":"1","type":"T","data":[1,2],"headers":{"h":1},"schema_version":2,"occurred":"2020-01-01T00:00:00Z"}
+{"topic":"t","id":"2","type":"T","key":"k","erased":true}
+{"set":"s","stream":"b","id":"3","type":"T","data":3}
+`
+	want := slices.Repeat([]string{
+		`s/a {"id":"1","type":"T","data":[1,2],"headers":{"h":1},"schema_version":2,"occurred":"2020-01-01T00:00:00Z"}`,
+		`t {"id":"2","type":"T","key":"k","erased":true}`,
+		`s/b {"id":"3","type":"T","data":3}`,
+	}, 10_000)
+	if got, _, err := sent(strings.NewReader(strings.Repeat(three, 10_000)), importer.Options{}); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %d events, which start with %q, and %v", len(got), got[:min(len(got), 3)], err)
+	}
+}
+
 func TestMadeIDsAreStable(t *testing.T) {
 	const tick = `{"topic":"t","type":"Tick","data":{}}` + "\n"
 	events, _, err := sent(strings.NewReader(tick+tick), importer.Options{})

@@ -28,7 +28,11 @@ type chunk struct {
 	system  int
 	err     error
 
-	exported exportedEvent // used again for each record
+	// These are used again for each record, which saves allocating them.
+	exported exportedEvent
+	event    commands.NewEvent
+	append   commands.Append
+	mutation commands.Mutation
 }
 
 // A span is the part of a chunk's bytes up to end, from the end of the span before it.
@@ -77,25 +81,26 @@ func (c *chunk) add(e *commands.Event, number *counter) error {
 	if c.options.Set != "" && e.Stream != "" {
 		e.Set = c.options.Set
 	}
-	events := []*commands.NewEvent{{
+	c.event = commands.NewEvent{
 		Id: e.Id, Type: e.Type, Data: e.Data, Headers: e.Headers,
 		SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred, Erased: e.Erased,
-	}}
-	var mutation commands.Mutation
+	}
+	events := []*commands.NewEvent{&c.event}
 	switch {
 	case e.Topic == "" && e.Set != "" && e.Stream != "":
-		mutation.Append = &commands.Append{Set: e.Set, Stream: e.Stream, Events: events, SkipKnown: true}
+		c.append = commands.Append{Set: e.Set, Stream: e.Stream, Events: events, SkipKnown: true}
+		c.mutation = commands.Mutation{Append: &c.append}
 	case e.Topic != "" && e.Set == "" && e.Stream == "":
-		mutation.Publish = &commands.Publish{Topic: e.Topic, Events: events, SkipKnown: true}
+		c.mutation = commands.Mutation{Publish: &commands.Publish{Topic: e.Topic, Events: events, SkipKnown: true}}
 	default:
 		return errors.New("a record needs either set and stream, or topic")
 	}
-	if err := mutation.Check(); err != nil {
+	if err := c.mutation.Check(); err != nil {
 		return errors.New(inRecordTerms(commands.AsProblem(err).Detail))
 	}
-	start, size := len(c.encoded), mutation.SizeVT()
+	start, size := len(c.encoded), c.mutation.SizeVT()
 	c.encoded = slices.Grow(c.encoded, size)[:start+size]
-	if _, err := mutation.MarshalToSizedBufferVT(c.encoded[start:]); err != nil {
+	if _, err := c.mutation.MarshalToSizedBufferVT(c.encoded[start:]); err != nil {
 		return err
 	}
 	log := logKey(e)

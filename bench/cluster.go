@@ -15,11 +15,13 @@ import (
 	"github.com/keyload/keyload/internal/localcluster"
 )
 
-// buildKeyload builds the checkout as a user would, with the versions of its own go.mod.
+// buildKeyload builds the checkout as the README says, with the versions of its own go.mod.
 func buildKeyload(ctx context.Context, binary string) error {
 	checkout, err := output(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/keyload/keyload"))
 	if err == nil {
-		_, err = output(exec.CommandContext(ctx, "go", "build", "-C", checkout, "-o", binary, "./cmd/keyload"))
+		build := exec.CommandContext(ctx, "go", "build", "-C", checkout, "-o", binary, "./cmd/keyload")
+		build.Env = append(build.Environ(), "CGO_ENABLED=0")
+		_, err = output(build)
 	}
 	return err
 }

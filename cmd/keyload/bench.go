@@ -10,10 +10,10 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/cli/bench"
-	"github.com/keyload/keyload/internal/cli/heap"
 	"github.com/keyload/keyload/internal/cli/options"
 	"github.com/keyload/keyload/internal/cli/remote"
 	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/internal/cli/tuning"
 )
 
 func benchCommand(target *remote.Target) *cobra.Command {
@@ -42,7 +42,7 @@ database, bench-…, and deletes its data afterwards. Each commit's receipt stay
 				return err
 			}
 			defer cluster.Close()
-			heap.Tune()
+			tuning.Apply()
 			load.Patience = cluster.Timeout
 			return runBench(cluster, bench.New(cluster.Client, load), asJSON)
 		},

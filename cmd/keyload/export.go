@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/cli/heap"
 	"github.com/keyload/keyload/internal/cli/remote"
 	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/internal/cli/tuning"
 	"github.com/keyload/keyload/internal/importer"
 )
 
@@ -28,7 +28,7 @@ keyload import reads them. Documents, queues and groups are in a backup, not her
 				return err
 			}
 			defer cluster.Close()
-			heap.Tune()
+			tuning.Apply()
 			var bar terminal.Bar
 			if !terminal.Is(os.Stdout) {
 				bar = terminal.Count("Exporting", terminal.Unknown, "events")

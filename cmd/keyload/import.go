@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/cli/heap"
 	"github.com/keyload/keyload/internal/cli/options"
 	"github.com/keyload/keyload/internal/cli/remote"
 	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/internal/cli/tuning"
 	"github.com/keyload/keyload/internal/importer"
 )
 
@@ -42,7 +42,7 @@ IDs. Running it again, after success or a failure, adds only what is missing.`,
 			if !slices.Contains(importer.Formats(), settings.Format) {
 				return options.Usagef("--format must be one of: %s", strings.Join(importer.Formats(), ", "))
 			}
-			heap.Tune()
+			tuning.Apply()
 			var cluster *remote.Cluster
 			if !dryRun {
 				if cluster, err = target.Connect(); err != nil {

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyload/keyload/internal/cli/contexts"
-	"github.com/keyload/keyload/internal/cli/heap"
 	"github.com/keyload/keyload/internal/cli/options"
 	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/internal/cli/tuning"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/server"
 )
@@ -50,7 +50,7 @@ With --secrets and --peers it is one member of a larger cluster.`,
 					return err
 				}
 			}
-			heap.Tune()
+			tuning.Apply()
 			return serve(config)
 		},
 	}

@@ -1,5 +1,4 @@
-// Package heap sets the garbage collector's pace for a whole keyload process.
-package heap
+package tuning
 
 import (
 	"os"
@@ -13,9 +12,9 @@ const (
 	budget        = 448 << 20
 )
 
-// Tune spends memory to save CPU, within a heap of 512 MiB. It does nothing if the user has set
+// tuneHeap spends memory to save CPU, within a heap of 512 MiB. It does nothing if the user has set
 // GOGC or GOMEMLIMIT.
-func Tune() {
+func tuneHeap() {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}

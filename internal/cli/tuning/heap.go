@@ -9,23 +9,24 @@ import (
 
 const (
 	growthPercent = 400
-	budget        = 448 << 20
+	leastLimit    = 256 << 20
+	headroom      = 160 << 20
 )
 
-// tuneHeap spends memory to save CPU, within a heap of 512 MiB. It does nothing if the user has set
-// GOGC or GOMEMLIMIT.
+// tuneHeap spends a bounded amount of memory to save CPU. It does nothing if the user has set GOGC
+// or GOMEMLIMIT.
 func tuneHeap() {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
 	debug.SetGCPercent(growthPercent)
-	debug.SetMemoryLimit(budget)
+	debug.SetMemoryLimit(leastLimit)
 	go func() {
-		// A limit below what is live would keep the collector running without pause.
-		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-		for range time.Tick(time.Second) {
-			metrics.Read(live)
-			debug.SetMemoryLimit(max(budget, int64(live[0].Value.Uint64())*3/2))
+		// A limit below what is in use would keep the collector running without pause.
+		used := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+		for range time.Tick(time.Second / 4) {
+			metrics.Read(used)
+			debug.SetMemoryLimit(max(leastLimit, int64(used[0].Value.Uint64()+used[1].Value.Uint64())+headroom))
 		}
 	}()
 }

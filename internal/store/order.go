@@ -76,24 +76,35 @@ func (o *overlay) keepOrdered(wanted tables) {
 	}
 }
 
-// orderFor returns an order for a scan. If the writer keeps none, the reader makes its own, and
-// asks for one.
+// orderFor returns an order for a scan. If the writer keeps none, the reader makes one, and asks for it.
 func (l *layer) orderFor(wanted tables, single bool) *order {
 	if l.order.covers(wanted) {
 		return l.order
 	}
-	if l.own == nil {
-		l.own = newOrder(tables{})
+	if !single { // An export is no reason to order everything.
+		return l.widened(newOrder(tables{}), wanted)
 	}
-	if !l.own.covers(wanted) {
-		l.own = l.widened(l.own, wanted)
-	}
-	if single { // An export is no reason to order everything.
-		l.mu.Lock()
-		l.asked = l.asked.with(wanted)
-		l.mu.Unlock()
+	l.mu.Lock()
+	l.asked = l.asked.with(wanted)
+	asked, made := l.asked, l.readers
+	l.mu.Unlock()
+	if l.own == nil || !l.own.covers(wanted) {
+		// INVARIANT(shared-order-is-of-one-moment): Readers share an order only if they see the same writes.
+		if made.order == nil || made.versions != l.at.versions || !made.covers(wanted) {
+			made = sharedOrder{l.widened(newOrder(tables{}), asked), l.at.versions}
+			l.mu.Lock()
+			l.readers = made
+			l.mu.Unlock()
+		}
+		l.own = made.order
 	}
 	return l.own
+}
+
+// sharedOrder is the order that a reader made last. It serves the next ones while no write comes.
+type sharedOrder struct {
+	*order
+	versions int32
 }
 
 func (o *overlay) askedFor() tables {

@@ -22,6 +22,7 @@ type overlay struct {
 	live      *order           // The writer's own: readers get a copy.
 	reordered bool             // live has changed since it was copied.
 	asked     tables           // What readers want live to cover.
+	readers   sharedOrder
 	skips     map[int32][]skip // By cell.
 	skipped   []int32          // The cells that the open Txn has added skips to.
 

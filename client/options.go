@@ -92,25 +92,18 @@ func onItems(name string, message func(*commands.Enqueue), event func(int, *comm
 		case m.Append == nil && m.Publish == nil:
 			return misplaced(name, "Append, Publish and Enqueue")
 		}
-		for i, e := range newEvents(m) {
+		for i, e := range m.Events() {
 			event(i, e)
 		}
 		return nil
 	}
 }
 
-func newEvents(m *commands.Mutation) []*commands.NewEvent {
-	if m.Append != nil {
-		return m.Append.Events
-	}
-	return m.Publish.GetEvents()
-}
-
 // ID names a message, or each of a mutation's events in turn.
 func ID(ids ...string) Option {
 	set := onItems("ID", func(e *commands.Enqueue) { e.Id = ids[0] }, func(i int, e *commands.NewEvent) { e.Id = ids[i] })
 	return func(m *commands.Mutation) error {
-		if want := max(len(newEvents(m)), 1); len(ids) != want {
+		if want := max(len(m.Events()), 1); len(ids) != want {
 			return fmt.Errorf("the option ID has %d IDs for %d items; give one for each", len(ids), want)
 		}
 		return set(m)
@@ -140,7 +133,7 @@ func Occurred(t time.Time) Option {
 		if m.Append == nil && m.Publish == nil {
 			return misplaced("Occurred", "Append and Publish")
 		}
-		for _, e := range newEvents(m) {
+		for _, e := range m.Events() {
 			e.Occurred = timestamppb.New(t)
 		}
 		return nil

@@ -70,12 +70,20 @@ func (m *Meta) refine() *flaw {
 func (m *CommitRequest) refine() *flaw {
 	events := 0
 	for _, mutation := range m.Mutations {
-		events += len(mutation.Append.GetEvents()) + len(mutation.Publish.GetEvents())
+		events += len(mutation.Events())
 	}
 	if events > MaxEvents {
 		return tooLarge("the command has %d events, and the limit is %d; split it", events, MaxEvents)
 	}
 	return nil
+}
+
+// Events returns those of an append or a publish.
+func (m *Mutation) Events() []*NewEvent {
+	if m.Append != nil {
+		return m.Append.Events
+	}
+	return m.Publish.GetEvents()
 }
 
 func (m *Mutation) refine() *flaw {

@@ -32,6 +32,7 @@ const (
 	untouched   = "document=0 events=1..3 jobs=0"
 
 	midLogWrite = "mid-log-write"
+	crashMark   = "Xq7Zk2pW" // It repeats nothing, so compression leaves it as it is.
 )
 
 type crashCase struct {
@@ -78,7 +79,7 @@ func (c crashCase) crashAt(ctx context.Context, t *testing.T, cluster *rig.Rig, 
 		must(t, err)
 	}
 
-	id := "crash-" + point
+	id := crashMark + point
 	first := crash(ctx, t, node, db, point, func(ctx context.Context) (string, error) { return commit(ctx, db, id, c.mutations) })
 	if point != midLogWrite { // There, the half that was written is what recovery must cope with.
 		_, err = node.CutPower(nil)
@@ -120,7 +121,7 @@ func crash(ctx context.Context, t *testing.T, node *rig.Node, db *client.Client,
 	go func() { <-exited; died() }()
 	switch {
 	case point == midLogWrite:
-		node.Disk.TearAt([]byte("crash-" + point))
+		node.Disk.TearAt([]byte(crashMark))
 		answer, _ = send(alive)
 	case strings.HasSuffix(point, "-checkpoint"):
 		var err error

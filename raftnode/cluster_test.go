@@ -2,10 +2,12 @@ package raftnode
 
 import (
 	"bytes"
+	"encoding/hex"
 	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -313,11 +315,17 @@ func (m *member) write(command string) string {
 	return string(outcome)
 }
 
-// fill writes count values of four kilobytes.
+var filling = func() string {
+	noise := make([]byte, 2<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	return "xx" + hex.EncodeToString(noise)
+}()
+
+// fill writes count values that take four kilobytes of the log, compressed as it is.
 func (m *member) fill(prefix string, count int) {
 	m.t.Helper()
 	for i := range count {
-		m.write(fmt.Sprintf("%s%d=%s", prefix, i, strings.Repeat("x", 4<<10)))
+		m.write(fmt.Sprintf("%s%d=%s", prefix, i, filling))
 	}
 }
 

@@ -6,8 +6,8 @@ package rows
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
+	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/store"
 )
 
@@ -151,16 +151,9 @@ func one(b bool) uint64 {
 	return 0
 }
 
-type message interface {
-	SizeVT() int
-	MarshalToSizedBufferVT(buffer []byte) (int, error)
-}
-
 // encode returns bytes that are valid until the next value is encoded.
-func (t *Table) encode(m message) []byte {
-	size := m.SizeVT()
-	t.value = slices.Grow(t.value[:0], size)[:size]
-	_, _ = m.MarshalToSizedBufferVT(t.value) // Only a well-known type can fail to encode.
+func (t *Table) encode(m commands.Message) []byte {
+	t.value = commands.AppendMessage(t.value[:0], m)
 	return t.value
 }
 

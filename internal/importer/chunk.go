@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -98,13 +97,9 @@ func (c *chunk) add(e *commands.Event, number *counter) error {
 	if err := c.mutation.Check(); err != nil {
 		return errors.New(inRecordTerms(commands.AsProblem(err).Detail))
 	}
-	start, size := len(c.encoded), c.mutation.SizeVT()
-	c.encoded = slices.Grow(c.encoded, size)[:start+size]
-	if _, err := c.mutation.MarshalToSizedBufferVT(c.encoded[start:]); err != nil {
-		return err
-	}
+	c.encoded = commands.AppendMessage(c.encoded, &c.mutation)
 	log := logKey(e)
-	c.events = append(c.events, parsedEvent{span{c.line, start + size}, e.Id != "", log, log.and(e.Id), number})
+	c.events = append(c.events, parsedEvent{span{c.line, len(c.encoded)}, e.Id != "", log, log.and(e.Id), number})
 	return nil
 }
 

@@ -124,7 +124,7 @@ func sameLog(a, b *commands.Mutation) bool {
 func joined(run []entry) *commands.Mutation {
 	events := make([]*commands.NewEvent, len(run))
 	for i, e := range run {
-		events[i] = eventsOf(e.mutation)[0]
+		events[i] = e.mutation.Events()[0]
 	}
 	if a := run[0].mutation.Append; a != nil {
 		return &commands.Mutation{Append: &commands.Append{Set: a.Set, Stream: a.Stream, Events: events, SkipKnown: true}}

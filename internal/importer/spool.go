@@ -93,14 +93,7 @@ func readEntry(r *bufio.Reader) (e entry, size int, err error) {
 		return entry{}, 0, err
 	}
 	if idEnd > headBytes {
-		eventsOf(e.mutation)[0].Id = string(whole[headBytes:idEnd])
+		e.mutation.Events()[0].Id = string(whole[headBytes:idEnd])
 	}
 	return e, len(whole), nil
-}
-
-func eventsOf(m *commands.Mutation) []*commands.NewEvent {
-	if m.Append != nil {
-		return m.Append.Events
-	}
-	return m.Publish.Events
 }

@@ -97,6 +97,7 @@ func Open(path string, o Options) (*Store, error) {
 }
 
 func (s *Store) startFrom(d *disk) {
+	// INVARIANT(adopting-forgets-all): Nothing that was in memory outlives the content that it came from.
 	s.state = state{disk: d, mark: d.mark, saved: noOverlay()}
 	s.activate(d.records, noOverlay())
 }

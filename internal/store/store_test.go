@@ -266,6 +266,23 @@ func TestAdoptRefusesABadFile(t *testing.T) {
 	h.states[5].check(t, view(t, crashed(t, path)))
 }
 
+func TestAfterAdoptTheWriterSeesNoEarlierValue(t *testing.T) {
+	stores := map[string]*store.Store{}
+	paths := map[string]string{"old": newPath(t), "new": newPath(t)}
+	for value, path := range paths {
+		m := newModel()
+		stores[value] = open(t, path, store.Options{})
+		write(stores[value], &m, func(b both) { b.put("key", value) })
+		ok(t, stores[value].Checkpoint())
+	}
+	ok(t, stores["new"].Close())
+	ok(t, stores["old"].Adopt(paths["new"]))
+	tx := must(stores["old"].Begin())
+	defer tx.Abort()
+	value, err := tx.Get([]byte("key"))
+	ok(t, same("value", string(value), "new", err))
+}
+
 // step writes what makes all of a store follow from its number of records.
 func step(b both) {
 	n := b.Append([]byte("fresh"))

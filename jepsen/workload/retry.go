@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,12 +27,20 @@ type answered struct {
 
 type padded struct{ ID, Padding string }
 
+// padding makes entries span sectors, and fills segments and checkpoints. It does not compress.
+func padding(rng *rand.Rand) string {
+	letters := make([]byte, rng.IntN(8<<10))
+	for i := range letters {
+		letters[i] = 'a' + byte(rng.IntN(26))
+	}
+	return string(letters)
+}
+
 func (w *retry) Start(context.Context) ([]Actor, error) { return []Actor{w.step}, nil }
 
 func (w *retry) step(ctx context.Context, rng *rand.Rand) error {
 	meta := w.command()
-	// Padding makes entries span sectors, and fills segments and checkpoints.
-	payload := padded{meta.CommandId, strings.Repeat("~", rng.IntN(8<<10))}
+	payload := padded{meta.CommandId, padding(rng)}
 	request := &commands.CommitRequest{Meta: meta, Mutations: []*commands.Mutation{appendTo("once", payload)}}
 	hangUp := time.Duration(rng.Int64N(int64(5 * time.Millisecond)))
 	if _, err := w.attempt(ctx, hangUp, commands.OpCommit.Operation, request); err != nil && !undecided(err) {

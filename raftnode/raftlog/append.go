@@ -16,30 +16,46 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 	for i, e := range entries {
 		records[i] = &raft.Log{Index: e.Index, Term: e.Term, Type: e.Type, Data: e.Data, Extensions: checksum(e)}
 	}
-	l.appending.Lock()
-	_ = l.disk.watched(func() error { l.files.RLock(); return nil }) // A cut can hang too.
-	if len(records) > 1 || records[0].Type != raft.LogCommand || l.options.Overlap == nil || !l.options.Overlap() || l.Err() != nil {
-		return l.append(records)
+	unlock := l.lockForAppend()
+	if l.mayOverlap(records) {
+		l.unsynced.Store(records[0].Index)
+		l.remember(records)
+		go func() {
+			defer unlock()
+			_ = l.append(records) // Synced reports a failure.
+		}()
+		return nil
 	}
-	l.unsynced.Store(records[0].Index)
-	l.remember(records)
-	go func() { _ = l.append(records) }() // Synced reports a failure.
-	return nil
+	defer unlock()
+	err := l.append(records)
+	if err == nil {
+		l.remember(records)
+	}
+	return err
 }
 
-// append releases the locks that StoreLogs took.
+func (l *Log) lockForAppend() (unlock func()) {
+	l.appending.Lock()
+	_ = l.disk.watched(func() error { l.files.RLock(); return nil }) // A cut can hang too.
+	return func() {
+		l.files.RUnlock()
+		l.unsynced.Store(0)
+		l.appending.Unlock()
+	}
+}
+
+func (l *Log) mayOverlap(records []*raft.Log) bool {
+	return len(records) == 1 && records[0].Type == raft.LogCommand && l.options.Overlap != nil && l.options.Overlap() && l.Err() == nil
+}
+
 func (l *Log) append(records []*raft.Log) error {
-	defer l.appending.Unlock()
-	defer l.unsynced.Store(0)
-	defer l.files.RUnlock()
 	return l.write(func() error {
 		fault.Point("before-log-write")
 		if err := l.wal.StoreLogs(records); err != nil {
 			return err
 		}
 		fault.Point("after-log-sync")
-		last := l.remember(records)
-		return l.disk.withRoom(func() error { return l.watermark.setHeld(last) })
+		return l.disk.withRoom(func() error { return l.watermark.setHeld(records[len(records)-1].Index) })
 	})
 }
 
@@ -52,16 +68,14 @@ func (l *Log) Synced(index uint64) error {
 	return l.Err()
 }
 
-func (l *Log) remember(entries []*raft.Log) (last uint64) {
+func (l *Log) remember(entries []*raft.Log) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.last == 0 {
 		l.first = entries[0].Index
 	}
 	for _, e := range entries {
-		if e.Index > l.last {
-			l.recent, l.recentSize, l.last = append(l.recent, *e), l.recentSize+len(e.Data), e.Index
-		}
+		l.recent, l.recentSize, l.last = append(l.recent, *e), l.recentSize+len(e.Data), e.Index
 	}
 	for len(l.recent) > recentEntries || len(l.recent) > 1 && l.recentSize > recentBytes {
 		l.recentSize -= len(l.recent[0].Data)
@@ -69,5 +83,4 @@ func (l *Log) remember(entries []*raft.Log) (last uint64) {
 		l.recent = l.recent[1:]
 	}
 	l.forgotten = 0
-	return l.last
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode"
 )
@@ -27,11 +28,15 @@ func (s *Service) problem(err error) *commands.Problem {
 		}
 		return problem
 	}
+	if bug, ok := errors.AsType[*fsm.Bug](err); ok {
+		s.log.Error("a request met a bug", "cause", bug.Cause, "stack", string(bug.Stack))
+		return commands.Corruption.Errorf("the request met a bug in keyload, which is no sign of damaged data; report it, with this node's log")
+	}
 	switch {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return commands.Unavailable.Errorf("the request was cancelled or ran out of time; try again")
 	case errors.Is(err, store.ErrCorrupt):
-		return s.problem(commands.Corruption.Errorf("%v; use another node, and mend this one by setting its folder aside", err))
+		return s.problem(fsm.Damaged(err))
 	case errors.Is(err, raftnode.ErrNoMember):
 		return commands.NotFound.Errorf("%v; cluster/status lists the members", err)
 	case errors.Is(err, raftnode.ErrRefused):

@@ -24,6 +24,9 @@ func (r *Request) readAt(ctx context.Context, now time.Time) ([]byte, error) {
 	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Read(ctx, r.call, now) })
 }
 
+// maxReplyBuffer bounds the memory, in no account, that a reader holds while its caller stalls.
+const maxReplyBuffer = 64 << 10
+
 var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // ReadAll serves requests whose route is Batched, in order and behind one fence. A reply is valid
@@ -35,10 +38,10 @@ func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i 
 	defer replyBuffers.Put(buffer)
 	for i, r := range requests {
 		reply, err := []byte(nil), fenceErr
-		if r.call.Buffer = (*buffer)[:0]; err == nil {
+		if r.call.Spare = *buffer; err == nil {
 			reply, err = r.readAt(ctx, now)
 		}
-		if reply != nil {
+		if reply != nil && cap(reply) <= maxReplyBuffer {
 			*buffer = reply
 		}
 		reply, err = r.finish(reply, err)

@@ -75,12 +75,30 @@ func (g growth) writeWhile(ctx context.Context, more func() bool) (sample, error
 	})
 }
 
-// readAnywhere reads a stretch of events from a random place in a random stream.
-func (g growth) readAnywhere(ctx context.Context, _ int) (int, error) {
-	stream := rand.IntN(len(g.written))
-	length := min(g.written[stream], eventsPerStream)
-	after := uint64(rand.IntN(g.written[stream] - length + 1))
-	return 1, g.store().door.readPage(ctx, &commands.ReadStreamRequest{Log: logOf(stream), After: &after, Limit: eventsPerStream}, length)
+// readAnywhere reads stretches of events from random places in random streams, and then the same
+// ones again. The second time, the system has their pages in its cache.
+func (g growth) readAnywhere(ctx context.Context) (first, again sample, err error) {
+	var reads []func() error
+	first, err = drive(ctx, 1, g.duration, func(context.Context, int) (int, error) {
+		stream := rand.IntN(len(g.written))
+		length := min(g.written[stream], eventsPerStream)
+		request := &commands.ReadStreamRequest{Log: logOf(stream), After: new(uint64(rand.IntN(g.written[stream] - length + 1))), Limit: eventsPerStream}
+		read := func() error { return g.store().door.readPage(ctx, request, length) }
+		reads = append(reads, read)
+		return 1, read()
+	})
+	if err != nil {
+		return first, again, err
+	}
+	again, err = drive(ctx, 1, forever, func(context.Context, int) (int, error) {
+		if len(reads) == 0 {
+			return 0, errFinished
+		}
+		read := reads[0]
+		reads = reads[1:]
+		return 1, read()
+	})
+	return first, again, err
 }
 
 // peakHeap gives the largest heap, in MiB, that any node showed while do ran.
@@ -116,7 +134,7 @@ func (g growth) grow(ctx context.Context, events int) error {
 	if err != nil {
 		return err
 	}
-	reads, err := drive(ctx, 1, g.duration, g.readAnywhere)
+	reads, again, err := g.readAnywhere(ctx)
 	use, diskErr := diskUseOf(g.leader)
 	if err := errors.Join(err, diskErr); err != nil {
 		return err
@@ -128,10 +146,11 @@ func (g growth) grow(ctx context.Context, events int) error {
 		Write  speed   `json:"write"`
 		Stall  float64 `json:"longest_write_ms"`
 		Read   speed   `json:"read"`
+		Again  speed   `json:"read_again"`
 		Heap   float64 `json:"peak_heap_mib"`
 		Disk   float64 `json:"disk_bytes_per_event"`
 		State  float64 `json:"state_bytes_per_event"`
-	}{"grow", total, writes.speed(), millis(quantile(writes.latencies, 1)), reads.speed(), heap,
+	}{"grow", total, writes.speed(), millis(quantile(writes.latencies, 1)), reads.speed(), again.speed(), heap,
 		round(use.all / float64(total)), round(use.state / float64(total))})
 }
 

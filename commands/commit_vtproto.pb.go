@@ -2952,7 +2952,7 @@ func (m *Append) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.Events = append(m.Events, &NewEvent{})
-			if err := m.Events[len(m.Events)-1].UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...)); err != nil {
+			if err := m.Events[len(m.Events)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -3129,7 +3129,7 @@ func (m *Publish) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.Events = append(m.Events, &NewEvent{})
-			if err := m.Events[len(m.Events)-1].UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...)); err != nil {
+			if err := m.Events[len(m.Events)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

@@ -5961,7 +5961,7 @@ func (m *EventDelivery) UnmarshalVT(dAtA []byte) error {
 			if m.Event == nil {
 				m.Event = &Event{}
 			}
-			if err := m.Event.UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...)); err != nil {
+			if err := m.Event.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -7137,7 +7137,7 @@ func (m *DeadEvent) UnmarshalVT(dAtA []byte) error {
 			if m.Event == nil {
 				m.Event = &Event{}
 			}
-			if err := m.Event.UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...)); err != nil {
+			if err := m.Event.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

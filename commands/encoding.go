@@ -12,18 +12,14 @@ const (
 )
 
 // Encode returns a message in this encoding.
-func (e Encoding) Encode(m Message) ([]byte, error) { return e.Append(nil, m) }
+func (e Encoding) Encode(m Message) ([]byte, error) { return e.EncodeIn(nil, m) }
 
-// Append appends a message in this encoding to dst.
-func (e Encoding) Append(dst []byte, m Message) ([]byte, error) {
+// EncodeIn is Encode that may use the memory of spare.
+func (e Encoding) EncodeIn(spare []byte, m Message) ([]byte, error) {
 	if e == Protobuf {
-		return AppendMessage(dst, m), nil
+		return AppendMessage(spare[:0], m), nil
 	}
-	encoded, err := EncodeJSON(m)
-	if dst == nil {
-		return encoded, err
-	}
-	return append(dst, encoded...), err
+	return EncodeJSON(m)
 }
 
 // AppendMessage appends a message in protobuf to dst.

@@ -131,7 +131,7 @@ func checkRevision(expected *uint64, current uint64, of string) error {
 	return problem
 }
 
-// Grows reports whether a write adds data, and so must wait while the disk is nearly full.
+// Grows reports whether a write adds data, and so is refused while the disk is nearly full.
 func Grows(request commands.Request) bool {
 	m, isCommit := request.(*commands.CommitRequest)
 	return isCommit && slices.ContainsFunc(m.Mutations, func(m *commands.Mutation) bool {

@@ -83,7 +83,11 @@ type history struct {
 }
 
 func (p *partition) listName() key { return newKey(partitionList).number(p.Id) }
-func (r *resource) listName() key  { return r.key(sourceList) }
+func (r *resource) listName() key  { return sourceListName(r.partition.Id, r.Id) }
+
+func sourceListName(partition, source uint64) key {
+	return newKey(sourceList).number(partition).number(source)
+}
 
 // history has an event at the position of its sequence.
 func (p *partition) history() history {
@@ -106,7 +110,7 @@ func (r *resource) history() history {
 func (s *stream) history() history {
 	list := s.headKey
 	if s.kind == topicKind {
-		list = s.listName()
+		list = s.resource.listName()
 	}
 	return history{list: list, offset: s.head.Earlier, partition: s.partition, length: s.head.Revision, purged: s.head.Purged,
 		belongs: func(revision uint64, e *event) bool {

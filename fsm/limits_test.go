@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
 )
 
 func publishMany(r *replica, count int, data string) {
@@ -93,6 +94,25 @@ func TestOneCommandHasOneBudget(t *testing.T) {
 	}
 }
 
+func TestPinsSpendTheBudget(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	publishMany(r, 200, "1")
+	for i := range 100 {
+		_, err := r.send("groups/create", fmt.Sprintf(`{"group":"g%d","set":"s","start":"now"}`, i))
+		r.must(err)
+	}
+	var purges []*commands.Mutation
+	for through := range uint64(102) {
+		purges = append(purges, &commands.Mutation{Purge: &commands.Purge{Log: &commands.Log{Set: "s", Stream: "a"}, Through: through + 1}})
+	}
+	if _, err := r.commit(purges...); !errors.Is(err, commands.BudgetExceeded) {
+		t.Errorf("102 purges beside 100 groups: %v", err)
+	}
+	_, err := r.commit(purges[:101]...)
+	r.must(err)
+}
+
 func TestKnownEventsSpendTheBudget(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.close()
@@ -140,6 +160,17 @@ func (c endingContext) Err() error {
 		return c.err
 	}
 	return nil
+}
+
+func TestABugInAReadIsNotTakenForDamage(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	call, err := r.prepare(commands.OpReadEvents.Operation, &commands.ReadEventsRequest{})
+	r.must(err)
+	_, err = r.machine.Read(endingContext{Context: t.Context()}, call, r.now) // Its Err panics.
+	if bug, ok := errors.AsType[*fsm.Bug](err); !ok || !strings.Contains(bug.Cause, "nil pointer") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestAnEndedReadPublishesNothing(t *testing.T) {

@@ -46,7 +46,7 @@ func (v *view) backlogs(f *feed) (found []*backlog) {
 			stats.Events = 0
 			if v.load(k[:1].number(id).number(source), &stats); stats.Events > cover.Place.Position {
 				b := &backlog{Move: &state.Move{Source: uint32(i), Partition: string(name), Cover: &state.Cover{Partition: id, Place: proto.CloneOf(cover.Place)}}}
-				h := history{list: newKey(sourceList).number(id).number(source), partition: &partition{partitionName: partitionName{name: b.Partition}}}
+				h := history{list: sourceListName(id, source), partition: &partition{partitionName: partitionName{name: b.Partition}}}
 				b.next, found = v.recordAt(h, cover.Place.Position+1), append(found, b)
 			}
 			return true

@@ -22,6 +22,7 @@ func pinKey(source *resource, stream, principal, name string) key {
 }
 
 // pins returns the pins on one stream of a source; with no stream, all those on any of its events.
+// Retention calls it with no caller and no meta.
 func (v *view) pins(source *resource, stream string) (pins []*commands.Pin) {
 	prefixes := []key{pinsKey(source)}
 	if stream != "" {
@@ -51,11 +52,10 @@ func (v *view) pin(source *resource, principal, name string, coverKey key) *comm
 
 func byCheckpoint(a, b *commands.Pin) int { return cmp.Compare(a.Checkpoint, b.Checkpoint) }
 
-// lowestPin returns the group or feed with the lowest checkpoint that covers a stream, or nil. It
-// spends no budget, and retention calls it with no caller and no meta.
-func (v *view) lowestPin(s *stream) *commands.Pin {
+// lowestPin returns the pin with the lowest checkpoint, or nil.
+func lowestPin(pins []*commands.Pin) *commands.Pin {
 	// INVARIANT(lowest-pin-counts): A purge waits for the slowest reader, of the stream or of its whole set.
-	if pins := v.pins(s.resource, s.id); len(pins) > 0 {
+	if len(pins) > 0 {
 		return slices.MinFunc(pins, byCheckpoint)
 	}
 	return nil

@@ -49,8 +49,14 @@ func (tx *txn) purge(s *stream, through uint64) error {
 	if last == nil {
 		return tx.err
 	}
+	// However many pins a stream has, a commit's first purge may look at them all.
+	if tx.pinsMet > commands.MaxWork {
+		return overBudget("each purge also looks at every group and feed of its stream, so send fewer at once")
+	}
+	pins := tx.pins(s.resource, s.id)
+	tx.pinsMet += len(pins)
 	// INVARIANT(pins-hold-history): No event is purged before every group and feed has finished it.
-	if pin := tx.lowestPin(s); pin != nil && pin.Checkpoint < last.Sequence {
+	if pin := lowestPin(pins); pin != nil && pin.Checkpoint < last.Sequence {
 		return commands.ResourceExhausted.Errorf("%s pins the events of %s after sequence %d; let it catch up, or remove it",
 			describePin(pin), s, pin.Checkpoint)
 	}

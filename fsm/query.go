@@ -16,16 +16,24 @@ type Call struct {
 	Request  commands.Request
 	KeyID    string
 	Encoding commands.Encoding
-	// Buffer, which may be nil, is what the reply is appended to.
-	Buffer []byte
+	// Spare is memory that the reply may use.
+	Spare []byte
 }
 
-// inspect runs look on the latest state. Any error is a *commands.Problem.
+// Bug is a panic in a read. It says nothing about the data.
+type Bug struct {
+	Cause string
+	Stack []byte
+}
+
+func (b *Bug) Error() string { return "internal error: " + b.Cause }
+
+// inspect runs look on the latest state. Any error is a *commands.Problem or a *Bug.
 func (m *Machine) inspect(ctx context.Context, now time.Time, look func(*view) error) (err error) {
 	defer func() {
 		// A bug in one handler must not take down a program that embeds the server.
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
+			err = &Bug{fmt.Sprint(cause), debug.Stack()}
 		}
 		err = explain(err)
 	}()
@@ -75,7 +83,7 @@ func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose 
 		if reply == nil || err != nil || v.err != nil {
 			return nil, err
 		}
-		return call.Encoding.Append(call.Buffer, reply)
+		return call.Encoding.EncodeIn(call.Spare, reply)
 	})
 }
 

@@ -87,7 +87,13 @@ func (r *replica) write(change func(*store.Txn) error) error {
 
 func (r *replica) apply(entry ...[]byte) (outcomes [][]byte, err error) {
 	err = r.write(func(tx *store.Txn) (err error) {
-		outcomes, err = r.machine.Apply(tx, r.now, entry)
+		// A node lends its commands only for the call.
+		lent := make([][]byte, len(entry))
+		for i, command := range entry {
+			lent[i] = bytes.Clone(command)
+			defer clear(lent[i])
+		}
+		outcomes, err = r.machine.Apply(tx, r.now, lent)
 		return err
 	})
 	if err != nil {

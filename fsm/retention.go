@@ -68,7 +68,7 @@ func (v *view) retainedSince(d *definition) int64 {
 
 // expired counts the oldest events of a topic that one command can purge for their age.
 func (v *view) expired(s *stream) (count uint64) {
-	since, pin, size := v.retainedSince(s.definition), v.lowestPin(s), 0
+	since, pin, size := v.retainedSince(s.definition), lowestPin(v.pins(s.resource, s.id)), 0
 	v.walk(s.history(), s.head.Purged, s.head.Revision, false, func(e *event) bool {
 		// INVARIANT(retention-takes-only-the-old): Retention purges no event that is young or pinned.
 		if e.committed >= since || pin != nil && pin.Checkpoint < e.Sequence {

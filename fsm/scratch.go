@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"slices"
 	"sync"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -43,7 +44,10 @@ type storedEvent struct {
 	time   timestamppb.Timestamp
 }
 
-const slabLength = 32
+const (
+	slabLength = 32
+	keptSlabs  = 2 * commands.MaxPageItems / slabLength // What a rare request took beyond that is freed.
+)
 
 // spares lends zero values.
 type spares[T any] struct {
@@ -64,5 +68,8 @@ func (s *spares[T]) reclaim() {
 		used := min(s.lent, slabLength)
 		clear(s.slabs[i][:used])
 		s.lent -= used
+	}
+	if len(s.slabs) > keptSlabs {
+		s.slabs = slices.Clone(s.slabs[:keptSlabs])
 	}
 }

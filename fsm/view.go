@@ -42,6 +42,7 @@ type request struct {
 	encoding         commands.Encoding
 	needs            []*state.Need
 	work, workBytes  int
+	pinsMet          int
 	lastToken        tokenTarget
 }
 
@@ -98,7 +99,7 @@ func (v *view) decode(value []byte, into commands.Message) bool {
 
 func (v *view) decoded(err error) bool {
 	if err != nil {
-		v.damaged("a stored value cannot be decoded: %v", err)
+		v.damaged("a stored value or command cannot be decoded: %v", err)
 	}
 	return err == nil
 }
@@ -134,14 +135,19 @@ func overBudget(advice string) error {
 // explain turns the failure of a read into a problem.
 func explain(err error) error {
 	switch {
-	case err == nil, commands.AsProblem(err) != nil:
+	case err == nil, commands.AsProblem(err) != nil, errors.As(err, new(*Bug)):
 		return err
 	case errors.Is(err, context.DeadlineExceeded):
 		return commands.BudgetExceeded.Errorf("the deadline passed during the read; allow more time, or ask for less")
 	case errors.Is(err, context.Canceled), errors.Is(err, store.ErrClosed):
 		return commands.Unavailable.Errorf("the read was cancelled, or the node is stopping; send it again")
 	}
-	return commands.Corruption.Errorf("%v; read from another node, and mend this one by starting it on an empty folder", err)
+	return Damaged(err)
+}
+
+// Damaged is the answer to a request that met damage in this node's data.
+func Damaged(cause error) *commands.Problem {
+	return commands.Corruption.Errorf("%v; use another node. Mend this one from its peers if they are healthy, and otherwise restore a backup", cause)
 }
 
 func (v *view) incarnation() string {

@@ -315,17 +315,18 @@ func (m *member) write(command string) string {
 	return string(outcome)
 }
 
-var filling = func() string {
-	noise := make([]byte, 2<<10)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
-	return "xx" + hex.EncodeToString(noise)
-}()
+// noise is text of this size that does not compress.
+func noise(size int) string {
+	random := make([]byte, size/2-1)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	return "xx" + hex.EncodeToString(random)
+}
 
-// fill writes count values that take four kilobytes of the log, compressed as it is.
+// fill writes count values that take four kilobytes of the log.
 func (m *member) fill(prefix string, count int) {
 	m.t.Helper()
 	for i := range count {
-		m.write(fmt.Sprintf("%s%d=%s", prefix, i, filling))
+		m.write(fmt.Sprintf("%s%d=%s", prefix, i, noise(4<<10)))
 	}
 }
 

@@ -83,7 +83,7 @@ func TestOneCallersCommandsKeepTheirOrderAcrossLeaders(t *testing.T) {
 func TestACommandLargerThanABatch(t *testing.T) {
 	t.Parallel()
 	_, follower, _ := launch(t, 3).roles()
-	follower.write("big=" + strings.Repeat("x", 9<<20))
+	follower.write("big=" + noise(9<<20))
 	same(t, len(follower.read("big")), 2+9<<20)
 }
 

@@ -4,10 +4,12 @@ import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	seeded "math/rand/v2"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -156,7 +158,11 @@ func enqueue(id, data string) string {
 	return fmt.Sprintf(`{"enqueue":{"queue":"jobs","id":%q,"data":%s}}`, id, data)
 }
 
-func text(size int) string { return `"` + strings.Repeat("x", size-2) + `"` }
+func text(size int) string {
+	random := make([]byte, size/2)
+	_, _ = seeded.NewChaCha8([32]byte{}).Read(random) // The log would compress a pattern to nothing.
+	return `"` + hex.EncodeToString(random)[:size-2] + `"`
+}
 
 func (u user) body(fields string) string {
 	if u.database != "" {

@@ -2998,7 +2998,7 @@ func (m *Event) UnmarshalVT(dAtA []byte) error {
 			if m.Event == nil {
 				m.Event = &commands.Event{}
 			}
-			if err := m.Event.UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...)); err != nil {
+			if err := m.Event.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

@@ -27,14 +27,8 @@ const module = "github.com/keyload/keyload"
 
 var roots = []string{"commands/proto", "fsm/state/proto"}
 
-// adjustments change the generated decoders.
-var adjustments = strings.NewReplacer(
-	// An append to a payload that was decoded in place must not write over the next field.
-	" = dAtA[iNdEx:postIndex]\n", " = dAtA[iNdEx:postIndex:postIndex]\n",
-	// An event is copied whole, which takes one allocation where its fields would take five.
-	"Events)-1].UnmarshalVT(dAtA[iNdEx:postIndex])", "Events)-1].UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...))",
-	"m.Event.UnmarshalVT(dAtA[iNdEx:postIndex])", "m.Event.UnmarshalVTUnsafe(append([]byte(nil), dAtA[iNdEx:postIndex]...))",
-)
+// capSlices keeps an append to a payload that was decoded in place from writing over the next field.
+var capSlices = strings.NewReplacer(" = dAtA[iNdEx:postIndex]\n", " = dAtA[iNdEx:postIndex:postIndex]\n")
 
 func main() {
 	if err := generate(); err != nil {
@@ -113,7 +107,7 @@ func save(plugin *protogen.Plugin) error {
 	}
 	retag := retagger(plugin)
 	for _, file := range response.File {
-		if err := os.WriteFile(file.GetName(), []byte(adjustments.Replace(retag(file.GetContent()))), 0o644); err != nil {
+		if err := os.WriteFile(file.GetName(), []byte(capSlices.Replace(retag(file.GetContent()))), 0o644); err != nil {
 			return err
 		}
 	}

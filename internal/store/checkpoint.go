@@ -75,7 +75,9 @@ func (s *Store) saveInBackground() {
 		}
 		s.mu.Lock()
 		due := s.full || s.bytes >= s.options.CheckpointBytes || ticked && s.written == seen
-		if ticked {
+		if ticked && s.written == seen {
+			s.saved = noOverlay()
+		} else if ticked {
 			seen = s.written
 		}
 		s.mu.Unlock()

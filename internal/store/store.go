@@ -67,7 +67,7 @@ type state struct {
 	frozen      *overlay // On its way to the disk, or nil.
 	frozenMark  Mark
 	frozenBytes int
-	saved       *overlay // The table keys of the last checkpoint, which the writer is likely to need again.
+	saved       *overlay // The keys and values of the last checkpoint, which a busy writer is likely to need again.
 
 	active  *overlay
 	at      moment

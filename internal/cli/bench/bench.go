@@ -4,6 +4,7 @@ package bench
 import (
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"math"
 	"strconv"
@@ -72,7 +73,6 @@ func (b *Bench) Commits() int64 { return b.commits.Load() }
 func (b *Bench) Run(stop <-chan struct{}) (Result, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), b.Duration+b.Patience)
 	defer cancel()
-	data := []byte(`{"p":"` + strings.Repeat(rand.Text(), b.Size/26+1)[:max(b.Size-8, 0)] + `"}`)
 	callers, callCtx := errgroup.WithContext(ctx)
 	start := time.Now()
 	for caller := range b.Callers {
@@ -83,7 +83,7 @@ func (b *Bench) Run(stop <-chan struct{}) (Result, error) {
 					return nil
 				default:
 				}
-				if err := b.commit(callCtx, stream, data); err != nil {
+				if err := b.commit(callCtx, stream); err != nil {
 					return err
 				}
 				if stream += b.Callers; stream >= b.Streams {
@@ -109,7 +109,17 @@ func (b *Bench) Run(stop <-chan struct{}) (Result, error) {
 
 func streamName(stream int) string { return "stream-" + strconv.Itoa(stream) }
 
-func (b *Bench) commit(ctx context.Context, stream int, data []byte) error {
+// payload is new each time and does not compress, so that the disks and the network carry its size.
+func (b *Bench) payload() []byte {
+	size := max(b.Size-len(`{"p":""}`), 0)
+	random := make([]byte, size*3/4+1)
+	_, _ = rand.Read(random) // It never fails.
+	data := base64.RawURLEncoding.AppendEncode([]byte(`{"p":"`), random)
+	return append(data[:len(`{"p":"`)+size], `"}`...)
+}
+
+func (b *Bench) commit(ctx context.Context, stream int) error {
+	data := b.payload()
 	name := streamName(stream)
 	mutations := []*commands.Mutation{{Append: &commands.Append{
 		Set: resource, Stream: name, ExpectedRevision: &b.revisions[stream],

@@ -82,8 +82,8 @@ type history struct {
 	belongs func(position uint64, e *event) bool
 }
 
-func (p *partition) listName() key { return newKey(partitionList).number(p.Id) }
-func (r *resource) listName() key  { return sourceListName(r.partition.Id, r.Id) }
+func (p *partition) listName() key  { return newKey(partitionList).number(p.Id) }
+func (r *resource) sourceList() key { return sourceListName(r.partition.Id, r.Id) }
 
 func sourceListName(partition, source uint64) key {
 	return newKey(sourceList).number(partition).number(source)
@@ -97,7 +97,7 @@ func (p *partition) history() history {
 
 // history covers all the streams of a set, or a topic.
 func (r *resource) history() history {
-	h := history{list: r.listName(), partition: r.partition, length: r.stats.Events,
+	h := history{list: r.sourceList(), partition: r.partition, length: r.stats.Events,
 		belongs: func(_ uint64, e *event) bool { return e.partition == r.partition.Id && e.source == r.Id }}
 	if r.kind == topicKind || r.stats.Count == 0 {
 		h.purged = r.stats.Events - r.stats.Count
@@ -110,7 +110,7 @@ func (r *resource) history() history {
 func (s *stream) history() history {
 	list := s.headKey
 	if s.kind == topicKind {
-		list = s.resource.listName()
+		list = s.sourceList()
 	}
 	return history{list: list, offset: s.head.Earlier, partition: s.partition, length: s.head.Revision, purged: s.head.Purged,
 		belongs: func(revision uint64, e *event) bool {

@@ -125,7 +125,7 @@ func (tx *txn) addEvent(s *stream, e *commands.NewEvent, id digest) {
 	record := tx.writes.Append(tx.encodeEvent(s, &tx.newEvent.fields, tx.now))
 	tx.writes.Index(id.hash(), record)
 	tx.writes.Extend(p.listName(), p.Sequence, record)
-	tx.writes.Extend(s.resource.listName(), s.stats.Events, record)
+	tx.writes.Extend(s.sourceList(), s.stats.Events, record)
 	if s.kind == setKind {
 		tx.writes.Extend(s.headKey, s.head.Earlier+s.head.Revision, record)
 		if s.head.Revision == 1 {

@@ -56,7 +56,7 @@ func (tx *txn) openByToken(text string) (*resource, error) {
 	// INVARIANT(token-is-checked): A token works only as issued, in its own partition and incarnation.
 	content, ok := tx.unseal(make([]byte, 0, 64), last.subject, text)
 	if !ok {
-		return nil, commands.TokenInvalidated.Errorf("the token is malformed, or was not issued in this partition and incarnation; send it unchanged, in the scope of its receive")
+		return nil, commands.TokenInvalidated.Errorf("this is not a token of this partition, or the cluster was restored since; send the delivery's token, not its ID, in the scope of its receive")
 	}
 	r := tx.sourceOf(tokenIn(content))
 	return r, tx.require(r, mayConsume)

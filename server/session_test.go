@@ -92,13 +92,19 @@ func TestASessionSplitsLargeAnswers(t *testing.T) {
 
 func TestShutdownAnswersEveryCallThatASessionTook(t *testing.T) {
 	cluster := keyloadtest.StartCluster(t, 1)
+	for round := range 6 { // One shutdown may happen to find no call open.
+		shutDownUnderLoad(t, cluster, fmt.Sprint("o", round))
+	}
+}
+
+func shutDownUnderLoad(t *testing.T, cluster *keyloadtest.Cluster, stream string) {
 	admin := connect(t, cluster.Nodes[0])
 	s := admin.session()
 	defer s.close()
 	s.send(admin.wireCall(0, "queues/receive", `"queue":"jobs","wait":"60s"`))
 	go func() {
 		for tag, err := 1, error(nil); err == nil; tag++ {
-			err = s.SendMsg(&commands.Calls{Calls: []*commands.Call{admin.wireCall(tag, "commit", mutations(appendTo("o1", "", "1")))}})
+			err = s.SendMsg(&commands.Calls{Calls: []*commands.Call{admin.wireCall(tag, "commit", mutations(appendTo(stream, "", "1")))}})
 		}
 	}()
 	applied, waitEnded := 0, false
@@ -116,6 +122,6 @@ func TestShutdownAnswersEveryCallThatASessionTook(t *testing.T) {
 	}
 	same(t, "the waiting receive was answered", waitEnded, true)
 	cluster.Restart(0)
-	head := connect(t, cluster.Nodes[0]).ok("streams/read", `"set":"orders","stream":"o1"`).get("head.revision")
+	head := connect(t, cluster.Nodes[0]).ok("streams/read", `"set":"orders","stream":"`+stream+`"`).get("head.revision")
 	same(t, fmt.Sprint("events after ", applied, " receipts"), head, strconv.Itoa(applied))
 }

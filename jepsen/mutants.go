@@ -15,6 +15,9 @@ import (
 	"github.com/keyload/keyload/jepsen/mutation"
 )
 
+// leastMutants run however small the budget is.
+const leastMutants = 10
+
 func mutantsCommand() *cobra.Command {
 	var pairing, verbose bool
 	var budget time.Duration
@@ -25,7 +28,7 @@ func mutantsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&pairing, "pairing", false, "only check that comments and patches match, and that the patches apply")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show what each test printed as it failed")
-	cmd.Flags().DurationVar(&budget, "budget", 0, "take mutants in random order, and start none after this long")
+	cmd.Flags().DurationVar(&budget, "budget", 0, "take mutants in random order, and after the first ten start none after this long")
 	cmd.Flags().StringVar(&since, "since", "", "start with the mutants of files changed since this git `revision`")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		root, err := testbinary.ModuleRoot()
@@ -56,7 +59,7 @@ func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.M
 	var caught int
 	var failed []string
 	for _, m := range mutants {
-		if budget > 0 && time.Since(start) > budget {
+		if budget > 0 && time.Since(start) > budget && caught+len(failed) >= leastMutants {
 			break
 		}
 		catch, err := prover.Prove(ctx, m)
@@ -74,7 +77,7 @@ func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.M
 			}
 		}
 	}
-	fmt.Fprintf(out, "%d mutants: %d caught, %d failed, %d not run, in %s\n",
+	fmt.Fprintf(out, "%d mutants: %d caught, %d failed, %d skipped for lack of time, in %s\n",
 		len(mutants), caught, len(failed), len(mutants)-caught-len(failed), time.Since(start).Round(time.Second))
 	if len(failed) > 0 {
 		return fmt.Errorf("not proved: %s", strings.Join(failed, " "))

@@ -1,6 +1,7 @@
 package mutation_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -23,7 +24,7 @@ func TestGuaranteesNameTheirMutantsTests(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rows := regexp.MustCompile("\\| `(\\./[^`]+)` \\| `([^`]+)` \\|").FindAllStringSubmatch(string(page), -1)
+	rows := regexp.MustCompile("\\| `(Test[^`]+)` \\| `([^`]+)` \\|").FindAllStringSubmatch(string(page), -1)
 	if len(rows) == 0 {
 		t.Fatal("the page names no test")
 	}
@@ -52,17 +53,19 @@ func TestBroken(t *testing.T) { t.Fail() }
 `
 )
 
-// patch claims a line that is far from the true one.
 func patch(test, from, to string) string {
-	return "Test: ./ " + test + "\n\n--- a/toy.go\n+++ b/toy.go\n@@ -90,2 +90,2 @@\n-\treturn " + from + "\n+\treturn " + to + "\n }\n"
+	return "Test: " + test + "\n\n-\treturn " + from + "\n+\treturn " + to + "\n }\n"
 }
 
-func toyModule(t *testing.T, source, patch string) string {
+func toyModule(t *testing.T, source, patch string, more ...string) string {
 	t.Helper()
 	files := fstest.MapFS{
 		"go.mod":      {Data: []byte("module toy\n\ngo 1.26\n")},
 		"toy.go":      {Data: []byte(source)},
 		"toy_test.go": {Data: []byte(tests)},
+	}
+	for i, text := range more {
+		files[fmt.Sprintf("more%d.go", i)] = &fstest.MapFile{Data: []byte("package toy\n\n" + text)}
 	}
 	if patch != "" {
 		files["jepsen/mutants/floor.patch"] = &fstest.MapFile{Data: []byte(patch)}
@@ -85,7 +88,7 @@ func TestStaleMutantsAreRefused(t *testing.T) {
 		{"more than once", source + comment, good},
 		{"first line", source, "--- a/toy.go\n"},
 		{"no longer applies", source, patch("TestFloor", "min(n, 0)", "n")},
-		{"has no TestGone", source, patch("TestGone", "max(n, 0)", "n")},
+		{"no package has TestGone", source, patch("TestGone", "max(n, 0)", "n")},
 		{"did not run", source, patch("TestFloor/gone", "max(n, 0)", "n")},
 		{"does not pass without", source, patch("TestBroken", "max(n, 0)", "n")},
 		{"does not compile", source, patch("TestFloor", "max(n, 0)", "m")},
@@ -117,5 +120,20 @@ func TestMutantIsCaughtAndTheSourceStays(t *testing.T) {
 	}
 	if after, _ := os.ReadFile(filepath.Join(root, "toy.go")); string(after) != source {
 		t.Fatalf("the source became:\n%s", after)
+	}
+}
+
+func TestAMutantFollowsItsCode(t *testing.T) {
+	const (
+		stated = "package toy\n\n" + comment + "var Floor = floor\n"
+		moved  = "func floor(n int) int {\n\t// Reworded.\n\treturn  max(n, 0) // Added.\n\n}\n"
+	)
+	breaks := patch("TestFloor", "max(n, 0)", "n")
+	mutants, err := mutation.Pair(toyModule(t, stated, breaks, moved))
+	if want := "package toy\n\nfunc floor(n int) int {\n\t// Reworded.\n\treturn n\n\n}\n"; err != nil || mutants[0].Sources["more0.go"] != want {
+		t.Fatalf("got %v, %v", mutants, err)
+	}
+	if _, err := mutation.Pair(toyModule(t, stated, breaks, moved, moved)); err == nil || !strings.Contains(err.Error(), "fits both more0.go:5 and more1.go:5") {
+		t.Fatalf("a hunk that fits twice gave %v", err)
 	}
 }

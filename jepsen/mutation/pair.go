@@ -5,16 +5,12 @@ package mutation
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
-
-var invariantComment = regexp.MustCompile(`(?m)^[^"\x60\n]*// INVARIANT\(([^)\n]*)\)`)
 
 func patchPath(name string) string { return "jepsen/mutants/" + name + ".patch" }
 
@@ -22,7 +18,7 @@ func patchPath(name string) string { return "jepsen/mutants/" + name + ".patch" 
 // names, it looks only at those invariants or mutants. It returns the sound mutants, and an error
 // that lists every fault found.
 func Pair(root string, names ...string) ([]Mutant, error) {
-	comments, err := findComments(root)
+	t, err := readTree(os.DirFS(root))
 	if err != nil {
 		return nil, err
 	}
@@ -41,70 +37,29 @@ func Pair(root string, names ...string) ([]Mutant, error) {
 		if !wanted(name) && !wanted(invariant) {
 			continue
 		}
-		m, err := load(root, name)
-		if err == nil {
-			err = checkTestExists(root, m)
-		}
-		if err == nil && comments[invariant] == nil {
-			err = fmt.Errorf("no comment says INVARIANT(%s)", invariant)
-		}
+		patch, err := os.ReadFile(path)
 		if err != nil {
-			faults = append(faults, fmt.Errorf("%s: %w", patchPath(name), err))
-			continue
+			return nil, err
 		}
-		mutants = append(mutants, m)
+		if m, err := t.load(name, string(patch)); err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", patchPath(name), err))
+		} else {
+			mutants = append(mutants, m)
+		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(comments)) {
-		switch files := comments[name]; {
+	for _, name := range slices.Sorted(maps.Keys(t.invariants)) {
+		switch stated := t.invariants[name]; {
 		case !wanted(name):
-		case len(files) > 1:
-			faults = append(faults, fmt.Errorf("INVARIANT(%s) is stated more than once, in %s", name, strings.Join(files, " and ")))
+		case len(stated) > 1:
+			faults = append(faults, fmt.Errorf("INVARIANT(%s) is stated more than once, at %s and %s", name, stated[0], stated[1]))
 		case !patched[name]:
-			faults = append(faults, fmt.Errorf("%s: INVARIANT(%s) has no mutant: write %s", files[0], name, patchPath(name)))
+			faults = append(faults, fmt.Errorf("%s: INVARIANT(%s) has no mutant: write %s", stated[0], name, patchPath(name)))
 		}
 	}
 	for _, name := range names {
-		if !patched[name] && comments[name] == nil {
+		if !patched[name] && t.invariants[name] == nil {
 			faults = append(faults, fmt.Errorf("no invariant or mutant is named %q", name))
 		}
 	}
 	return mutants, errors.Join(faults...)
-}
-
-// findComments gives the files that state each invariant.
-func findComments(root string) (map[string][]string, error) {
-	comments := map[string][]string{}
-	tree := os.DirFS(root)
-	err := fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		if entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), ".") {
-			return fs.SkipDir
-		}
-		if ext := filepath.Ext(path); entry.IsDir() || ext != ".go" && ext != ".js" {
-			return nil
-		}
-		source, err := fs.ReadFile(tree, path)
-		for _, match := range invariantComment.FindAllStringSubmatch(string(source), -1) {
-			comments[match[1]] = append(comments[match[1]], path)
-		}
-		return err
-	})
-	return comments, err
-}
-
-func checkTestExists(root string, m Mutant) error {
-	files, err := filepath.Glob(filepath.Join(root, m.Package, "*_test.go"))
-	if err != nil {
-		return err
-	}
-	function, _, _ := strings.Cut(m.Test, "/")
-	for _, file := range files {
-		source, err := os.ReadFile(file)
-		if err != nil || strings.Contains(string(source), "\nfunc "+function+"(") {
-			return err
-		}
-	}
-	return fmt.Errorf("%s has no %s", m.Package, function)
 }

@@ -49,7 +49,7 @@ func FuzzParts(f *testing.F) {
 		request.Reset()
 		counted := 0
 		if countFields(body, request.ProtoReflect().Descriptor(), &counted) && counted <= maxParts {
-			if _ = request.UnmarshalVT(body); items(&request) > counted {
+			if _ = request.UnmarshalVTUnsafe(body); items(&request) > counted {
 				t.Errorf("protobuf: counted %d, decoded %d", counted, items(&request))
 			}
 		}

@@ -114,7 +114,7 @@ func (s *Service) identify(ctx context.Context, authorization string) (fsm.Calle
 		return caller, nil
 	}
 	// INVARIANT(new-key-known-everywhere): A node catches up before it refuses a key.
-	if _, err := s.node.Fence(ctx); err != nil {
+	if _, err := s.node.ReadBarrier(ctx); err != nil {
 		return fsm.Caller{}, err
 	}
 	if !s.founded() {

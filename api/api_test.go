@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
@@ -36,11 +37,11 @@ type hooked struct {
 	before atomic.Pointer[func()]
 }
 
-func (h *hooked) Apply(tx *store.Txn, now time.Time, entry [][]byte) ([][]byte, error) {
+func (h *hooked) Apply(tx *store.Txn, entry logentry.Entry) ([][]byte, error) {
 	if hook := h.before.Swap(nil); hook != nil {
 		(*hook)()
 	}
-	return h.Machine.Apply(tx, now, entry)
+	return h.Machine.Apply(tx, entry)
 }
 
 func serve(t *testing.T) (*Service, *hooked, Caller) {

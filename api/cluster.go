@@ -48,7 +48,7 @@ func (r *Request) admit(ctx context.Context) error {
 	s := r.service
 	if r.call.Op == commands.OpGetClusterStatus.Operation {
 		s.tryFence(ctx)
-	} else if _, err := s.node.Fence(ctx); err != nil {
+	} else if _, err := s.node.ReadBarrier(ctx); err != nil {
 		return err
 	}
 	// INVARIANT(cluster-needs-admin): Only admin changes, checks or backs up the cluster.

@@ -99,7 +99,7 @@ func (d *dispatcher) look(ctx context.Context) (ready bool, wait fsm.Wait, err e
 	if ready || d.current {
 		return ready, wait, err
 	}
-	if _, err := s.node.Fence(ctx); err != nil {
+	if _, err := s.node.ReadBarrier(ctx); err != nil {
 		return false, wait, err
 	}
 	d.current = true

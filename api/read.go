@@ -33,7 +33,7 @@ var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // only until done returns.
 func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i int, reply []byte, err error)) {
 	// INVARIANT(batched-reads-are-fenced): Reads that share a fence all arrived before it began.
-	now, fenceErr := s.node.Fence(ctx)
+	now, fenceErr := s.node.ReadBarrier(ctx)
 	buffer := replyBuffers.Get().(*[]byte)
 	defer replyBuffers.Put(buffer)
 	for i, r := range requests {
@@ -57,7 +57,7 @@ func (r *Request) catchUp(ctx context.Context) (now time.Time, err error) {
 	if r.local() {
 		now, err = s.node.Now(), s.inTouch()
 	} else {
-		now, err = s.node.Fence(ctx)
+		now, err = s.node.ReadBarrier(ctx)
 	}
 	if position := r.call.Request.GetMeta().MinPosition; err == nil && position > 0 {
 		err = s.reach(ctx, position)
@@ -84,5 +84,5 @@ func (s *Service) reach(ctx context.Context, position uint64) error {
 func (s *Service) tryFence(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, glance)
 	defer cancel()
-	_, _ = s.node.Fence(ctx)
+	_, _ = s.node.ReadBarrier(ctx)
 }

@@ -38,7 +38,7 @@ func (r *Request) command() ([]byte, error) {
 	if node.LowDisk() && fsm.Grows(r.call.Request) {
 		return nil, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
 	}
-	if node.Format() < commands.Format {
+	if node.Format() < fsm.Version {
 		return nil, commands.Unavailable.Errorf("a member cannot read this version's commands yet; finish the upgrade, or use a node that is not upgraded")
 	}
 	var newKeyHash []byte
@@ -47,7 +47,7 @@ func (r *Request) command() ([]byte, error) {
 		newKeyHash = commands.HashKey(r.newKey)
 	}
 	r.service.metrics.proposals.Inc()
-	return commands.EncodeCommand(op, r.call.Request, r.call.KeyID, newKeyHash), nil
+	return fsm.EncodeCommand(r.call, newKeyHash), nil
 }
 
 // outcome turns the log's answer into the operation's reply, in protobuf.
@@ -57,17 +57,17 @@ func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
 	if errors.Is(err, raftnode.ErrUnavailable) {
 		return nil, err
 	}
-	var outcome commands.Outcome
-	if err == nil {
-		err = outcome.UnmarshalVTUnsafe(encoded)
+	if err != nil {
+		return nil, r.unsure(err)
 	}
+	reply, refusal, err := fsm.DecodeOutcome(encoded)
 	switch {
 	case err != nil:
 		return nil, r.unsure(err)
-	case outcome.Problem != nil:
-		return nil, outcome.Problem
+	case refusal != nil:
+		return nil, refusal
 	}
-	return outcome.Reply, nil
+	return reply, nil
 }
 
 // receipt is the outcome in the caller's encoding.

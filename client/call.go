@@ -50,7 +50,7 @@ func (c *Client) do(ctx context.Context, op *commands.Operation, request command
 		return nil, err
 	}
 	reply := op.NewReply()
-	if err := reply.UnmarshalVT(answer); err != nil {
+	if err := commands.DecodeCopy(answer, reply); err != nil {
 		e.unknown = true
 		return nil, e.giveUp(fmt.Errorf("decode the reply: %w", err))
 	}

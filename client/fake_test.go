@@ -92,7 +92,7 @@ func (n *fakeNode) serve(call *commands.Call) *commands.Answer {
 		return reply(&commands.Cut{Incarnation: n.incarnation})
 	}
 	request := &commands.CommitRequest{}
-	if err := request.UnmarshalVT(call.Request); err != nil {
+	if err := request.UnmarshalVTUnsafe(call.Request); err != nil {
 		return refusal(commands.Validation)
 	}
 	n.mu.Lock()

@@ -19,7 +19,7 @@ const (
 
 func (s *session) incarnation() string {
 	var cut commands.Cut
-	_ = cut.UnmarshalVT(s.identity.Load().GetReply()) // Without one, it matches no cluster's.
+	_ = cut.UnmarshalVTUnsafe(s.identity.Load().GetReply()) // Without one, it matches no cluster's.
 	return cut.Incarnation
 }
 

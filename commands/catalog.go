@@ -18,7 +18,7 @@ type Message interface {
 	SizeVT() int
 	MarshalVT() ([]byte, error)
 	MarshalToSizedBufferVT(buffer []byte) (int, error)
-	UnmarshalVT(data []byte) error
+	// UnmarshalVTUnsafe leaves strings and bytes pointing into data.
 	UnmarshalVTUnsafe(data []byte) error
 }
 

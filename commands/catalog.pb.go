@@ -464,11 +464,4 @@ var comments = map[string]string{
 	"keyload.v1.Answers.leader":                       "The leader's gRPC address, if the answering node is not the leader and knows it.",
 	"keyload.v1.Answer":                               "Either reply or problem.",
 	"keyload.v1.Answer.reply":                         "The operation's reply message.",
-	"keyload.v1.Command":                              "A write as it stands in the log.",
-	"keyload.v1.Command.format":                       "The format of everything below.",
-	"keyload.v1.Command.operation":                    "The number of the operation.",
-	"keyload.v1.Command.key_id":                       "The ID of the caller's key, so that a revocation is ordered with the writes.",
-	"keyload.v1.Command.request":                      "The checked request, with its defaults filled in.",
-	"keyload.v1.Command.new_key_hash":                 "For keys/create, the hash of the new key.",
-	"keyload.v1.Outcome":                              "What the state machine answers to a command: either reply or problem.",
 }

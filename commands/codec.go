@@ -28,7 +28,7 @@ func (Codec) Marshal(v any) ([]byte, error) {
 func (Codec) Unmarshal(data []byte, v any) error {
 	switch m := v.(type) {
 	case Message:
-		return m.UnmarshalVT(data)
+		return DecodeCopy(data, m)
 	case proto.Message:
 		return proto.Unmarshal(data, m)
 	}

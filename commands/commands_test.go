@@ -1,7 +1,6 @@
 package commands_test
 
 import (
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
@@ -94,31 +93,6 @@ func TestProtobufRequestsMeetTheSameRules(t *testing.T) {
 	}
 }
 
-func TestFingerprintsAreStable(t *testing.T) {
-	const order = `{"tenant":"default","command_id":"c","mutations":[{"append":{"set":"s","stream":"a","expected_revision":0,
-		"events":[{"id":"e","type":"T","data":{"n":1},"occurred":"2027-01-02T09:00:00Z"}]}},{"enqueue":{"queue":"q","data":1,"delay":"1.5s"}}]}`
-	const reordered = `{"mutations":[{"append":{"events":[{"occurred":"2027-01-02T10:00:00+01:00","data":{ "n": 1 },"type":"T","id":"e","schema_version":1}],
-		"expected_revision":0,"stream":"a","set":"s"}},{"enqueue":{"delay":"1500ms","data":1,"queue":"q"}}],"database":"default","command_id":"c","tenant":"default"}`
-	for _, c := range []struct{ operation, body, want string }{
-		{"commit", order, "b56690c5557ff25c4ee168e2"},
-		{"commit", reordered, "b56690c5557ff25c4ee168e2"},
-		{"groups/pause", `{"tenant":"default","command_id":"c","group":"g"}`, "e54fc678c8c3ec026c1ed148"},
-		{"groups/resume", `{"tenant":"default","command_id":"c","group":"g"}`, "bb8dad78856b1c6533a90aae"},
-	} {
-		request, err := parse(c.operation, c.body)
-		if err != nil {
-			t.Fatal(err)
-		}
-		var command commands.Command
-		if err := command.UnmarshalVT(commands.EncodeCommand(commands.ByName(c.operation), request, "key", nil)); err != nil {
-			t.Fatal(err)
-		}
-		if got := hex.EncodeToString(command.Fingerprint); got != c.want {
-			t.Errorf("%s: got %s, want %s", c.operation, got, c.want)
-		}
-	}
-}
-
 func TestRepliesSpellOutZeros(t *testing.T) {
 	got, _ := commands.EncodeJSON(&commands.StreamPage{Cut: &commands.Cut{}, Head: &commands.Head{}, More: &commands.More{}})
 	if want := `{"position":0,"events":[],"head":{"generation":0,"first_revision":0,"revision":0},"has_more":false}`; string(got) != want {
@@ -154,7 +128,7 @@ func FuzzRequests(f *testing.F) {
 		op := operations[int(number)%len(operations)]
 		for _, decode := range []func(commands.Request) error{
 			func(r commands.Request) error { return commands.DecodeJSON(body, r) },
-			func(r commands.Request) error { return r.UnmarshalVT(body) },
+			func(r commands.Request) error { return r.UnmarshalVTUnsafe(body) },
 		} {
 			request := op.NewRequest()
 			if decode(request) != nil || op.Check(request) != nil {

@@ -30,6 +30,9 @@ func AppendMessage(dst []byte, m Message) []byte {
 	return dst
 }
 
+// DecodeCopy fills a message from protobuf, and shares no memory with data.
+func DecodeCopy(data []byte, into Message) error { return into.UnmarshalVTUnsafe(slices.Clone(data)) }
+
 // Fits reports whether a reply that lists this many items takes at most limit bytes.
 func (e Encoding) Fits(reply Message, items, limit int) bool {
 	size := reply.SizeVT()

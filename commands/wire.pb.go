@@ -296,149 +296,6 @@ func (x *BackupChunk) GetData() []byte {
 	return nil
 }
 
-// A write as it stands in the log.
-type Command struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The format of everything below.
-	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format"`
-	// The number of the operation.
-	Operation uint32 `protobuf:"varint,2,opt,name=operation,proto3" json:"operation"`
-	// The ID of the caller's key, so that a revocation is ordered with the writes.
-	KeyId string `protobuf:"bytes,3,opt,name=key_id,json=keyId,proto3" json:"key_id,omitzero"`
-	// The checked request, with its defaults filled in.
-	Request     []byte `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitzero"`
-	Fingerprint []byte `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitzero"`
-	// For keys/create, the hash of the new key.
-	NewKeyHash    []byte `protobuf:"bytes,6,opt,name=new_key_hash,json=newKeyHash,proto3" json:"new_key_hash,omitzero"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Command) Reset() {
-	*x = Command{}
-	mi := &file_keyload_v1_wire_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Command) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Command) ProtoMessage() {}
-
-func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_wire_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Command.ProtoReflect.Descriptor instead.
-func (*Command) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_wire_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Command) GetFormat() uint32 {
-	if x != nil {
-		return x.Format
-	}
-	return 0
-}
-
-func (x *Command) GetOperation() uint32 {
-	if x != nil {
-		return x.Operation
-	}
-	return 0
-}
-
-func (x *Command) GetKeyId() string {
-	if x != nil {
-		return x.KeyId
-	}
-	return ""
-}
-
-func (x *Command) GetRequest() []byte {
-	if x != nil {
-		return x.Request
-	}
-	return nil
-}
-
-func (x *Command) GetFingerprint() []byte {
-	if x != nil {
-		return x.Fingerprint
-	}
-	return nil
-}
-
-func (x *Command) GetNewKeyHash() []byte {
-	if x != nil {
-		return x.NewKeyHash
-	}
-	return nil
-}
-
-// What the state machine answers to a command: either reply or problem.
-type Outcome struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reply         []byte                 `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitzero"`
-	Problem       *Problem               `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitzero"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Outcome) Reset() {
-	*x = Outcome{}
-	mi := &file_keyload_v1_wire_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Outcome) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Outcome) ProtoMessage() {}
-
-func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_wire_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
-func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_wire_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Outcome) GetReply() []byte {
-	if x != nil {
-		return x.Reply
-	}
-	return nil
-}
-
-func (x *Outcome) GetProblem() *Problem {
-	if x != nil {
-		return x.Problem
-	}
-	return nil
-}
-
 var File_keyload_v1_wire_proto protoreflect.FileDescriptor
 
 const file_keyload_v1_wire_proto_rawDesc = "" +
@@ -460,18 +317,7 @@ const file_keyload_v1_wire_proto_rawDesc = "" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12-\n" +
 	"\aproblem\x18\x03 \x01(\v2\x13.keyload.v1.ProblemR\aproblem\"!\n" +
 	"\vBackupChunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xb4\x01\n" +
-	"\aCommand\x12\x16\n" +
-	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
-	"\toperation\x18\x02 \x01(\rR\toperation\x12\x15\n" +
-	"\x06key_id\x18\x03 \x01(\tR\x05keyId\x12\x18\n" +
-	"\arequest\x18\x04 \x01(\fR\arequest\x12 \n" +
-	"\vfingerprint\x18\x05 \x01(\fR\vfingerprint\x12 \n" +
-	"\fnew_key_hash\x18\x06 \x01(\fR\n" +
-	"newKeyHash\"N\n" +
-	"\aOutcome\x12\x14\n" +
-	"\x05reply\x18\x01 \x01(\fR\x05reply\x12-\n" +
-	"\aproblem\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\aproblem2|\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2|\n" +
 	"\x04Wire\x125\n" +
 	"\aSession\x12\x11.keyload.v1.Calls\x1a\x13.keyload.v1.Answers(\x010\x01\x12=\n" +
 	"\x06Backup\x12\x18.keyload.v1.PlainRequest\x1a\x17.keyload.v1.BackupChunk0\x01B%Z#github.com/keyload/keyload/commandsb\x06proto3"
@@ -488,32 +334,29 @@ func file_keyload_v1_wire_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_wire_proto_rawDescData
 }
 
-var file_keyload_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_keyload_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_keyload_v1_wire_proto_goTypes = []any{
 	(*Calls)(nil),        // 0: keyload.v1.Calls
 	(*Call)(nil),         // 1: keyload.v1.Call
 	(*Answers)(nil),      // 2: keyload.v1.Answers
 	(*Answer)(nil),       // 3: keyload.v1.Answer
 	(*BackupChunk)(nil),  // 4: keyload.v1.BackupChunk
-	(*Command)(nil),      // 5: keyload.v1.Command
-	(*Outcome)(nil),      // 6: keyload.v1.Outcome
-	(*Problem)(nil),      // 7: keyload.v1.Problem
-	(*PlainRequest)(nil), // 8: keyload.v1.PlainRequest
+	(*Problem)(nil),      // 5: keyload.v1.Problem
+	(*PlainRequest)(nil), // 6: keyload.v1.PlainRequest
 }
 var file_keyload_v1_wire_proto_depIdxs = []int32{
 	1, // 0: keyload.v1.Calls.calls:type_name -> keyload.v1.Call
 	3, // 1: keyload.v1.Answers.answers:type_name -> keyload.v1.Answer
-	7, // 2: keyload.v1.Answer.problem:type_name -> keyload.v1.Problem
-	7, // 3: keyload.v1.Outcome.problem:type_name -> keyload.v1.Problem
-	0, // 4: keyload.v1.Wire.Session:input_type -> keyload.v1.Calls
-	8, // 5: keyload.v1.Wire.Backup:input_type -> keyload.v1.PlainRequest
-	2, // 6: keyload.v1.Wire.Session:output_type -> keyload.v1.Answers
-	4, // 7: keyload.v1.Wire.Backup:output_type -> keyload.v1.BackupChunk
-	6, // [6:8] is the sub-list for method output_type
-	4, // [4:6] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 2: keyload.v1.Answer.problem:type_name -> keyload.v1.Problem
+	0, // 3: keyload.v1.Wire.Session:input_type -> keyload.v1.Calls
+	6, // 4: keyload.v1.Wire.Backup:input_type -> keyload.v1.PlainRequest
+	2, // 5: keyload.v1.Wire.Session:output_type -> keyload.v1.Answers
+	4, // 6: keyload.v1.Wire.Backup:output_type -> keyload.v1.BackupChunk
+	5, // [5:7] is the sub-list for method output_type
+	3, // [3:5] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_wire_proto_init() }
@@ -528,7 +371,7 @@ func file_keyload_v1_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_wire_proto_rawDesc), len(file_keyload_v1_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

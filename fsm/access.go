@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // permission is a set of permissions. Receipts store these bits.
@@ -87,8 +87,8 @@ func (v *view) identify(keyID string) (*caller, error) {
 	if c := v.machine.cachedCaller(keyID, v.cluster.AccessVersion); c != nil {
 		return c, nil
 	}
-	var stored state.Key
-	var principal state.Principal
+	var stored statepb.Key
+	var principal statepb.Principal
 	if !v.load(keyKey(keyID), &stored) || !v.load(principalKey(stored.Principal), &principal) {
 		v.machine.callers.Delete(keyID)
 		return nil, unknownKey()
@@ -187,7 +187,7 @@ func (v *view) require(r *resource, wanted permission) error {
 			return nil
 		}
 	}
-	v.needs = append(v.needs, &state.Need{Kind: uint32(r.kind), Name: r.name, Permissions: uint32(wanted)})
+	v.needs = append(v.needs, &statepb.Need{Kind: uint32(r.kind), Name: r.name, Permissions: uint32(wanted)})
 	return nil
 }
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 func (s *stream) snapshotKey() key { return s.key(snapshotTable).last(s.id) }
@@ -15,7 +15,7 @@ func storeSnapshot(tx *txn, set *resource, m *commands.StoreSnapshot) (*commands
 	if err != nil {
 		return nil, err
 	}
-	var old state.Snapshot
+	var old statepb.Snapshot
 	if tx.load(s.snapshotKey(), &old); !tx.spendBytes(len(old.State)) {
 		return nil, overBudget("replace fewer large snapshots at once")
 	}
@@ -28,7 +28,7 @@ func storeSnapshot(tx *txn, set *resource, m *commands.StoreSnapshot) (*commands
 			s, lowest, s.head.Revision, *m.Revision)
 	}
 	version := old.Version + 1
-	tx.save(s.snapshotKey(), &state.Snapshot{Version: version, Revision: *m.Revision, Reducer: m.Reducer, StateSchema: m.StateSchema, State: m.State})
+	tx.save(s.snapshotKey(), &statepb.Snapshot{Version: version, Revision: *m.Revision, Reducer: m.Reducer, StateSchema: m.StateSchema, State: m.State})
 	return &commands.Result{Version: &version}, nil
 }
 
@@ -41,7 +41,7 @@ func replayStream(v *view, m *commands.ReplayRequest) (*commands.Replay, error) 
 	if err != nil {
 		return nil, err
 	}
-	var stored state.Snapshot
+	var stored statepb.Snapshot
 	found := v.load(s.snapshotKey(), &stored)
 	reply := &commands.Replay{Cut: v.cut(), Head: showHead(&s.head), SnapshotVersion: stored.Version}
 	if found && !m.FromStart {

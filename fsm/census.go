@@ -3,7 +3,7 @@ package fsm
 import (
 	"bytes"
 
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // Census counts what a backup holds, from its table entries in key order.
@@ -21,11 +21,11 @@ func (c *Census) Add(k, value []byte) error {
 	var v view
 	switch {
 	case bytes.Equal(k, clusterKey):
-		v.cluster = new(state.Cluster)
+		v.cluster = new(statepb.Cluster)
 		v.decodeCopy(value, v.cluster)
 		c.Incarnation = v.incarnation()
 	case bytes.Equal(k, positionKey):
-		var position state.Counter
+		var position statepb.Counter
 		v.decode(value, &position)
 		c.Position = position.Value
 	case bytes.HasPrefix(k, key{principalTable}):
@@ -33,14 +33,14 @@ func (c *Census) Add(k, value []byte) error {
 	case bytes.HasPrefix(k, key{partitionTable}):
 		c.Partitions++
 	case bytes.HasPrefix(k, key{nameTable}):
-		var name state.ResourceName
+		var name statepb.ResourceName
 		v.decode(value, &name)
 		if c.kinds == nil {
 			c.kinds = map[string]kind{}
 		}
 		c.kinds[string(k[1:])] = kind(name.Kind)
 	case bytes.HasPrefix(k, key{statsTable}):
-		var stats state.Stats
+		var stats statepb.Stats
 		v.decode(value, &stats)
 		_, resource := cutNumber(k[1:])
 		c.count(c.kinds[string(resource)], &stats)
@@ -48,7 +48,7 @@ func (c *Census) Add(k, value []byte) error {
 	return v.err
 }
 
-func (c *Census) count(k kind, stats *state.Stats) {
+func (c *Census) count(k kind, stats *statepb.Stats) {
 	switch k {
 	case collectionKind:
 		c.Documents += stats.Count

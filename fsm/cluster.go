@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
 )
 
@@ -36,11 +36,11 @@ func (m *Machine) Status() (status Status, err error) {
 
 // Found returns the command that founds a cluster. Only the first has an effect.
 func Found(id Identity) []byte {
-	return encodeChore(foundChore, &state.Founding{Incarnation: id.Incarnation, Secret: id.Secret, AdminKeyHash: id.AdminKeyHash})
+	return encodeChore(foundChore, &statepb.Founding{Incarnation: id.Incarnation, Secret: id.Secret, AdminKeyHash: id.AdminKeyHash})
 }
 
 func found(tx *txn, request []byte) {
-	var m state.Founding
+	var m statepb.Founding
 	if tx.decodeCopy(request, &m) && tx.incarnation() == "" {
 		tx.beginLife(Identity{m.Incarnation, m.Secret, m.AdminKeyHash})
 	}
@@ -52,7 +52,7 @@ func Reincarnate(writes *store.Txn, now time.Time, id Identity) error {
 	tx.begin(New(nil), writes, now)
 	var adminKeys []string
 	tx.scan(key{keyTable}, func(id, value []byte) bool {
-		var stored state.Key
+		var stored statepb.Key
 		if tx.decode(value, &stored) && stored.Principal == commands.Admin {
 			adminKeys = append(adminKeys, string(id))
 		}
@@ -73,7 +73,7 @@ func (tx *txn) beginLife(id Identity) {
 	tx.cluster.Incarnations = append(tx.cluster.Incarnations, strings.Clone(id.Incarnation))
 	// INVARIANT(restore-voids-tokens): Each life has its own secret, so no cursor or token outlives one.
 	tx.cluster.Secret = bytes.Clone(id.Secret)
-	tx.savePrincipal(commands.Admin, &state.Principal{Tenant: commands.Default})
+	tx.savePrincipal(commands.Admin, &statepb.Principal{Tenant: commands.Default})
 	_, err := tx.addKey(commands.Admin, id.AdminKeyHash)
 	tx.fail(err)
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
 )
 
@@ -112,11 +112,11 @@ func TestDamageIsNeverAShorterHistory(t *testing.T) {
 		"last record removed":   {replaceRecord("event-5", ""), eventReads, purge, false},
 		"another revision":      {replaceRecord("event-2", "event-3"), eventReads, purge, true},
 		"another stream":        {replaceRecord("event-1", "neighbour"), eventReads, purge, true},
-		"head past the list":    {replaceValue("h\x02\x01a", &state.Head{Generation: 1, Revision: 6, Sequence: 6}), eventReads[:3], write(`{"erase":{` + log + `}}`), false},
+		"head past the list":    {replaceValue("h\x02\x01a", &statepb.Head{Generation: 1, Revision: 6, Sequence: 6}), eventReads[:3], write(`{"erase":{` + log + `}}`), false},
 		"byte of an event":      {flipByte("event-3"), eventReads, write(`{"append":{` + log + `,"skip_known":true,"events":[{"id":"3","type":"T","data":"event-3"}]}}`), true},
 		"byte of a snapshot": {flipByte("folded-state"), []request{{"streams/replay", `{` + reducer + `}`}},
 			write(`{"store_snapshot":{` + reducer + `,"expected_version":1,"revision":5,"state":5}}`), true},
-		"sequence below the head": {replaceValue("pdefault\x00default\x00default", &state.Partition{Id: 2, Sequence: 4}), nil,
+		"sequence below the head": {replaceValue("pdefault\x00default\x00default", &statepb.Partition{Id: 2, Sequence: 4}), nil,
 			write(`{"append":{` + log + `,"events":[{"type":"T","data":6}]}}`), true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -182,12 +182,12 @@ func TestUnknownFormatStopsTheReplica(t *testing.T) {
 	defer r.close()
 	call, err := r.prepare(commands.OpResumeCluster.Operation, &commands.PlainRequest{})
 	r.must(err)
-	for _, change := range []func(*commands.Command){
-		func(c *commands.Command) { c.Format++ },
-		func(c *commands.Command) { c.Operation = 999 },
+	for _, change := range []func(*statepb.Command){
+		func(c *statepb.Command) { c.Version++ },
+		func(c *statepb.Command) { c.Operation = 999 },
 	} {
-		var command commands.Command
-		r.must(command.UnmarshalVT(r.encode(call, "")))
+		var command statepb.Command
+		r.must(command.UnmarshalVTUnsafe(r.encode(call, "")))
 		change(&command)
 		encoded, _ := command.MarshalVT()
 		if _, err := r.apply(encoded); !errors.Is(err, store.ErrFormat) {

@@ -8,28 +8,28 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/rows"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/watch"
 )
 
 // The tables of delivery. Groups, feeds and pins go by names, because they may be older than their
 // partitions and sources.
 const (
-	queueRowsTable = 'W'             // partition number, resource number, then what package rows adds
-	groupRowsTable = 'V'             // epoch, then what package rows adds
-	frontTable     = rows.FrontTable // the start of a key of one of those two, then an ordering key
-	groupTable     = 'G'             // tenant, database, partition, group
-	epochTable     = 'E'             // epoch; holds the name of the group that is in it
-	sweepTable     = 'X'             // an epoch that has ended, and still has rows
-	feedTable      = 'F'             // tenant, database, principal, feed
-	feedCountTable = 'N'             // principal
-	coverTable     = 'C'             // feed number, index of a source, partition
-	offerTable     = 'O'             // feed number
-	pinTable       = 'P'             // tenant, database, kind, source, partition, stream or none, principal or none, group or feed
+	queueRowsTable = 'W'                   // partition number, resource number, then what package rows adds
+	groupRowsTable = 'V'                   // epoch, then what package rows adds
+	frontTable     = leasequeue.FrontTable // the start of a key of one of those two, then an ordering key
+	groupTable     = 'G'                   // tenant, database, partition, group
+	epochTable     = 'E'                   // epoch; holds the name of the group that is in it
+	sweepTable     = 'X'                   // an epoch that has ended, and still has rows
+	feedTable      = 'F'                   // tenant, database, principal, feed
+	feedCountTable = 'N'                   // principal
+	coverTable     = 'C'                   // feed number, index of a source, partition
+	offerTable     = 'O'                   // feed number
+	pinTable       = 'P'                   // tenant, database, kind, source, partition, stream or none, principal or none, group or feed
 )
 
-// messageRecord is a proof and a state.Message. Once that is finished, it becomes a markRecord.
+// messageRecord is a proof and a statepb.Message. Once that is finished, it becomes a markRecord.
 const messageRecord = 'q'
 
 // Digests.
@@ -56,7 +56,7 @@ func itemSize(data, headers []byte, names ...string) uint32 {
 
 // table is the rows of a queue or a group.
 type table struct {
-	*rows.Table
+	*leasequeue.Table
 	prefix key
 	// topic is signalled when a row may have become due sooner.
 	topic watch.Topic
@@ -65,7 +65,7 @@ type table struct {
 // table opens rows, with a fresh budget. They can be changed if the view belongs to a txn.
 func (v *view) table(prefix key, topic watch.Topic) table {
 	t := v.loaded.tables.get(string(prefix), func(t *table) {
-		opened, err := rows.Open(v.store, prefix, v.now, rowBudget)
+		opened, err := leasequeue.Open(v.store, prefix, v.now, rowBudget)
 		v.fail(err)
 		*t = table{opened, prefix, topic}
 	})
@@ -83,9 +83,9 @@ func (tx *txn) flushTables() {
 }
 
 // policyOf applies a request's lease, if any, to the settings of a queue or a group.
-func policyOf(retry *commands.Retry, lease *durationpb.Duration) rows.Policy {
+func policyOf(retry *commands.Retry, lease *durationpb.Duration) leasequeue.Policy {
 	retry = retryOrDefault(retry)
-	return rows.Policy{
+	return leasequeue.Policy{
 		Lease: int64(cmp.Or(lease, retry.Lease).AsDuration()), MaxAttempts: *retry.MaxAttempts,
 		Backoff: int64(retry.Backoff.AsDuration()), MaxBackoff: int64(retry.MaxBackoff.AsDuration()),
 	}
@@ -102,9 +102,9 @@ func (tx *txn) newClaim() uint64 {
 }
 
 // receive claims rows for a reply. If there are none, the command leaves no receipt.
-func (tx *txn) receive(t table, m *commands.Claiming, policy rows.Policy, source rows.Source) []*rows.Row {
+func (tx *txn) receive(t table, m *commands.Claiming, policy leasequeue.Policy, source leasequeue.Source) []*leasequeue.Row {
 	// INVARIANT(deliveries-fit-a-reply): Nothing is claimed that the reply has no room for.
-	taken, err := t.Receive(rows.Request{Policy: policy, Claim: tx.newClaim(), Max: max(int(m.Max), 1), MaxBytes: replyRoom, Source: source})
+	taken, err := t.Receive(leasequeue.Request{Policy: policy, Claim: tx.newClaim(), Max: max(int(m.Max), 1), MaxBytes: replyRoom, Source: source})
 	tx.fail(err)
 	tx.noReceipt = len(taken) == 0
 	return taken
@@ -144,7 +144,7 @@ func (v *view) lookAt(t table) (bool, Wait) {
 	next, err := t.NextDue()
 	v.fail(err)
 	wait := Wait{Topics: []watch.Topic{t.topic}}
-	if next != rows.Never {
+	if next != leasequeue.Never {
 		wait.Due = time.Unix(0, next)
 	}
 	return next <= t.Now(), wait
@@ -169,18 +169,18 @@ func (v *view) fill(request commands.Request, reply commands.Message) error {
 }
 
 // listRows gives a page of the rows in a state to add, and says where the next one starts.
-func (v *view) listRows(t table, in rows.State, orderingKey string, limit uint32, cursor string, add func(row *rows.Row, lastError string)) (*commands.More, error) {
+func (v *view) listRows(t table, in leasequeue.State, orderingKey string, limit uint32, cursor string, add func(row *leasequeue.Row, lastError string)) (*commands.More, error) {
 	subject := slices.Clip(t.prefix).number(uint64(in)).last(orderingKey)
-	var from rows.Position
+	var from leasequeue.Position
 	if cursor != "" {
 		c, err := v.openCursor(subject, cursor)
 		if err != nil {
 			return nil, err
 		}
-		from = rows.Position{Time: int64(c.Low), ID: c.High}
+		from = leasequeue.Position{Time: int64(c.Low), ID: c.High}
 	}
 	left, room := cmp.Or(int(limit), commands.DefaultPageItems), replyRoom
-	next, err := t.List(in, orderingKey, from, func(row *rows.Row) (bool, error) {
+	next, err := t.List(in, orderingKey, from, func(row *leasequeue.Row) (bool, error) {
 		why := v.lastError(t, row)
 		// Free text can grow sixfold in JSON.
 		if left, room = left-1, room-int(row.Size)-6*len(why); left < 0 || room < 0 || !v.spend(int(row.Size)) {
@@ -192,14 +192,14 @@ func (v *view) listRows(t table, in rows.State, orderingKey string, limit uint32
 	if v.fail(err); next == nil {
 		return &commands.More{}, nil
 	}
-	return v.more(subject, &state.Cursor{Low: uint64(next.Time), High: next.ID}), nil
+	return v.more(subject, &statepb.Cursor{Low: uint64(next.Time), High: next.ID}), nil
 }
 
 // lastError is what a row's last nack said, or else why it is dead.
-func (v *view) lastError(t table, row *rows.Row) string {
+func (v *view) lastError(t table, row *leasequeue.Row) string {
 	text, err := t.LastError(row)
 	switch v.fail(err); {
-	case text != "" || row.State(t.Now()) != rows.Dead:
+	case text != "" || row.State(t.Now()) != leasequeue.Dead:
 		return text
 	case row.Expired(t.Now()):
 		return "expired"
@@ -210,9 +210,9 @@ func (v *view) lastError(t table, row *rows.Row) string {
 }
 
 // eachDead applies a remedy to the dead rows among ids, or else to as many of all as one command may.
-func (tx *txn) eachDead(t table, ids []uint64, all bool, remedy func(table, *rows.Row) error) (*commands.Count, error) {
+func (tx *txn) eachDead(t table, ids []uint64, all bool, remedy func(table, *leasequeue.Row) error) (*commands.Count, error) {
 	count := new(commands.Count)
-	apply := func(row *rows.Row) (bool, error) {
+	apply := func(row *leasequeue.Row) (bool, error) {
 		if !tx.spend(int(row.Size)) {
 			return false, nil
 		}
@@ -220,7 +220,7 @@ func (tx *txn) eachDead(t table, ids []uint64, all bool, remedy func(table, *row
 		return true, remedy(t, row)
 	}
 	if all {
-		_, err := t.List(rows.Dead, "", rows.Position{}, apply)
+		_, err := t.List(leasequeue.Dead, "", leasequeue.Position{}, apply)
 		tx.fail(err)
 		left, err := t.CountDead()
 		tx.fail(err)
@@ -229,7 +229,7 @@ func (tx *txn) eachDead(t table, ids []uint64, all bool, remedy func(table, *row
 	for _, id := range ids {
 		row, err := t.Get(id)
 		// INVARIANT(remedies-take-only-the-dead): Redrive and discard leave a live row alone.
-		if tx.fail(err); row == nil || row.State(t.Now()) != rows.Dead {
+		if tx.fail(err); row == nil || row.State(t.Now()) != leasequeue.Dead {
 			continue
 		}
 		done, err := apply(row)
@@ -247,7 +247,7 @@ func (tx *txn) eachDead(t table, ids []uint64, all bool, remedy func(table, *row
 func (tx *txn) endLeases() {
 	var prefixes []key
 	tx.eachQueue(func(_ *definition, prefix key) { prefixes = append(prefixes, prefix) })
-	tx.eachGroup(func(_ partitionName, _ string, g *state.Group) { prefixes = append(prefixes, groupRowsKey(g.Epoch)) })
+	tx.eachGroup(func(_ partitionName, _ string, g *statepb.Group) { prefixes = append(prefixes, groupRowsKey(g.Epoch)) })
 	for _, prefix := range prefixes {
 		// INVARIANT(restore-ends-leases): No worker of an earlier life holds a row in the next.
 		tx.fail(tx.table(prefix, 0).Recall())

@@ -2,12 +2,12 @@ package fsm
 
 import (
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // document is what a collection knows of an ID. Its revision goes on counting after a delete.
 type document struct {
-	state.Document
+	statepb.Document
 	collection *resource
 	id         string
 }

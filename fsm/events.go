@@ -4,7 +4,7 @@ import (
 	"sort"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // event is a stored event, on loan until its view or its command ends. One that was purged has a
@@ -15,7 +15,7 @@ type event struct {
 	partition, source uint64
 	committed         int64
 	size              int
-	stub              *state.Stub
+	stub              *statepb.Stub
 }
 
 func (e *event) purged() bool { return e.stub != nil }
@@ -49,7 +49,7 @@ func (v *view) decodeEvent(number uint64, record []byte) *event {
 		e.Generation, e.SchemaVersion, e.Time = e.Generation+1, e.SchemaVersion+1, &room.time
 		return e
 	case record[0] == stubRecord && len(record) > filedHeader:
-		if e.stub = new(state.Stub); e.stub.UnmarshalVT(record[filedHeader:]) == nil {
+		if e.stub = new(statepb.Stub); e.stub.UnmarshalVTUnsafe(record[filedHeader:]) == nil {
 			e.partition, e.source, e.Revision, e.Sequence = e.stub.Partition, e.stub.Source, e.stub.Revision, e.stub.Sequence
 			return e
 		}

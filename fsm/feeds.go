@@ -6,14 +6,14 @@ import (
 	"strings"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/watch"
 )
 
 // feed has a cover for each of its sources in each of its partitions. The covers of a source that
 // its principal could not read at the last refresh stay, unread and without their pins.
 type feed struct {
-	state.Feed
+	statepb.Feed
 	principal, name string
 }
 
@@ -80,8 +80,8 @@ func (v *view) coverTrack(f *feed, source int, partition string) track {
 
 // eachCover visits the covers of one source, in the order of their partitions' names. The cover is
 // valid during the visit.
-func (v *view) eachCover(f *feed, source int, visit func(partition []byte, cover *state.Cover) bool) {
-	cover := &state.Cover{Place: new(state.Place)}
+func (v *view) eachCover(f *feed, source int, visit func(partition []byte, cover *statepb.Cover) bool) {
+	cover := &statepb.Cover{Place: new(statepb.Place)}
 	v.scan(f.coversKey(source), func(partition, value []byte) bool {
 		cover.Partition = 0
 		cover.Place.Reset()
@@ -97,7 +97,7 @@ func (tx *txn) changeFeed(f *feed) {
 }
 
 func (tx *txn) countFeeds(principal string, change int64) uint64 {
-	var count state.Counter
+	var count statepb.Counter
 	k := newKey(feedCountTable).last(principal)
 	tx.load(k, &count)
 	count.Value += uint64(change)
@@ -161,7 +161,7 @@ func (tx *txn) cover(f *feed, fromNow bool) (*commands.FeedCoverage, error) {
 		f.Pins += uint64(len(partitions))
 		for _, partition := range partitions {
 			k := f.coversKey(i).last(partition)
-			var cover state.Cover
+			var cover statepb.Cover
 			// INVARIANT(refresh-keeps-checkpoints): A refresh offers nothing again that was acknowledged.
 			known := tx.load(k, &cover)
 			if known && wasCovered {
@@ -208,7 +208,7 @@ func (v *view) partitionsOf(f *feed) ([]string, error) {
 
 // unpin removes the pins of one source, and returns the partitions of its covers.
 func (tx *txn) unpin(f *feed, source int) (partitions []string) {
-	tx.eachCover(f, source, func(partition []byte, _ *state.Cover) bool {
+	tx.eachCover(f, source, func(partition []byte, _ *statepb.Cover) bool {
 		partitions = append(partitions, string(partition))
 		return true
 	})
@@ -240,7 +240,7 @@ func (v *view) coverage(f *feed, withLag bool) (coverage []*commands.Coverage) {
 		if !f.Covered[i] {
 			continue
 		}
-		v.eachCover(f, i, func(partition []byte, cover *state.Cover) bool {
+		v.eachCover(f, i, func(partition []byte, cover *statepb.Cover) bool {
 			c := &commands.Coverage{Partition: string(partition), Source: source, Checkpoint: cover.Place.Sequence}
 			if withLag {
 				v.spend(0) // A feed is listed whole; the page ends after it.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // maxBacklogs is how many queues, and how many groups, have metrics of their own.
@@ -32,7 +32,7 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 		v.eachQueue(func(d *definition, prefix key) {
 			queues.add(v, [3]string{d.tenant, d.database, d.name}, v.table(prefix, 0), 0)
 		})
-		v.eachGroup(func(p partitionName, name string, _ *state.Group) {
+		v.eachGroup(func(p partitionName, name string, _ *statepb.Group) {
 			v.tenant, v.database = p.tenant, p.database
 			if g := v.group(v.partitionNamed(p.name), name); g != nil {
 				groups.add(v, [3]string{p.tenant, p.database, name}, v.groupRows(g.Epoch), g.unread(g.Place))
@@ -40,7 +40,7 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 			}
 		})
 		v.scan(key{feedTable}, func(_, value []byte) bool {
-			var f state.Feed
+			var f statepb.Feed
 			v.decode(value, &f)
 			gauges.Pins += f.Pins
 			return true

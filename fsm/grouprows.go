@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/rows"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // intake turns the events after a group's place into rows, as a receive asks for them.
@@ -14,12 +14,12 @@ type intake struct {
 	group *group
 	table table
 	batch int
-	ahead []*event  // read, and not yet passed
-	next  *rows.Row // for the first of them
+	ahead []*event        // read, and not yet passed
+	next  *leasequeue.Row // for the first of them
 }
 
-// Peek implements rows.Source. It passes the events that the group leaves out.
-func (in *intake) Peek() (*rows.Row, error) {
+// Peek implements leasequeue.Source. It passes the events that the group leaves out.
+func (in *intake) Peek() (*leasequeue.Row, error) {
 	for g := in.group; in.next == nil && !in.table.Exhausted() && in.readAhead(); {
 		e := in.ahead[0]
 		if e.purged() || len(g.Source.Types) > 0 && !slices.Contains(g.Source.Types, e.Type) {
@@ -28,7 +28,7 @@ func (in *intake) Peek() (*rows.Row, error) {
 			continue
 		}
 		in.next = in.view.scratch.rows.next()
-		*in.next = rows.Row{Id: e.Sequence, Ref: e.record, Size: eventSize(g.source, e), Key: e.Key, Due: e.committed}
+		*in.next = leasequeue.Row{Id: e.Sequence, Ref: e.record, Size: eventSize(g.source, e), Key: e.Key, Due: e.committed}
 		if g.source.kind == setKind {
 			in.next.Key = e.Stream
 		}
@@ -36,7 +36,7 @@ func (in *intake) Peek() (*rows.Row, error) {
 	return in.next, in.view.err
 }
 
-// Advance implements rows.Source.
+// Advance implements leasequeue.Source.
 func (in *intake) Advance() {
 	pass(in.group.Place, in.ahead[0])
 	in.ahead, in.next = in.ahead[1:], nil
@@ -111,7 +111,7 @@ func (v *view) fillEvents(reply *commands.EventDeliveries) error {
 }
 
 // showRow returns what the caller may see of the event of a group's row.
-func (v *view) showRow(source *resource, row *rows.Row) *commands.Event {
+func (v *view) showRow(source *resource, row *leasequeue.Row) *commands.Event {
 	e := v.eventNumbered(row.Ref)
 	if e == nil || e.purged() || e.Sequence != row.Id || e.partition != source.partition.Id {
 		v.damaged("the event of row %d is missing, or is another", row.Id)
@@ -126,13 +126,13 @@ func listDeadEvents(v *view, m *commands.ListDeadEventsRequest) (*commands.DeadE
 		return nil, err
 	}
 	t, reply := v.groupRows(g.Epoch), &commands.DeadEventList{Cut: v.cut()}
-	reply.More, err = v.listRows(t, rows.Dead, "", m.Limit, m.Cursor, func(row *rows.Row, lastError string) {
+	reply.More, err = v.listRows(t, leasequeue.Dead, "", m.Limit, m.Cursor, func(row *leasequeue.Row, lastError string) {
 		reply.Dead = append(reply.Dead, &commands.DeadEvent{Event: v.showRow(g.source, row), Attempt: row.Attempts, Error: lastError})
 	})
 	return reply, err
 }
 
-func eachDeadEvent(remedy func(table, *rows.Row) error) func(*txn, *commands.DeadEventsRequest) (*commands.Count, error) {
+func eachDeadEvent(remedy func(table, *leasequeue.Row) error) func(*txn, *commands.DeadEventsRequest) (*commands.Count, error) {
 	return func(tx *txn, m *commands.DeadEventsRequest) (*commands.Count, error) {
 		g, err := tx.openGroup(m.Group, mayManage)
 		if err != nil {
@@ -169,14 +169,14 @@ func (tx *txn) sweep(epoch uint64) {
 func (v *view) sweeps() (due [][]byte) {
 	v.scan(key{sweepTable}, func(rest, _ []byte) bool {
 		epoch, _ := cutNumber(rest)
-		due = append(due, encodeChore(sweepChore, &state.Counter{Value: epoch}))
+		due = append(due, encodeChore(sweepChore, &statepb.Counter{Value: epoch}))
 		return false
 	})
 	return due
 }
 
 func sweep(tx *txn, request []byte) {
-	var epoch state.Counter
+	var epoch statepb.Counter
 	if tx.decodeCopy(request, &epoch) {
 		tx.sweep(epoch.Value)
 	}

@@ -8,14 +8,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/rows"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // group is a place in a track, and rows for the events before it that are not finished. A row's ID
 // is its event's sequence.
 type group struct {
-	state.Group
+	statepb.Group
 	track
 	name string
 }
@@ -49,9 +49,9 @@ func (v *view) sourceNamed(p *partition, set, topic string) *definition {
 }
 
 // eachGroup visits the groups of all tenants.
-func (v *view) eachGroup(visit func(p partitionName, name string, g *state.Group)) {
+func (v *view) eachGroup(visit func(p partitionName, name string, g *statepb.Group)) {
 	v.scan(key{groupTable}, func(rest, value []byte) bool {
-		var g state.Group
+		var g statepb.Group
 		if names := strings.Split(string(rest), "\x00"); v.decodeCopy(value, &g) {
 			visit(partitionName{names[0], names[1], names[2]}, names[3], &g)
 		}
@@ -60,7 +60,7 @@ func (v *view) eachGroup(visit func(p partitionName, name string, g *state.Group
 }
 
 func (v *view) retryOfEpoch(epoch uint64) *commands.Retry {
-	var g state.Group
+	var g statepb.Group
 	if !v.load(append(groupsKey(v.partition().partitionName), v.get(epochKey(epoch))...), &g) {
 		v.damaged("epoch %d has no group", epoch)
 	}
@@ -111,7 +111,7 @@ func createGroup(tx *txn, m *commands.CreateGroupRequest) (*commands.Done, error
 
 func (g *group) pinKey() key { return pinKey(g.source, g.Source.Stream, "", g.name) }
 
-func (tx *txn) beginEpoch(g *group, place *state.Place) {
+func (tx *txn) beginEpoch(g *group, place *statepb.Place) {
 	g.Epoch, g.Place = tx.newNumber(), place
 	tx.writes.Put(epochKey(g.Epoch), []byte(g.name))
 	tx.saveGroup(g)
@@ -181,7 +181,7 @@ func (v *view) describeGroup(g *group) *commands.Group {
 	v.fail(err)
 	return &commands.Group{
 		Group: g.name, Source: g.Source, Retry: g.Retry, Paused: g.Paused, Checkpoint: v.checkpoint(g),
-		Lag: t.Len() + g.unread(g.Place), Leased: counts[rows.Leased], Dead: counts[rows.Dead],
+		Lag: t.Len() + g.unread(g.Place), Leased: counts[leasequeue.Leased], Dead: counts[leasequeue.Dead],
 	}
 }
 

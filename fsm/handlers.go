@@ -1,6 +1,9 @@
 package fsm
 
-import "github.com/keyload/keyload/commands"
+import (
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+)
 
 // handlers has the rule for each operation of the catalog, by number.
 var handlers = index(
@@ -70,7 +73,7 @@ const (
 var chores = map[uint32]func(tx *txn, request []byte){foundChore: found, expireChore: expire, sweepChore: sweep}
 
 func encodeChore(number uint32, request commands.Message) []byte {
-	return commands.AppendMessage(nil, &commands.Command{Format: commands.Format, Operation: number, Request: commands.AppendMessage(nil, request)})
+	return commands.AppendMessage(nil, &statepb.Command{Version: 1, Operation: number, Request: commands.AppendMessage(nil, request)})
 }
 
 type writeHandler func(*txn, commands.Request) (commands.Message, error)

@@ -6,9 +6,9 @@ import (
 
 // The first byte of a journal record. All but events go on with the proof of their digest.
 const (
-	eventRecord   = 'e' // a state.Event
-	stubRecord    = 's' // a proof and a state.Stub
-	receiptRecord = 'r' // a proof and a state.Receipt
+	eventRecord   = 'e' // a statepb.Event
+	stubRecord    = 's' // a proof and a statepb.Stub
+	receiptRecord = 'r' // a proof and a statepb.Receipt
 	markRecord    = 'm' // a proof alone
 )
 

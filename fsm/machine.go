@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
 )
@@ -32,15 +32,15 @@ func New(s *store.Store) *Machine { return &Machine{store: s} }
 // Hub signals what commands have changed, once it is visible.
 func (m *Machine) Hub() *watch.Hub { return &m.hub }
 
-// Apply decides the commands of one entry, and returns an encoded commands.Outcome for each. An
+// Apply decides the commands of one entry, and returns an encoded statepb.Outcome for each. An
 // error means damage or an unknown format: the caller stores nothing of the entry, and stops.
-func (m *Machine) Apply(writes *store.Txn, now time.Time, entry [][]byte) ([][]byte, error) {
+func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) ([][]byte, error) {
 	tx := &m.tx
-	tx.begin(m, writes, now)
+	tx.begin(m, writes, entry.Time)
 	defer tx.scratch.release()
 	before := tx.position
-	outcomes := make([][]byte, len(entry))
-	for i, encoded := range entry {
+	outcomes := make([][]byte, len(entry.Commands))
+	for i, encoded := range entry.Commands {
 		outcomes[i] = tx.decide(encoded)
 		// INVARIANT(damage-is-no-outcome): What a replica decides on damaged data is never stored.
 		if tx.err != nil {
@@ -48,7 +48,7 @@ func (m *Machine) Apply(writes *store.Txn, now time.Time, entry [][]byte) ([][]b
 		}
 	}
 	if tx.position != before {
-		tx.save(positionKey, &state.Counter{Value: tx.position})
+		tx.save(positionKey, &statepb.Counter{Value: tx.position})
 		writes.Keep()
 	}
 	tx.signal(AnyChange)
@@ -67,16 +67,16 @@ func (m *Machine) Replaced() {
 
 // decide runs one command, whose writes are then kept whole or dropped whole.
 func (tx *txn) decide(encoded []byte) []byte {
-	var command commands.Command
+	var command statepb.Command
 	if err := command.UnmarshalVTUnsafe(encoded); err != nil {
 		tx.damaged("a command in the log cannot be decoded: %v", err)
 		return nil
 	}
 	chore, write := chores[command.Operation], handlers[command.Operation].write
 	// INVARIANT(unknown-format-stops): A replica never guesses at a command from a later release.
-	if command.Format != commands.Format || chore == nil && write == nil {
+	if command.Version != Version || chore == nil && write == nil {
 		tx.fail(fmt.Errorf("%w: the log holds operation %d in format %d; upgrade this node",
-			store.ErrFormat, command.Operation, command.Format))
+			store.ErrFormat, command.Operation, command.Version))
 		return nil
 	}
 	tx.reset(command.NewKeyHash)
@@ -93,17 +93,17 @@ func (tx *txn) decide(encoded []byte) []byte {
 	receipt, err := tx.once(Call{Op: op, Request: request, KeyID: command.KeyId}, command.Fingerprint, write)
 	if err != nil {
 		tx.drop()
-		return tx.encodeOutcome(&commands.Outcome{Problem: tx.refusal(err)})
+		return tx.encodeOutcome(&statepb.Outcome{Problem: tx.refusal(err)})
 	}
 	tx.keep()
 	if receipt.Problem != nil {
-		return tx.encodeOutcome(&commands.Outcome{Problem: receipt.Problem})
+		return tx.encodeOutcome(&statepb.Outcome{Problem: receipt.Problem})
 	}
 	tx.buffer = tx.appendReply(tx.buffer[:0], receipt)
-	return tx.encodeOutcome(&commands.Outcome{Reply: tx.buffer})
+	return tx.encodeOutcome(&statepb.Outcome{Reply: tx.buffer})
 }
 
-func (tx *txn) encodeOutcome(outcome *commands.Outcome) []byte {
+func (tx *txn) encodeOutcome(outcome *statepb.Outcome) []byte {
 	encoded, err := outcome.MarshalVT()
 	tx.fail(err)
 	return encoded

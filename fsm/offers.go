@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/watch"
 )
 
@@ -22,7 +22,7 @@ func (v *view) offerToken(f *feed) string {
 
 // backlog is a cover that has events after its place.
 type backlog struct {
-	*state.Move
+	*statepb.Move
 	next  uint64 // the record of the first of them
 	moved bool
 }
@@ -31,21 +31,21 @@ func byNext(a, b *backlog) int { return cmp.Compare(a.next, b.next) }
 
 // backlogs visits every cover of a feed, so it goes by numbers and loads no more than it must.
 func (v *view) backlogs(f *feed) (found []*backlog) {
-	var stats state.Stats
+	var stats statepb.Stats
 	k := newKey(statsTable)
 	for i, s := range f.Sources {
 		source := v.source(s.Set, s.Topic).Id
 		if !f.Covered[i] || source == 0 {
 			continue
 		}
-		v.eachCover(f, i, func(name []byte, cover *state.Cover) bool {
+		v.eachCover(f, i, func(name []byte, cover *statepb.Cover) bool {
 			id := cover.Partition
 			if id == 0 {
 				id = v.partitionNamed(string(name)).Id
 			}
 			stats.Events = 0
 			if v.load(k[:1].number(id).number(source), &stats); stats.Events > cover.Place.Position {
-				b := &backlog{Move: &state.Move{Source: uint32(i), Partition: string(name), Cover: &state.Cover{Partition: id, Place: proto.CloneOf(cover.Place)}}}
+				b := &backlog{Move: &statepb.Move{Source: uint32(i), Partition: string(name), Cover: &statepb.Cover{Partition: id, Place: proto.CloneOf(cover.Place)}}}
 				h := history{list: sourceListName(id, source), partition: &partition{partitionName: partitionName{name: b.Partition}}}
 				b.next, found = v.recordAt(h, cover.Place.Position+1), append(found, b)
 			}
@@ -56,11 +56,11 @@ func (v *view) backlogs(f *feed) (found []*backlog) {
 }
 
 // freeze merges the backlogs of a feed into its next page. Records are numbered in commit order.
-func (v *view) freeze(f *feed, limit int) *state.Offer {
+func (v *view) freeze(f *feed, limit int) *statepb.Offer {
 	line := v.backlogs(f)
 	// INVARIANT(feeds-keep-commit-order): A feed offers its events in commit order, across partitions.
 	slices.SortFunc(line, byNext)
-	offer, room := new(state.Offer), replyRoom
+	offer, room := new(statepb.Offer), replyRoom
 	for len(line) > 0 && len(offer.Records) < limit {
 		b := line[0]
 		t, place := v.coverTrack(f, int(b.Source), b.Partition), b.Cover.Place
@@ -90,7 +90,7 @@ func (v *view) freeze(f *feed, limit int) *state.Offer {
 	return offer
 }
 
-func (tx *txn) moveCovers(f *feed, offer *state.Offer) {
+func (tx *txn) moveCovers(f *feed, offer *statepb.Offer) {
 	for _, move := range offer.Moves {
 		tx.save(f.coversKey(int(move.Source)).last(move.Partition), move.Cover)
 	}
@@ -117,8 +117,8 @@ func offerFeed(tx *txn, m *commands.OfferRequest) (*commands.Offer, error) {
 	return &commands.Offer{Revision: f.Revision, Token: tx.offerToken(f)}, nil
 }
 
-func (v *view) storedOffer(f *feed) (*state.Offer, error) {
-	offer := new(state.Offer)
+func (v *view) storedOffer(f *feed) (*statepb.Offer, error) {
+	offer := new(statepb.Offer)
 	// INVARIANT(missing-offer-is-told): An open offer that cannot be found is neither skipped nor made up.
 	if !v.load(f.offerKey(), offer) {
 		return nil, commands.RecoveryRequired.Errorf("the open offer of feed %q is missing; release the feed, and open it again", f.name)

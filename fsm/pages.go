@@ -8,7 +8,7 @@ import (
 	"sort"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // page gathers items until there are enough, or more than any encoding could fit.
@@ -87,9 +87,9 @@ func list[I any, T interface {
 	return fit(v, p, func(items []T) R {
 		switch {
 		case len(items) < len(p.items):
-			return reply(items, v.more(prefix, &state.Cursor{After: v.conceal(prefix, names[len(items)-1])}))
+			return reply(items, v.more(prefix, &statepb.Cursor{After: v.conceal(prefix, names[len(items)-1])}))
 		case stopped:
-			return reply(items, v.more(prefix, &state.Cursor{After: v.conceal(prefix, last)}))
+			return reply(items, v.more(prefix, &statepb.Cursor{After: v.conceal(prefix, last)}))
 		}
 		return reply(items, &commands.More{})
 	})

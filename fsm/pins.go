@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // A pin's key leads from a source to a reader of it. The checkpoint is kept with the reader, so
@@ -39,7 +39,7 @@ func (v *view) pins(source *resource, stream string) (pins []*commands.Pin) {
 }
 
 func (v *view) pin(source *resource, principal, name string, coverKey key) *commands.Pin {
-	var cover state.Cover
+	var cover statepb.Cover
 	if principal != "" && v.load(coverKey, &cover) {
 		return &commands.Pin{Feed: name, Principal: principal, Checkpoint: cover.Place.Sequence}
 	}

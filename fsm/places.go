@@ -2,7 +2,7 @@ package fsm
 
 import (
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // track is the history that a group or a feed reads: that of a source, or of one of its streams.
@@ -24,12 +24,12 @@ func (v *view) track(source *resource, stream string) track {
 func (t track) hasGaps() bool { return t.source.kind == setKind && t.generation == 0 }
 
 // start returns the place before the first retained event, or else after the last.
-func (v *view) start(t track, now bool) *state.Place {
+func (v *view) start(t track, now bool) *statepb.Place {
 	h := t.history
 	if now {
-		return &state.Place{Generation: t.generation, Position: h.length, Sequence: h.partition.Sequence}
+		return &statepb.Place{Generation: t.generation, Position: h.length, Sequence: h.partition.Sequence}
 	}
-	place := &state.Place{Generation: t.generation, Position: h.purged}
+	place := &statepb.Place{Generation: t.generation, Position: h.purged}
 	if h.purged > 0 {
 		if last := v.eventAt(h, h.purged); last != nil {
 			place.Sequence = last.Sequence
@@ -43,7 +43,7 @@ func (v *view) start(t track, now bool) *state.Place {
 
 // placeAfter returns the place after a sequence. If the budget does not suffice to count the gaps
 // ahead, the reader's lag is too high until it has passed them.
-func (v *view) placeAfter(t track, sequence uint64) *state.Place {
+func (v *view) placeAfter(t track, sequence uint64) *statepb.Place {
 	h := t.history
 	position := v.countThrough(h, sequence)
 	if position <= h.purged {
@@ -51,7 +51,7 @@ func (v *view) placeAfter(t track, sequence uint64) *state.Place {
 		place.Sequence = max(place.Sequence, sequence)
 		return place
 	}
-	place := &state.Place{Generation: t.generation, Position: position, Sequence: sequence}
+	place := &statepb.Place{Generation: t.generation, Position: position, Sequence: sequence}
 	if last := t.source.stats.PurgedSequence; t.hasGaps() && last > sequence && v.work < commands.MaxWork {
 		v.walk(h, position, h.length, false, func(e *event) bool {
 			if e.purged() {
@@ -65,7 +65,7 @@ func (v *view) placeAfter(t track, sequence uint64) *state.Place {
 
 // follow moves a place into the stream's present generation. Pins see to it that nothing of the
 // earlier ones was left unfinished.
-func (t track) follow(place *state.Place) {
+func (t track) follow(place *statepb.Place) {
 	// INVARIANT(groups-cross-generations): A group on a stream reads each new life of it from the start.
 	if place.Generation != t.generation {
 		place.Generation, place.Position = t.generation, 0
@@ -73,7 +73,7 @@ func (t track) follow(place *state.Place) {
 }
 
 // pass moves a place past its next event.
-func pass(place *state.Place, e *event) {
+func pass(place *statepb.Place, e *event) {
 	place.Position++
 	place.Sequence = max(place.Sequence, e.Sequence)
 	if e.purged() && place.Gaps > 0 {
@@ -82,7 +82,7 @@ func pass(place *state.Place, e *event) {
 }
 
 // unread counts the retained events after a place.
-func (t track) unread(place *state.Place) uint64 {
+func (t track) unread(place *statepb.Place) uint64 {
 	return t.history.length - place.Position - place.Gaps
 }
 

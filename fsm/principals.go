@@ -4,13 +4,13 @@ import (
 	"cmp"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 func principalKey(name string) key { return newKey(principalTable).last(name) }
 func keyKey(id string) key         { return newKey(keyTable).last(id) }
 
-func (tx *txn) savePrincipal(name string, principal *state.Principal) {
+func (tx *txn) savePrincipal(name string, principal *statepb.Principal) {
 	tx.save(principalKey(name), principal)
 	tx.cluster.AccessVersion++
 	tx.saveCluster()
@@ -20,7 +20,7 @@ func putPrincipal(tx *txn, m *commands.PutPrincipalRequest) (*commands.Done, err
 	if m.Name == commands.Admin {
 		return nil, commands.Validation.Errorf("admin can always do everything; choose another name")
 	}
-	var principal state.Principal
+	var principal statepb.Principal
 	tx.load(principalKey(m.Name), &principal)
 	principal.Tenant, principal.Grants = cmp.Or(m.Meta.Tenant, principal.Tenant, commands.Default), m.Grants
 	tx.savePrincipal(m.Name, &principal)
@@ -33,7 +33,7 @@ func createKey(tx *txn, m *commands.CreateKeyRequest) (*commands.CreatedKey, err
 }
 
 func (tx *txn) addKey(name string, hash []byte) (id string, err error) {
-	var principal state.Principal
+	var principal statepb.Principal
 	if !tx.load(principalKey(name), &principal) {
 		return "", commands.NotFound.Errorf("there is no principal %q; create it with principals/put", name)
 	}
@@ -41,15 +41,15 @@ func (tx *txn) addKey(name string, hash []byte) (id string, err error) {
 	if tx.get(keyKey(id)) != nil {
 		return "", commands.Conflict.Errorf("the new key's ID is taken; create the key again")
 	}
-	tx.save(keyKey(id), &state.Key{Hash: hash, Principal: name, Created: tx.now})
+	tx.save(keyKey(id), &statepb.Key{Hash: hash, Principal: name, Created: tx.now})
 	principal.Keys++
 	tx.savePrincipal(name, &principal)
 	return id, nil
 }
 
 func revokeKey(tx *txn, m *commands.RevokeKeyRequest) (*commands.Done, error) {
-	var stored state.Key
-	var principal state.Principal
+	var stored statepb.Key
+	var principal statepb.Principal
 	if !tx.load(keyKey(m.Id), &stored) || !tx.load(principalKey(stored.Principal), &principal) {
 		// The ID is not repeated, in case it is the key itself.
 		return nil, commands.NotFound.Errorf("no key has this ID; find it with keys/list")
@@ -67,7 +67,7 @@ func revokeKey(tx *txn, m *commands.RevokeKeyRequest) (*commands.Done, error) {
 func listPrincipals(v *view, m *commands.ListRequest) (*commands.PrincipalList, error) {
 	return list(v, key{principalTable}, m.Paging,
 		func(name string, value []byte) *commands.Principal {
-			var principal state.Principal
+			var principal statepb.Principal
 			v.decodeCopy(value, &principal)
 			return &commands.Principal{Name: name, Tenant: principal.Tenant, Grants: principal.Grants}
 		},
@@ -79,7 +79,7 @@ func listPrincipals(v *view, m *commands.ListRequest) (*commands.PrincipalList, 
 func listKeys(v *view, m *commands.ListKeysRequest) (*commands.KeyList, error) {
 	return list(v, key{keyTable}, m.Paging,
 		func(id string, value []byte) *commands.Key {
-			var stored state.Key
+			var stored statepb.Key
 			if v.decodeCopy(value, &stored); m.Principal != "" && m.Principal != stored.Principal {
 				return nil
 			}

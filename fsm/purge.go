@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 func purge(tx *txn, source *resource, m *commands.Purge) (*commands.Result, error) {
@@ -38,7 +38,7 @@ func deleteStream(tx *txn, set *resource, m *commands.DeleteStream) (*commands.R
 		s.stats.Streams--
 	}
 	tx.writes.Delete(s.snapshotKey())
-	s.head = state.Head{Generation: s.head.Generation + 1, Earlier: s.head.Earlier + s.head.Revision}
+	s.head = statepb.Head{Generation: s.head.Generation + 1, Earlier: s.head.Earlier + s.head.Revision}
 	tx.saveHead(s)
 	return &commands.Result{Generation: &s.head.Generation}, nil
 }
@@ -61,7 +61,7 @@ func (tx *txn) purge(s *stream, through uint64) error {
 			describePin(pin), s, pin.Checkpoint)
 	}
 	err := tx.rewrite(s, s.head.Purged, through, "purge up to an earlier revision first", func(e *event) []byte {
-		stub := &state.Stub{
+		stub := &statepb.Stub{
 			Partition: e.partition, Source: e.source, Revision: e.Revision, Sequence: e.Sequence,
 			Envelope: envelopeDigest(e.Type, e.SchemaVersion, e.Key, e.Occurred),
 		}

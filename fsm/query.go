@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // Call is a request that has passed its operation's Check, with who sent it and how.
@@ -122,7 +122,7 @@ func (m *Machine) Look(ctx context.Context, call Call, now time.Time) (ready boo
 func (m *Machine) Empty(call Call, now time.Time) ([]byte, error) {
 	return m.answer(context.Background(), call, now, func(v *view) (commands.Message, error) {
 		reply := call.Op.NewReply()
-		v.decode(v.appendReply(nil, v.blankReceipt(new(state.Receipt))), reply)
+		v.decode(v.appendReply(nil, v.blankReceipt(new(statepb.Receipt))), reply)
 		return reply, nil
 	})
 }

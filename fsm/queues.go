@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/rows"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // message is a journal record with a body. Its row's ID is that record's number.
@@ -15,7 +15,7 @@ type message struct {
 	data, headers []byte
 }
 
-var stateNames = []string{rows.Ready: "ready", rows.Scheduled: "scheduled", rows.Leased: "leased", rows.Dead: "dead"}
+var stateNames = []string{leasequeue.Ready: "ready", leasequeue.Scheduled: "scheduled", leasequeue.Leased: "leased", leasequeue.Dead: "dead"}
 
 func (v *view) queueRows(queue *resource) table {
 	return v.table(queue.key(queueRowsTable), queue.topic())
@@ -26,7 +26,7 @@ func (v *view) eachQueue(visit func(*definition, key)) {
 	v.scan(key{statsTable}, func(numbers, value []byte) bool {
 		_, rest := cutNumber(numbers)
 		id, _ := cutNumber(rest)
-		var stats state.Stats
+		var stats statepb.Stats
 		if v.decode(value, &stats) && stats.Events == 0 {
 			if d := v.definitionNumbered(id); d.kind == queueKind {
 				visit(d, append(key{queueRowsTable}, numbers...))
@@ -59,7 +59,7 @@ func (v *view) message(row uint64) (m message) {
 		v.damaged("record %d is no message", row)
 		return m
 	}
-	var stored state.Message
+	var stored statepb.Message
 	v.decoded(stored.UnmarshalVTUnsafe(record[filedHeader:]))
 	return message{proof: proof(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers}
 }
@@ -91,14 +91,14 @@ func enqueue(tx *txn, queue *resource, m *commands.Enqueue) (*commands.Result, e
 		return nil, commands.ResourceExhausted.Errorf("queue %q is full, with %d messages; finish some, discard dead ones, or raise max_messages", queue.name, queue.stats.Count)
 	}
 	row := tx.scratch.rows.next()
-	*row = rows.Row{Key: m.Key, Size: itemSize(m.Data, m.Headers, m.Id, m.Key), Due: tx.now + int64(m.Delay.AsDuration())}
+	*row = leasequeue.Row{Key: m.Key, Size: itemSize(m.Data, m.Headers, m.Id, m.Key), Due: tx.now + int64(m.Delay.AsDuration())}
 	if m.Due != nil {
 		row.Due = m.Due.AsTime().UnixNano()
 	}
 	if m.Expires != nil {
 		row.Expires = m.Expires.AsTime().UnixNano()
 	}
-	row.Id = tx.writes.Append(tx.encodeFiled(messageRecord, d, &state.Message{Id: m.Id, Data: m.Data, Headers: m.Headers}))
+	row.Id = tx.writes.Append(tx.encodeFiled(messageRecord, d, &statepb.Message{Id: m.Id, Data: m.Data, Headers: m.Headers}))
 	tx.writes.Index(d.hash(), row.Id)
 	queue.stats.Count++
 	queue.stats.Bytes += uint64(len(m.Data) + len(m.Headers))
@@ -117,7 +117,7 @@ func (tx *txn) finishMessage(queue *resource, row uint64) {
 	tx.writes.Rewrite(row, filed(markRecord, m.proof))
 }
 
-func (tx *txn) removeMessage(queue *resource, t table, row *rows.Row) error {
+func (tx *txn) removeMessage(queue *resource, t table, row *leasequeue.Row) error {
 	tx.finishMessage(queue, row.Id)
 	return t.Remove(row)
 }
@@ -155,7 +155,7 @@ func receiveMessages(tx *txn, m *commands.ReceiveRequest) (*commands.Deliveries,
 }
 
 // delivery is what a receipt keeps of a claimed message.
-func (v *view) delivery(queue *resource, row *rows.Row) *commands.Delivery {
+func (v *view) delivery(queue *resource, row *leasequeue.Row) *commands.Delivery {
 	return &commands.Delivery{Id: v.message(row.Id).id, Key: row.Key, Attempt: row.Attempts, Token: v.issue(queue, 0, row)}
 }
 
@@ -200,13 +200,13 @@ func getQueue(v *view, m *commands.QueueRequest) (*commands.QueueInfo, error) {
 	counts, err := t.Count()
 	v.fail(err)
 	oldest := t.Now()
-	if counts[rows.Ready] > 0 {
+	if counts[leasequeue.Ready] > 0 {
 		oldest, err = t.OldestReady()
 		v.fail(err)
 	}
 	return &commands.QueueInfo{
-		Cut: v.cut(), Ready: counts[rows.Ready], Scheduled: counts[rows.Scheduled], Leased: counts[rows.Leased],
-		Dead: counts[rows.Dead], Oldest: duration(t.Now() - oldest),
+		Cut: v.cut(), Ready: counts[leasequeue.Ready], Scheduled: counts[leasequeue.Scheduled], Leased: counts[leasequeue.Leased],
+		Dead: counts[leasequeue.Dead], Oldest: duration(t.Now() - oldest),
 	}, nil
 }
 
@@ -216,7 +216,7 @@ func listMessages(v *view, m *commands.ListMessagesRequest) (*commands.MessageLi
 		return nil, err
 	}
 	t, reply := v.queueRows(queue), &commands.MessageList{Cut: v.cut()}
-	reply.More, err = v.listRows(t, rows.State(slices.Index(stateNames, m.State)), m.Key, m.Limit, m.Cursor, func(row *rows.Row, lastError string) {
+	reply.More, err = v.listRows(t, leasequeue.State(slices.Index(stateNames, m.State)), m.Key, m.Limit, m.Cursor, func(row *leasequeue.Row, lastError string) {
 		shown, redacted := v.showMessage(queue, row.Id)
 		reply.Messages = append(reply.Messages, &commands.QueuedMessage{
 			Id: shown.id, Key: row.Key, Data: shown.data, Headers: shown.headers, Redacted: redacted,
@@ -227,14 +227,14 @@ func listMessages(v *view, m *commands.ListMessagesRequest) (*commands.MessageLi
 }
 
 func redriveMessages(tx *txn, m *commands.DeadMessagesRequest) (*commands.Count, error) {
-	return tx.eachDeadMessage(m, func(_ *resource, t table, row *rows.Row) error { return t.Redrive(row) })
+	return tx.eachDeadMessage(m, func(_ *resource, t table, row *leasequeue.Row) error { return t.Redrive(row) })
 }
 
 func discardMessages(tx *txn, m *commands.DeadMessagesRequest) (*commands.Count, error) {
 	return tx.eachDeadMessage(m, tx.removeMessage)
 }
 
-func (tx *txn) eachDeadMessage(m *commands.DeadMessagesRequest, remedy func(*resource, table, *rows.Row) error) (*commands.Count, error) {
+func (tx *txn) eachDeadMessage(m *commands.DeadMessagesRequest, remedy func(*resource, table, *leasequeue.Row) error) (*commands.Count, error) {
 	queue, err := tx.open(queueKind, m.Queue, mayManage)
 	if err != nil {
 		return nil, err
@@ -243,5 +243,5 @@ func (tx *txn) eachDeadMessage(m *commands.DeadMessagesRequest, remedy func(*res
 	for i, id := range m.Ids {
 		ids[i], _ = tx.findMessage(queue.messageDigest(id))
 	}
-	return tx.eachDead(tx.queueRows(queue), ids, m.All, func(t table, row *rows.Row) error { return remedy(queue, t, row) })
+	return tx.eachDead(tx.queueRows(queue), ids, m.All, func(t table, row *leasequeue.Row) error { return remedy(queue, t, row) })
 }

@@ -2,7 +2,7 @@ package fsm
 
 import (
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 func readStream(v *view, m *commands.ReadStreamRequest) (*commands.StreamPage, error) {
@@ -30,7 +30,7 @@ func readStream(v *view, m *commands.ReadStreamRequest) (*commands.StreamPage, e
 	})
 	return fit(v, p, func(events []*commands.Event) *commands.StreamPage {
 		reply := &commands.StreamPage{Cut: v.cut(), Events: events, Head: span.Head, More: &commands.More{}}
-		rest := &state.Cursor{Head: span.Head, Low: span.Low, High: span.High, Backward: span.Backward}
+		rest := &statepb.Cursor{Head: span.Head, Low: span.Low, High: span.High, Backward: span.Backward}
 		if span.Backward {
 			rest.High -= uint64(len(events))
 		} else {
@@ -44,7 +44,7 @@ func readStream(v *view, m *commands.ReadStreamRequest) (*commands.StreamPage, e
 }
 
 // span returns the revisions that a read covers.
-func (v *view) span(s *stream, subject key, m *commands.ReadStreamRequest) (*state.Cursor, error) {
+func (v *view) span(s *stream, subject key, m *commands.ReadStreamRequest) (*statepb.Cursor, error) {
 	backward := m.Direction == "backward"
 	// INVARIANT(cursor-freezes-cut): Later pages keep the head and the floor of the first.
 	if m.Cursor != "" {
@@ -58,7 +58,7 @@ func (v *view) span(s *stream, subject key, m *commands.ReadStreamRequest) (*sta
 		}
 		return span, err
 	}
-	span := &state.Cursor{Head: showHead(&s.head), Low: s.head.Purged, High: s.head.Revision, Backward: backward}
+	span := &statepb.Cursor{Head: showHead(&s.head), Low: s.head.Purged, High: s.head.Revision, Backward: backward}
 	if m.After != nil {
 		span.Low = *m.After
 	}

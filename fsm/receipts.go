@@ -5,12 +5,12 @@ import (
 	"slices"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // once returns the command's receipt: the stored one, or else a new one from running it. An error
 // is a refusal that is not stored.
-func (tx *txn) once(call Call, fingerprint []byte, write writeHandler) (*state.Receipt, error) {
+func (tx *txn) once(call Call, fingerprint []byte, write writeHandler) (*statepb.Receipt, error) {
 	if err := tx.enter(call); err != nil {
 		return nil, err
 	}
@@ -58,8 +58,8 @@ func (tx *txn) run(call Call, write writeHandler) (commands.Message, error) {
 	return write(tx, call.Request)
 }
 
-func (v *view) blankReceipt(receipt *state.Receipt) *state.Receipt {
-	*receipt = state.Receipt{Operation: v.op.Number, Position: v.position, Time: uint64(v.now), Life: uint32(len(v.cluster.Incarnations) - 1)}
+func (v *view) blankReceipt(receipt *statepb.Receipt) *statepb.Receipt {
+	*receipt = statepb.Receipt{Operation: v.op.Number, Position: v.position, Time: uint64(v.now), Life: uint32(len(v.cluster.Incarnations) - 1)}
 	return receipt
 }
 
@@ -67,18 +67,18 @@ func (v *view) commandDigest() digest {
 	return append(make(key, 0, 96), commandDigest).name(v.caller.Principal).last(v.meta.CommandId).digest()
 }
 
-func (v *view) receipt(id digest) *state.Receipt {
+func (v *view) receipt(id digest) *statepb.Receipt {
 	stored := v.find(receiptRecord, id)
 	if stored == nil {
 		return nil
 	}
-	receipt := new(state.Receipt)
+	receipt := new(statepb.Receipt)
 	v.decodeCopy(stored, receipt)
 	return receipt
 }
 
 // INVARIANT(receipt-needs-grants): A receipt is shown only to a caller who could run its command today.
-func (v *view) mayShow(receipt *state.Receipt) error {
+func (v *view) mayShow(receipt *statepb.Receipt) error {
 	if v.caller.admin {
 		return nil
 	}
@@ -95,7 +95,7 @@ func (v *view) mayShow(receipt *state.Receipt) error {
 
 // appendReply encodes the whole reply. Every reply has its stamp where Done has, and encoded
 // messages merge when joined.
-func (v *view) appendReply(dst []byte, receipt *state.Receipt) []byte {
+func (v *view) appendReply(dst []byte, receipt *statepb.Receipt) []byte {
 	done := commands.Done{Stamp: &commands.Stamp{
 		CommandId: v.meta.CommandId, Incarnation: v.cluster.Incarnations[receipt.Life],
 		Position: receipt.Position, Time: timestamp(int64(receipt.Time)),

@@ -9,6 +9,8 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/snapshot"
 )
@@ -81,7 +83,7 @@ func (r *replica) write(change func(*store.Txn) error) error {
 		return err
 	}
 	tx.Keep()
-	tx.Publish(store.Mark{Index: r.store.Applied().Index + 1, Term: 1, Time: r.now.UnixNano()})
+	tx.Publish(store.AppliedState{Index: r.store.Applied().Index + 1, Term: 1, Time: r.now.UnixNano()})
 	return nil
 }
 
@@ -93,7 +95,7 @@ func (r *replica) apply(entry ...[]byte) (outcomes [][]byte, err error) {
 			lent[i] = bytes.Clone(command)
 			defer clear(lent[i])
 		}
-		outcomes, err = r.machine.Apply(tx, r.now, lent)
+		outcomes, err = r.machine.Apply(tx, logentry.Entry{Version: 1, Time: r.now, Commands: lent})
 		return err
 	})
 	if err != nil {
@@ -179,7 +181,7 @@ func (r *replica) encode(call fsm.Call, newKey string) []byte {
 	if newKey != "" {
 		newKeyHash = commands.HashKey(newKey)
 	}
-	return commands.EncodeCommand(call.Op, call.Request, call.KeyID, newKeyHash)
+	return fsm.EncodeCommand(call, newKeyHash)
 }
 
 // do answers a read or a write. A key that it creates becomes that principal's.
@@ -201,12 +203,12 @@ func (r *replica) do(op *commands.Operation, request commands.Request) (commands
 	if err != nil {
 		return nil, err
 	}
-	var outcome commands.Outcome
-	if r.must(outcome.UnmarshalVT(outcomes[0])); outcome.Problem != nil {
+	var outcome statepb.Outcome
+	if r.must(outcome.UnmarshalVTUnsafe(outcomes[0])); outcome.Problem != nil {
 		return nil, outcome.Problem
 	}
 	reply := op.NewReply()
-	if r.must(reply.UnmarshalVT(outcome.Reply)); op.Dispatch {
+	if r.must(reply.UnmarshalVTUnsafe(outcome.Reply)); op.Dispatch {
 		encoded, err := r.machine.Fill(context.Background(), call, reply, r.now)
 		return r.decoded(call, op.NewReply(), encoded, err)
 	}

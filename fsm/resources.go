@@ -3,8 +3,8 @@ package fsm
 import (
 	"slices"
 
-	"github.com/keyload/keyload/fsm/rows"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // kind is the kind of a resource. Keys and receipts store these numbers.
@@ -33,13 +33,13 @@ type partitionName struct{ tenant, database, name string }
 // definition is a resource as its database knows it. Its Id is 0 until it exists.
 type definition struct {
 	resourceName
-	state.Resource
+	statepb.Resource
 }
 
 // partition has an Id of 0 until it exists.
 type partition struct {
 	partitionName
-	state.Partition
+	statepb.Partition
 	changed bool
 }
 
@@ -48,7 +48,7 @@ type partition struct {
 type resource struct {
 	*definition
 	partition *partition
-	stats     state.Stats
+	stats     statepb.Stats
 	changed   bool
 	hidden    hiddenFields
 }
@@ -60,7 +60,7 @@ type loaded struct {
 	resources   memo[placement, resource]
 	names       memo[uint64, resourceName]
 	tables      memo[string, table]
-	inUse       []*rows.Table // by the current command
+	inUse       []*leasequeue.Table // by the current command
 }
 
 type placement struct {
@@ -93,7 +93,7 @@ func (v *view) definition(name resourceName) *definition {
 // definitionNumbered finds a resource that a stored value refers to.
 func (v *view) definitionNumbered(id uint64) *definition {
 	return v.definition(*v.loaded.names.get(id, func(n *resourceName) {
-		var name state.ResourceName
+		var name statepb.ResourceName
 		if !v.load(newKey(nameTable).number(id), &name) {
 			v.damaged("resource %d has no name", id)
 		}
@@ -150,7 +150,7 @@ func (tx *txn) define(d *definition) {
 	}
 	d.Id = tx.newNumber()
 	tx.save(d.key(), &d.Resource)
-	tx.save(newKey(nameTable).number(d.Id), &state.ResourceName{Tenant: d.tenant, Database: d.database, Kind: uint32(d.kind), Name: d.name})
+	tx.save(newKey(nameTable).number(d.Id), &statepb.ResourceName{Tenant: d.tenant, Database: d.database, Kind: uint32(d.kind), Name: d.name})
 	tx.writes.Put(newKey(databaseTable).name(d.tenant).last(d.database), []byte{})
 	tx.signal(creation)
 }
@@ -184,6 +184,6 @@ func (tx *txn) saveOccupancy(r *resource, oldest int64) {
 	if r.stats.Count == 0 {
 		tx.writes.Delete(k)
 	} else {
-		tx.save(k, &state.Occupancy{Partition: r.partition.name, Oldest: oldest})
+		tx.save(k, &statepb.Occupancy{Partition: r.partition.name, Oldest: oldest})
 	}
 }

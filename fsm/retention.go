@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // maxChores bounds one round of chores, so that they never crowd out other commands.
@@ -26,11 +26,11 @@ func (m *Machine) Chores(ctx context.Context, now time.Time) (due [][]byte, err 
 			id, _ := cutNumber(rest)
 			d := v.definitionNumbered(id)
 			v.scan(newKey(occupancyTable).number(id), func(_, value []byte) bool {
-				var o state.Occupancy
+				var o statepb.Occupancy
 				if v.decodeCopy(value, &o); o.Oldest < v.retainedSince(d) {
 					s := v.topicIn(d, o.Partition)
 					if n := v.expired(s); n > 0 {
-						due, events = append(due, encodeChore(expireChore, &state.Expiry{Topic: id, Partition: o.Partition})), events+n
+						due, events = append(due, encodeChore(expireChore, &statepb.Expiry{Topic: id, Partition: o.Partition})), events+n
 					}
 				}
 				return len(due) < maxChores && events < commands.MaxWork
@@ -43,7 +43,7 @@ func (m *Machine) Chores(ctx context.Context, now time.Time) (due [][]byte, err 
 }
 
 func expire(tx *txn, request []byte) {
-	var m state.Expiry
+	var m statepb.Expiry
 	if !tx.decodeCopy(request, &m) {
 		return
 	}

@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/rows"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // scratch lends a request what it needs only while it runs. Allocating each piece would be much of
@@ -17,7 +17,7 @@ type scratch struct {
 	events  spares[storedEvent]
 	streams spares[stream]
 	results spares[commands.Result]
-	rows    spares[rows.Row]
+	rows    spares[leasequeue.Row]
 	found   []uint64
 }
 
@@ -39,7 +39,7 @@ func (s *scratch) release() {
 // storedEvent is room for an event with all its parts.
 type storedEvent struct {
 	event  event
-	record state.Event
+	record statepb.Event
 	fields commands.Event
 	time   timestamppb.Timestamp
 }

@@ -7,7 +7,7 @@ import (
 	"encoding/binary"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 const sealBytes = 12
@@ -48,15 +48,15 @@ func (v *view) cursorSubject(subject key) key {
 }
 
 // more says that a page is not the last, and where the next one starts.
-func (v *view) more(subject key, cursor *state.Cursor) *commands.More {
+func (v *view) more(subject key, cursor *statepb.Cursor) *commands.More {
 	cursor.Issued = v.now
 	return &commands.More{HasMore: true, Cursor: v.seal(v.cursorSubject(subject), commands.AppendMessage(nil, cursor))}
 }
 
-func (v *view) openCursor(subject key, text string) (*state.Cursor, error) {
-	cursor := new(state.Cursor)
+func (v *view) openCursor(subject key, text string) (*statepb.Cursor, error) {
+	cursor := new(statepb.Cursor)
 	content, ok := v.unseal(nil, v.cursorSubject(subject), text)
-	if !ok || cursor.UnmarshalVT(content) != nil {
+	if !ok || cursor.UnmarshalVTUnsafe(content) != nil {
 		return nil, commands.TokenInvalidated.Errorf("the cursor was not issued to this caller, for this read, in this incarnation; start again without it")
 	}
 	if v.now-cursor.Issued > int64(commands.CursorLifetime) {

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/rows"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
 )
 
 // token names a claim of a row. Its text is sealed for one partition.
@@ -20,7 +20,7 @@ func newToken() key { return newKey(0) }
 
 func tokenSubject(p *partition) key { return key{'t'}.number(p.Id) }
 
-func (v *view) issue(r *resource, epoch uint64, row *rows.Row) string {
+func (v *view) issue(r *resource, epoch uint64, row *leasequeue.Row) string {
 	return v.seal(tokenSubject(r.partition), newToken().number(r.Id).number(epoch).number(row.Id).number(row.Claim))
 }
 
@@ -90,14 +90,14 @@ func (v *view) rowsOf(t token) (table, error) {
 }
 
 // held returns the row of a token in a receipt, if its claim still holds, or nil.
-func (v *view) held(t token, stamp *commands.Stamp) *rows.Row {
+func (v *view) held(t token, stamp *commands.Stamp) *leasequeue.Row {
 	table, err := v.rowsOf(t)
 	if err != nil || stamp.Incarnation != v.incarnation() {
 		return nil
 	}
 	// INVARIANT(lost-claims-get-no-body): A replayed receive shows no body that is now another's, or finished.
 	row, err := table.Claimed(t.row, t.claim)
-	if !errors.Is(err, rows.ErrStale) {
+	if !errors.Is(err, leasequeue.ErrStale) {
 		v.fail(err)
 	}
 	return row
@@ -114,9 +114,9 @@ func (tx *txn) settle(text string, step func(table, token) error) (*commands.Res
 		return nil, err
 	}
 	switch err := step(table, t); {
-	case errors.Is(err, rows.ErrStale):
+	case errors.Is(err, leasequeue.ErrStale):
 		return nil, commands.StaleLease.Errorf("the delivery was claimed again, nacked or finished, or has expired; drop it and receive again")
-	case errors.Is(err, rows.ErrBehind):
+	case errors.Is(err, leasequeue.ErrBehind):
 		return nil, commands.StaleLease.Errorf("an earlier delivery of the same key is not finished; settle a run in its order")
 	case err != nil:
 		return nil, err
@@ -147,7 +147,7 @@ func ack(tx *txn, r *resource, m *commands.Ack) (*commands.Result, error) {
 }
 
 func nack(tx *txn, r *resource, m *commands.Nack) (*commands.Result, error) {
-	failure := rows.Failure{Error: m.Error, Final: m.Final, Release: m.Release}
+	failure := leasequeue.Failure{Error: m.Error, Final: m.Final, Release: m.Release}
 	if m.Delay != nil {
 		failure.Delay = new(int64(m.Delay.AsDuration()))
 	}

@@ -4,14 +4,14 @@ import (
 	"fmt"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // stream is a log: a stream of a set, or the one nameless stream of a topic.
 type stream struct {
 	*resource
 	id   string
-	head state.Head
+	head statepb.Head
 	// headKey also names the list of a set's stream, so that an append finds both in one place.
 	headKey key
 	room    [48]byte
@@ -60,7 +60,7 @@ func (s *stream) String() string {
 
 func (tx *txn) saveHead(s *stream) { tx.save(s.headKey, &s.head) }
 
-func showHead(head *state.Head) *commands.Head {
+func showHead(head *statepb.Head) *commands.Head {
 	return &commands.Head{Generation: head.Generation, FirstRevision: head.Purged + 1, Revision: head.Revision}
 }
 
@@ -143,7 +143,7 @@ func listStreams(v *view, m *commands.ListStreamsRequest) (*commands.StreamList,
 	}
 	return list(v, r.key(headTable), m.Paging,
 		func(id string, value []byte) *commands.StreamInfo {
-			var head state.Head
+			var head statepb.Head
 			if v.decode(value, &head); head.Revision == 0 {
 				return nil // deleted, and not written since
 			}

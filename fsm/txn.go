@@ -7,7 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
 )
@@ -20,7 +20,7 @@ type txn struct {
 	// These spare each command some allocations.
 	buffer, reply []byte
 	newEvent      storedEvent
-	ownReceipt    state.Receipt
+	ownReceipt    statepb.Receipt
 
 	// The rest is about the current command.
 	changed    []*resource
@@ -65,7 +65,7 @@ func (tx *txn) encode(prefix []byte, value commands.Message) []byte {
 
 // newNumber returns a number that nothing else in the cluster has had.
 func (tx *txn) newNumber() uint64 {
-	var last state.Counter
+	var last statepb.Counter
 	tx.load(numberKey, &last)
 	last.Value++
 	tx.save(numberKey, &last)

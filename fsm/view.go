@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/state"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
 )
 
@@ -25,7 +25,7 @@ type view struct {
 	err     error
 
 	now      int64 // nanoseconds
-	cluster  *state.Cluster
+	cluster  *statepb.Cluster
 	position uint64
 	loaded   loaded
 	scratch  *scratch
@@ -40,7 +40,7 @@ type request struct {
 	tenant, database string
 	caller           *caller
 	encoding         commands.Encoding
-	needs            []*state.Need
+	needs            []*statepb.Need
 	work, workBytes  int
 	pinsMet          int
 	lastToken        tokenTarget
@@ -48,8 +48,8 @@ type request struct {
 
 // begin starts a view, whose scratch the caller releases.
 func (v *view) begin(ctx context.Context, m *Machine, reader store.Reader, now time.Time) {
-	*v = view{machine: m, store: reader, ctx: ctx, now: now.UnixNano(), cluster: new(state.Cluster), scratch: scratches.Get().(*scratch)}
-	var position state.Counter
+	*v = view{machine: m, store: reader, ctx: ctx, now: now.UnixNano(), cluster: new(statepb.Cluster), scratch: scratches.Get().(*scratch)}
+	var position statepb.Counter
 	v.load(clusterKey, v.cluster)
 	v.load(positionKey, &position)
 	v.position = position.Value
@@ -89,7 +89,7 @@ func (v *view) load(k key, into commands.Message) bool {
 }
 
 func (v *view) decodeCopy(value []byte, into commands.Message) bool {
-	return v.decoded(into.UnmarshalVT(value))
+	return v.decoded(commands.DecodeCopy(value, into))
 }
 
 // decode fills into with strings and bytes that point into value.

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/fault"
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
 )
 
@@ -80,7 +81,7 @@ func (a *applier) run(tx *store.Txn, now time.Time) (outcomes [][]byte, err erro
 		}
 	}
 	if len(a.commands) > 0 {
-		if outcomes, err = a.machine.Apply(tx, now, a.commands); err != nil {
+		if outcomes, err = a.machine.Apply(tx, logentry.Entry{Version: 1, Time: now, Commands: a.commands}); err != nil {
 			return nil, err
 		} else if len(outcomes) != len(a.commands) {
 			return nil, fmt.Errorf("%d outcomes for %d commands", len(outcomes), len(a.commands))

@@ -7,16 +7,16 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
 )
 
 // echo stores nothing, so that a benchmark shows the cost of replication alone.
 type echo struct{}
 
-func (echo) Apply(_ *store.Txn, _ time.Time, commands [][]byte) ([][]byte, error) {
-	return make([][]byte, len(commands)), nil
+func (echo) Apply(_ *store.Txn, entry logentry.Entry) ([][]byte, error) {
+	return make([][]byte, len(entry.Commands)), nil
 }
 func (echo) Published() {}
 func (echo) Replaced()  {}
@@ -75,7 +75,7 @@ func BenchmarkCluster(b *testing.B) {
 			b.Run(fmt.Sprintf("fence/%s/%d", role, callers), func(b *testing.B) {
 				m := at()
 				share(b, callers, func() error {
-					_, err := m.Fence(b.Context())
+					_, err := m.ReadBarrier(b.Context())
 					return err
 				})
 			})

@@ -20,6 +20,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
 )
@@ -40,10 +41,10 @@ type register struct {
 	stamp    atomic.Int64
 }
 
-func (m *register) Apply(tx *store.Txn, now time.Time, commands [][]byte) ([][]byte, error) {
-	m.stamp.Store(now.UnixNano())
-	outcomes := make([][]byte, len(commands))
-	for i, command := range commands {
+func (m *register) Apply(tx *store.Txn, entry logentry.Entry) ([][]byte, error) {
+	m.stamp.Store(entry.Time.UnixNano())
+	outcomes := make([][]byte, len(entry.Commands))
+	for i, command := range entry.Commands {
 		key, value, _ := bytes.Cut(command, []byte("="))
 		stored, err := tx.Get(key)
 		stored = bytes.Clone(stored)
@@ -333,7 +334,7 @@ func (m *member) fill(prefix string, count int) {
 func (m *member) read(key string) string {
 	m.t.Helper()
 	retry(m.t, func() error {
-		_, err := m.Fence(m.t.Context())
+		_, err := m.ReadBarrier(m.t.Context())
 		return err
 	})
 	return m.peek(key)

@@ -5,7 +5,7 @@ import "context"
 // Compact has every member rewrite its files, so that none holds a byte that was erased before the
 // call. It names the members that did not. They go one at a time, to leave the rest their speed.
 func (n *Node) Compact(ctx context.Context) (missed []string, err error) {
-	if _, err := n.Fence(ctx); err != nil {
+	if _, err := n.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	for _, s := range n.members().byName() {
@@ -22,7 +22,7 @@ func (n *Node) Compact(ctx context.Context) (missed []string, err error) {
 func (n *Node) compact() error {
 	n.compacting.Lock()
 	defer n.compacting.Unlock()
-	if _, err := n.Fence(n.ctx); err != nil {
+	if _, err := n.ReadBarrier(n.ctx); err != nil {
 		return err
 	}
 	n.log.EndSegment()

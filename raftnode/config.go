@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/raftlog"
@@ -38,7 +39,7 @@ type Machine interface {
 	// Apply runs the commands of one entry and returns one outcome for each, which the node then
 	// owns. The commands are read-only, and valid only during the call. An error means damage or an
 	// unknown format: nothing of the entry is stored, and the node stops.
-	Apply(tx *store.Txn, now time.Time, commands [][]byte) (outcomes [][]byte, err error)
+	Apply(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte, err error)
 	// Published is called once the writes of the last Apply are visible.
 	Published()
 	// Replaced is called after a snapshot has replaced the store's whole content.

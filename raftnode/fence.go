@@ -52,10 +52,10 @@ func (rs *rounds) begin() *round {
 	return r
 }
 
-// Fence returns once this node has applied all that was committed before the call, with a time that
+// ReadBarrier returns once this node has applied all that was committed before the call, with a time that
 // is not behind the leader's at the call. It writes nothing. The error is that of ctx, or matches
 // ErrUnavailable.
-func (n *Node) Fence(ctx context.Context) (leaderNow time.Time, err error) {
+func (n *Node) ReadBarrier(ctx context.Context) (leaderNow time.Time, err error) {
 	r := n.rounds.join()
 	select {
 	case <-r.done:

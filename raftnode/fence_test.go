@@ -38,7 +38,7 @@ func TestAFenceWaitsForTheLocalMachine(t *testing.T) {
 	leader.write("a=1")
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	if _, err := slow.Fence(ctx); err == nil {
+	if _, err := slow.ReadBarrier(ctx); err == nil {
 		t.Fatal("the fence passed an entry that is not applied")
 	}
 	release()
@@ -51,7 +51,7 @@ func TestACutOffLeaderServesNoRead(t *testing.T) {
 	for _, m := range []*member{second, third, leader} {
 		m.port.setDeaf(true)
 	}
-	_, err := leader.Fence(t.Context())
+	_, err := leader.ReadBarrier(t.Context())
 	is(t, err, ErrUnavailable)
 }
 

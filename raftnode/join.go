@@ -33,7 +33,7 @@ func (n *Node) settle() {
 	}
 	self, listed := n.members().find(n.id)
 	if listed && !n.caughtUp.Load() && standing.JoinedAt != 0 && n.reign.Load().leader != "" {
-		_, err := n.Fence(n.ctx)
+		_, err := n.ReadBarrier(n.ctx)
 		n.noteQuorum()
 		n.caughtUp.Store(err == nil)
 	}

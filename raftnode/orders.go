@@ -47,7 +47,7 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	if name != n.cfg.Name {
-		_, _ = n.Fence(ctx) // So that this node's own Status shows it.
+		_, _ = n.ReadBarrier(ctx) // So that this node's own Status shows it.
 	}
 	return nil
 }

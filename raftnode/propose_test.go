@@ -150,7 +150,7 @@ func TestAClosedNodeRefusesAtOnce(t *testing.T) {
 	check(t, m.Close())
 	_, _, err := m.Propose(t.Context(), []byte("a=1"))
 	is(t, err, ErrUnavailable)
-	_, err = m.Fence(t.Context())
+	_, err = m.ReadBarrier(t.Context())
 	is(t, err, ErrUnavailable)
 	is(t, m.Transfer(t.Context(), ""), ErrUnavailable)
 	check(t, m.Err())

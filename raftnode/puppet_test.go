@@ -83,7 +83,7 @@ func (p *puppet) install(index, term uint64, during func()) error {
 	check(p.t, err)
 	tx.Put([]byte("snapshot"), []byte("installed"))
 	tx.Keep()
-	tx.Publish(store.Mark{Index: index, Term: term, ConfigIndex: 1, Config: p.config})
+	tx.Publish(store.AppliedState{Index: index, Term: term, ConfigIndex: 1, Config: p.config})
 	view, err := s.View()
 	check(p.t, err)
 	req := raft.InstallSnapshotRequest{

@@ -18,7 +18,7 @@ type Preparation func(tx *store.Txn, now time.Time, stagingDir string) error
 
 // Restore makes dir, which must be empty or absent, the folder of a new one-node cluster, or else
 // leaves it as it was. It returns the mark that the node will start from.
-func Restore(r io.Reader, dir string, prepare Preparation) (mark store.Mark, err error) {
+func Restore(r io.Reader, dir string, prepare Preparation) (mark store.AppliedState, err error) {
 	_, absent := os.Lstat(dir)
 	f, err := makeFolder(dir)
 	if err != nil {
@@ -67,13 +67,13 @@ func discardRestored(f *folder) (err error) {
 }
 
 // prepareStaged applies prepare as an entry of its own, and moves the result into place.
-func prepareStaged(f *folder, prepare Preparation) (mark store.Mark, err error) {
+func prepareStaged(f *folder, prepare Preparation) (mark store.AppliedState, err error) {
 	s, err := store.Open(f.stagedPath(), store.Options{})
 	if err != nil {
 		return mark, err
 	}
 	last := s.Applied()
-	mark = store.Mark{Index: last.Index + 1, Term: max(last.Term, 1), Time: last.Time}
+	mark = store.AppliedState{Index: last.Index + 1, Term: max(last.Term, 1), Time: last.Time}
 	tx, err := s.Begin()
 	if err == nil {
 		if err = prepare(tx, time.Unix(0, mark.Time).UTC(), f.path(incomingDir)); err == nil {

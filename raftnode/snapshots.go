@@ -26,7 +26,7 @@ const (
 // one, a stream of it is made when a follower needs one, and one that arrives becomes a store.
 type snapshots struct{ *Node }
 
-func snapshotMeta(mark store.Mark) *raft.SnapshotMeta {
+func snapshotMeta(mark store.AppliedState) *raft.SnapshotMeta {
 	return &raft.SnapshotMeta{
 		Version: raft.SnapshotVersionMax, ID: currentSnapshot, Index: mark.Index, Term: mark.Term,
 		Configuration: raft.Configuration{Servers: decodeMembers(mark.Config)}, ConfigurationIndex: mark.ConfigIndex,
@@ -48,7 +48,7 @@ func (n snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return snapshotMeta(view.Mark()), outgoing{n.Node, view}, nil
+	return snapshotMeta(view.Applied()), outgoing{n.Node, view}, nil
 }
 
 // outgoing is a transport.Snapshot.
@@ -134,6 +134,6 @@ func (n *Node) adoptSnapshot() error {
 	return nil
 }
 
-func position(mark store.Mark) raftlog.Position {
+func position(mark store.AppliedState) raftlog.Position {
 	return raftlog.Position{Index: mark.Index, Term: mark.Term}
 }

@@ -17,7 +17,7 @@ import (
 
 // Verify compares all replicas' logical content at one log entry, while writes go on.
 func (n *Node) Verify(ctx context.Context) (Verification, error) {
-	if _, err := n.Fence(ctx); err != nil {
+	if _, err := n.ReadBarrier(ctx); err != nil {
 		return Verification{}, err
 	}
 	list, note := n.members().byName(), rand.Text()
@@ -56,7 +56,7 @@ func (n *Node) digest(note string, index uint64) (taskResult, error) {
 	if err != nil {
 		return taskResult{}, n.advise(err)
 	}
-	return taskResult{Index: view.Mark().Index, Digest: hex.EncodeToString(sum[:])}, nil
+	return taskResult{Index: view.Applied().Index, Digest: hex.EncodeToString(sum[:])}, nil
 }
 
 // captureFor is how long a view is kept for a verification that was abandoned.

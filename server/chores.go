@@ -53,7 +53,7 @@ func (s *Server) nextChores() time.Duration {
 
 // propose reports whether all were applied. What was not is due again later, here or elsewhere.
 func (s *Server) propose(chores ...[]byte) bool {
-	if s.node.Format() < commands.Format {
+	if s.node.Format() < fsm.Version {
 		return false
 	}
 	for _, chore := range chores {

@@ -367,7 +367,7 @@ func (s *session) answer(op *commands.Operation) answer {
 	next, reply := s.pending[0], op.NewReply()
 	if s.pending = s.pending[1:]; next.Problem != nil {
 		reply = next.Problem
-	} else if err := reply.UnmarshalVT(next.Reply); err != nil {
+	} else if err := reply.UnmarshalVTUnsafe(next.Reply); err != nil {
 		panic(err)
 	}
 	a := encoded(reply)

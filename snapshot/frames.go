@@ -9,8 +9,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/keyload/keyload/internal/store"
 	"github.com/klauspost/compress/s2"
+
+	"github.com/keyload/keyload/internal/store"
 )
 
 const (
@@ -36,7 +37,7 @@ func (f *frameWriter) checked(b []byte) error {
 	return err
 }
 
-func (f *frameWriter) start(mark store.Mark) error {
+func (f *frameWriter) start(mark store.AppliedState) error {
 	if err := f.checked(binary.LittleEndian.AppendUint32([]byte(magic), formatVersion)); err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func (f *frameReader) damaged(how string) error {
 	return fmt.Errorf("%w: %s before byte %d; copy it again, or use another", ErrDamaged, how, f.bytes)
 }
 
-func (f *frameReader) start() (mark store.Mark, err error) {
+func (f *frameReader) start() (mark store.AppliedState, err error) {
 	head, err := f.checked(len(magic) + 4)
 	if !bytes.HasPrefix([]byte(magic), head[:min(len(head), len(magic))]) {
 		return mark, fmt.Errorf("%w: this is not a keyload backup", ErrFormat)
@@ -101,7 +102,7 @@ func (f *frameReader) start() (mark store.Mark, err error) {
 	if err != nil {
 		return mark, err
 	}
-	if mark, err = store.ParseMark(header); err != nil {
+	if mark, err = store.ParseAppliedState(header); err != nil {
 		return mark, f.damaged("the header is malformed")
 	}
 	return mark, nil

@@ -24,14 +24,14 @@ var (
 
 // Info describes a snapshot.
 type Info struct {
-	Mark  store.Mark
-	Bytes int64 // Of the stream.
+	AppliedState store.AppliedState
+	Bytes        int64 // Of the stream.
 }
 
 // Write streams a view, and returns how many bytes it wrote. The same view always gives the same bytes.
 func Write(w io.Writer, v *store.View) (int64, error) {
 	f := frameWriter{w: w}
-	if err := f.start(v.Mark()); err != nil {
+	if err := f.start(v.Applied()); err != nil {
 		return f.bytes, err
 	}
 	err := v.Export(f.frame)
@@ -53,7 +53,7 @@ func Restore(r io.Reader, path string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	if err := builder.Finish(info.Mark); err != nil {
+	if err := builder.Finish(info.AppliedState); err != nil {
 		return Info{}, err
 	}
 	return info, nil

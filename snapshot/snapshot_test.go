@@ -13,9 +13,10 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/klauspost/compress/s2"
+
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/snapshot"
-	"github.com/klauspost/compress/s2"
 )
 
 func must[T any](value T, err error) T {
@@ -27,7 +28,7 @@ func must[T any](value T, err error) T {
 
 func newPath(t testing.TB) string { return filepath.Join(t.TempDir(), "store") }
 
-func viewOf(t testing.TB, path string, mark store.Mark, write func(*store.Txn)) *store.View {
+func viewOf(t testing.TB, path string, mark store.AppliedState, write func(*store.Txn)) *store.View {
 	s := must(store.Open(path, store.Options{}))
 	if write != nil {
 		tx := must(s.Begin())
@@ -45,7 +46,7 @@ func viewOf(t testing.TB, path string, mark store.Mark, write func(*store.Txn)) 
 	return v
 }
 
-var mark = store.Mark{Index: 9, Term: 2, Time: 77, ConfigIndex: 1, Config: []byte("voters")}
+var mark = store.AppliedState{Index: 9, Term: 2, Time: 77, ConfigIndex: 1, Config: []byte("voters")}
 
 func small(tx *store.Txn) {
 	tx.Put([]byte("b"), nil)
@@ -100,11 +101,11 @@ func TestRoundTrip(t *testing.T) {
 	written := must(snapshot.Write(&b, v))
 	path := newPath(t)
 	for _, info := range []snapshot.Info{
-		{Mark: mark, Bytes: written},
+		{AppliedState: mark, Bytes: written},
 		must(snapshot.Verify(iotest.DataErrReader(bytes.NewReader(b.Bytes())), nil)),
 		must(snapshot.Restore(iotest.HalfReader(bytes.NewReader(b.Bytes())), path)),
 	} {
-		if got, want := fmt.Sprint(info), fmt.Sprint(snapshot.Info{Mark: mark, Bytes: int64(b.Len())}); got != want {
+		if got, want := fmt.Sprint(info), fmt.Sprint(snapshot.Info{AppliedState: mark, Bytes: int64(b.Len())}); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -162,11 +163,11 @@ func TestVerifyShowsTheTable(t *testing.T) {
 }
 
 func TestDigestCoversContentOnly(t *testing.T) {
-	digest := func(mark store.Mark, more func(*store.Txn)) [32]byte {
+	digest := func(mark store.AppliedState, more func(*store.Txn)) [32]byte {
 		return must(snapshot.Digest(viewOf(t, newPath(t), mark, func(tx *store.Txn) { small(tx); more(tx) })))
 	}
 	base := digest(mark, func(*store.Txn) {})
-	if base != digest(store.Mark{}, func(tx *store.Txn) { tx.Put([]byte("c"), nil); tx.Delete([]byte("c")); tx.Index(0xABCD, 1) }) {
+	if base != digest(store.AppliedState{}, func(tx *store.Txn) { tx.Put([]byte("c"), nil); tx.Delete([]byte("c")); tx.Index(0xABCD, 1) }) {
 		t.Error("equal content has two digests")
 	}
 	for name, change := range map[string]func(*store.Txn){

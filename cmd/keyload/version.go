@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
 )
 
 // version is the tag or commit that the Go toolchain stamped into the binary.
@@ -25,7 +25,7 @@ func versionCommand() *cobra.Command {
 		Example: "  keyload version",
 		Args:    cobra.NoArgs,
 		Run: func(*cobra.Command, []string) {
-			fmt.Printf("keyload %s (log format %d, %s, %s/%s)\n", version(), commands.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			fmt.Printf("keyload %s (log format %d, %s, %s/%s)\n", version(), fsm.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

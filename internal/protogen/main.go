@@ -25,7 +25,7 @@ import (
 
 const module = "github.com/keyload/keyload"
 
-var roots = []string{"commands/proto", "fsm/state/proto"}
+var roots = []string{"commands/proto", "fsm/internal/statepb/proto"}
 
 // capSlices keeps an append to a payload that was decoded in place from writing over the next field.
 var capSlices = strings.NewReplacer(" = dAtA[iNdEx:postIndex]\n", " = dAtA[iNdEx:postIndex:postIndex]\n")
@@ -50,7 +50,7 @@ func generate() error {
 			gengo.GenerateFile(plugin, file)
 		}
 	}
-	codecs, err := generator.NewGenerator(plugin, []string{"marshal", "size", "unmarshal", "unmarshal_unsafe"},
+	codecs, err := generator.NewGenerator(plugin, []string{"marshal", "size", "unmarshal_unsafe"},
 		&generator.Config{Poolable: generator.NewObjectSet(), PoolableExclude: generator.NewObjectSet()})
 	if err != nil {
 		return err

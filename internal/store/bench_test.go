@@ -51,7 +51,7 @@ func (a *appender) run(appends, perTxn int) {
 			a.appendOne(tx)
 			appends--
 		}
-		tx.Publish(store.Mark{})
+		tx.Publish(store.AppliedState{})
 	}
 }
 
@@ -127,7 +127,7 @@ func BenchmarkQueue(b *testing.B) {
 						}
 					}
 					tx.Keep()
-					tx.Publish(store.Mark{})
+					tx.Publish(store.AppliedState{})
 				}
 				ok(b, s.Checkpoint())
 			}

@@ -41,12 +41,12 @@ func (b *Builder) Load(batch []byte) error {
 		return cmp.Or(err, t.broken)
 	}
 	t.Keep()
-	t.Publish(Mark{})
+	t.Publish(AppliedState{})
 	return nil
 }
 
 // Finish gives the content its mark, and leaves the file synced and closed.
-func (b *Builder) Finish(mark Mark) error {
+func (b *Builder) Finish(mark AppliedState) error {
 	// INVARIANT(built-file-has-no-half-state): Both meta pages of a built file lead to all of its content.
 	for range 2 {
 		t, err := b.store.Begin()

@@ -28,7 +28,7 @@ var rootKey = []byte{spaceRoot}
 
 // root is what a checkpoint knows about itself.
 type root struct {
-	mark    Mark
+	mark    AppliedState
 	records uint64
 	serial  uint64 // The last number given to a blob or a run.
 	runs    [shards][]*run
@@ -51,7 +51,7 @@ func decodeRoot(b []byte) (*root, error) {
 	if version := d.number(); version != formatVersion {
 		return nil, fmt.Errorf("%w: the file has version %d and this keyload reads version %d; run the keyload that wrote it", ErrFormat, version, formatVersion)
 	}
-	mark, err := ParseMark(d.bytes())
+	mark, err := ParseAppliedState(d.bytes())
 	r := &root{mark: mark, records: d.number(), serial: d.number()}
 	for shard := range r.runs {
 		for n := d.number(); n > 0 && !d.bad; n-- {

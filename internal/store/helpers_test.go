@@ -7,8 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keyload/keyload/internal/store"
 	"go.uber.org/goleak"
+
+	"github.com/keyload/keyload/internal/store"
 )
 
 func TestMain(m *testing.M) {
@@ -66,7 +67,7 @@ func write(s *store.Store, m *model, writes func(both)) {
 	tx := must(s.Begin())
 	writes(both{tx, m})
 	tx.Keep()
-	tx.Publish(store.Mark{Index: s.Applied().Index + 1})
+	tx.Publish(store.AppliedState{Index: s.Applied().Index + 1})
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

@@ -36,7 +36,7 @@ func TestDeletedKeysDoNotSlowAScan(t *testing.T) {
 		tx.Put(fmt.Appendf(nil, "%06d", n), nil)
 	}
 	tx.Keep()
-	tx.Publish(Mark{})
+	tx.Publish(AppliedState{})
 	check(s.Checkpoint())
 
 	tx, err = s.Begin()
@@ -52,7 +52,7 @@ func TestDeletedKeysDoNotSlowAScan(t *testing.T) {
 		tx.Delete(it.key())
 	}
 	tx.Keep()
-	tx.Publish(Mark{})
+	tx.Publish(AppliedState{})
 	check(s.Checkpoint())
 	first, err := (&cursor{disk: s.disk}).blockOf([]byte{spaceTable})
 	if check(err); !first.last() {
@@ -97,7 +97,7 @@ func TestRunsStayFew(t *testing.T) {
 }
 
 func FuzzRoot(f *testing.F) {
-	r := root{mark: Mark{Index: 7, Config: []byte("voters")}, records: 9, serial: 2}
+	r := root{mark: AppliedState{Index: 7, Config: []byte("voters")}, records: 9, serial: 2}
 	r.runs[3] = []*run{{serial: 1, count: 700}}
 	f.Add(r.encode())
 	f.Fuzz(func(t *testing.T, b []byte) {

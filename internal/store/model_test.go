@@ -10,9 +10,10 @@ import (
 	"slices"
 	"testing"
 
+	"pgregory.net/rapid"
+
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/snapshot"
-	"pgregory.net/rapid"
 )
 
 // model is a store's content in plain Go values.
@@ -257,7 +258,7 @@ func (m *machine) Write(t *rapid.T) {
 		return
 	}
 	m.index++
-	tx.Publish(store.Mark{Index: m.index})
+	tx.Publish(store.AppliedState{Index: m.index})
 	again := m.published.clone()
 	m.published = kept
 	write(m.twin, &again, func(b both) {
@@ -303,7 +304,7 @@ func (m *machine) Check(t *rapid.T) {
 	v, twin := must(m.store.View()), must(m.twin.View())
 	defer v.Close()
 	defer twin.Close()
-	ok(t, same("index", v.Mark().Index, m.index, nil))
+	ok(t, same("index", v.Applied().Index, m.index, nil))
 	m.published.check(t, v)
 	ok(t, same("digest", must(snapshot.Digest(v)), must(snapshot.Digest(twin)), nil))
 	for _, held := range m.views {

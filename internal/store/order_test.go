@@ -37,7 +37,7 @@ func TestAFirstScanSeesEarlierWrites(t *testing.T) {
 			}
 			if m.index++; m.index%4 != 0 {
 				tx.Keep()
-				tx.Publish(store.Mark{Index: m.index})
+				tx.Publish(store.AppliedState{Index: m.index})
 				m.published = staged
 			}
 		}

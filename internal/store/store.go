@@ -1,7 +1,7 @@
 // Package store keeps ordered keys, a journal of numbered records, lists of record numbers and an
 // index from hashes to record numbers, in one bbolt file. It knows nothing of what they mean.
 //
-// Writes go to an overlay in memory, and reach the file in checkpoints, each with the Mark that it
+// Writes go to an overlay in memory, and reach the file in checkpoints, each with the AppliedState that it
 // is complete up to. After a crash the store is at its last checkpoint, and its owner applies the
 // rest again from a log of its own. docs/storage.md describes the file.
 package store
@@ -65,14 +65,14 @@ type state struct {
 	disk *disk
 
 	frozen      *overlay // On its way to the disk, or nil.
-	frozenMark  Mark
+	frozenMark  AppliedState
 	frozenBytes int
 	saved       *overlay // The keys and values of the last checkpoint, which a busy writer is likely to need again.
 
 	active  *overlay
 	at      moment
 	order   *order
-	mark    Mark
+	mark    AppliedState
 	bytes   int
 	unsaved bool // Something was published since the last freeze.
 }
@@ -182,14 +182,14 @@ func (s *Store) fail(err error) {
 }
 
 // Applied returns the mark that was last published.
-func (s *Store) Applied() Mark {
+func (s *Store) Applied() AppliedState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.mark
 }
 
 // Durable returns the mark of the last checkpoint.
-func (s *Store) Durable() Mark {
+func (s *Store) Durable() AppliedState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.disk.mark

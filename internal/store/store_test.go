@@ -31,7 +31,7 @@ func TestCrashGoesBackToTheLastCheckpoint(t *testing.T) {
 	tx.Keep()
 	tx.Put([]byte("never kept"), nil)
 	config := []byte("three voters")
-	tx.Publish(store.Mark{Index: 7, Term: 2, Time: -5, ConfigIndex: 3, Config: config})
+	tx.Publish(store.AppliedState{Index: 7, Term: 2, Time: -5, ConfigIndex: 3, Config: config})
 	tx.Abort()
 	clear(config)
 	ok(t, s.Checkpoint())
@@ -326,7 +326,7 @@ func TestReadersWriterAndCompactionTogether(t *testing.T) {
 	read := func() (err error) {
 		v := must(s.View())
 		defer v.Close()
-		for _, check := range afterSteps(v.Mark().Index).checks(v) {
+		for _, check := range afterSteps(v.Applied().Index).checks(v) {
 			if err == nil {
 				err = check()
 			}

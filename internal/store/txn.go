@@ -146,7 +146,7 @@ func (t *Txn) Drop() {
 }
 
 // Publish makes the kept writes visible at once, drops the others, and ends the Txn.
-func (t *Txn) Publish(mark Mark) {
+func (t *Txn) Publish(mark AppliedState) {
 	if t.keptBroken != nil {
 		t.store.fail(t.keptBroken)
 		t.Abort()

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/keyload/keyload/internal/fault"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/keyload/keyload/internal/fault"
 )
 
 // update writes the next checkpoint. It reads only from the last one, through old.
@@ -18,7 +19,7 @@ type update struct {
 }
 
 // next writes a frozen overlay on top of d in one transaction, and opens the result.
-func (d *disk) next(o *overlay, mark Mark) (*disk, error) {
+func (d *disk) next(o *overlay, mark AppliedState) (*disk, error) {
 	u := &update{old: &cursor{disk: d}, root: *d.root}
 	u.root.mark = mark
 	var tx *bbolt.Tx

@@ -13,7 +13,7 @@ linters:
       rules:
         # Imports run one way: cmd → server → api → raftnode → snapshot, fsm → store.
         client:
-          files: ["${base-path}/client/**", "${base-path}/commands/**", "!$test"]
+          files: ["${base-path}/client/**", "${base-path}/commands/**", "${base-path}/internal/wire/**", "${base-path}/internal/schema/**", "!$test"]
           deny:
             - {pkg: github.com/keyload/keyload/server, desc: a service that uses the client links no server}
             - {pkg: github.com/keyload/keyload/api, desc: a service that uses the client links no server}
@@ -32,6 +32,8 @@ linters:
             - {pkg: github.com/keyload/keyload/api, desc: replication and storage know no domain}
             - {pkg: github.com/keyload/keyload/fsm, desc: replication and storage know no domain}
             - {pkg: github.com/keyload/keyload/commands, desc: replication and storage know no domain}
+            - {pkg: github.com/keyload/keyload/internal/wire, desc: replication and storage know no domain}
+            - {pkg: github.com/keyload/keyload/internal/schema, desc: replication and storage know no domain}
         fsm:
           files: ["${base-path}/fsm/**", "!$test"]
           deny:

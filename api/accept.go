@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const (
@@ -62,7 +63,7 @@ func (r *Request) decode(body []byte) error {
 	request := r.call.Request
 	switch {
 	case len(body) == 0:
-	case r.call.Encoding == commands.JSON:
+	case r.call.Encoding == wire.JSON:
 		if err := commands.DecodeJSON(body, request); err != nil {
 			return err
 		}
@@ -74,7 +75,7 @@ func (r *Request) decode(body []byte) error {
 
 func (r *Request) decodeLarge(body []byte) error {
 	var parts int
-	if message := r.call.Op.Method.Input(); r.call.Encoding == commands.JSON {
+	if message := r.call.Op.Method.Input(); r.call.Encoding == wire.JSON {
 		parts = jsonParts(body)
 	} else if !countFields(body, message, &parts) {
 		return Malformed(message)

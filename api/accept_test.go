@@ -6,12 +6,13 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 func TestPayloadFieldsAreThoseOfTheCatalog(t *testing.T) {
 	var visit func(protoreflect.MessageDescriptor)
 	visit = func(message protoreflect.MessageDescriptor) {
-		for _, field := range commands.Fields(message) {
+		for _, field := range schema.Fields(message) {
 			skipped := payloadFields[string(field.Name())]
 			if !skipped && field.Kind() == protoreflect.BytesKind || skipped && (field.IsList() || field.Message() != nil) {
 				t.Errorf("payloadFields is wrong about %s", field.FullName())

@@ -10,9 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keyload/keyload/api/room"
+	"github.com/keyload/keyload/api/internal/membudget"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/raftnode"
 )
 
@@ -22,7 +23,7 @@ type Service struct {
 	machine *fsm.Machine
 	log     *slog.Logger
 	limits  Limits
-	room    *room.Room
+	memory  *membudget.Budget
 	metrics *metrics
 
 	// slots bounds how many goroutines build a reply, or decode a large request, at one time.
@@ -44,7 +45,7 @@ func New(node *raftnode.Node, machine *fsm.Machine, limits Limits, log *slog.Log
 		slots:   make(chan struct{}, min(max(runtime.GOMAXPROCS(0), 4), 16)),
 		streams: map[string]int{},
 	}
-	s.room = room.New(s.limits.HeldBytes)
+	s.memory = membudget.New(s.limits.HeldBytes)
 	s.draining, s.drain = context.WithCancel(context.Background())
 	return s
 }
@@ -52,8 +53,8 @@ func New(node *raftnode.Node, machine *fsm.Machine, limits Limits, log *slog.Log
 // Limits returns the service's limits, with their defaults filled in.
 func (s *Service) Limits() Limits { return s.limits }
 
-// Room is where a protocol opens an account for each connection.
-func (s *Service) Room() *room.Room { return s.room }
+// Memory is where a protocol opens an account for each connection.
+func (s *Service) Memory() *membudget.Budget { return s.memory }
 
 // Drain ends open streams and waits, and refuses new ones. Other requests are still served.
 func (s *Service) Drain() { s.drain() }
@@ -91,11 +92,11 @@ func (s *Service) Ping() ([]byte, error) {
 type Caller struct {
 	fsm.Caller
 	// Account, unless nil, is asked whether a large reply fits. The protocol adds it there.
-	Account *room.Account
+	Account *membudget.Account
 }
 
 // Authenticate finds the caller that an Authorization header names.
-func (s *Service) Authenticate(ctx context.Context, authorization string, account *room.Account) (Caller, error) {
+func (s *Service) Authenticate(ctx context.Context, authorization string, account *membudget.Account) (Caller, error) {
 	caller, err := s.identify(ctx, authorization)
 	if err != nil {
 		problem := s.problem(err)
@@ -128,7 +129,7 @@ type Call struct {
 	Op     *commands.Operation
 	Caller Caller
 	// Encoding is that of Body, and of the reply.
-	Encoding commands.Encoding
+	Encoding wire.Encoding
 	// Body is the request. The service may change it, and use it until the call ends.
 	Body []byte
 }
@@ -148,7 +149,7 @@ func (s *Service) Do(ctx context.Context, call Call) ([]byte, error) {
 type Request struct {
 	service *Service
 	call    fsm.Call
-	account *room.Account
+	account *membudget.Account
 	started time.Time
 	newKey  string // Made for keys/create.
 }

@@ -13,10 +13,12 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/apikey"
 	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/raftnode"
 )
 
@@ -60,7 +62,7 @@ func serve(t *testing.T) (*Service, *hooked, Caller) {
 	t.Cleanup(func() { check(t, node.Close()) })
 	s := New(node, machine.Machine, Limits{}, slog.New(slog.DiscardHandler))
 	for deadline := time.Now().Add(time.Minute); !s.Ready() && time.Now().Before(deadline); {
-		_, _, _ = node.Propose(t.Context(), fsm.Found(fsm.Identity{Incarnation: "first", Secret: []byte("secret"), AdminKeyHash: commands.HashKey(keys.AdminKey)}))
+		_, _, _ = node.Propose(t.Context(), fsm.Found(fsm.Identity{Incarnation: "first", Secret: []byte("secret"), AdminKeyHash: apikey.Hash(keys.AdminKey)}))
 	}
 	admin, err := s.Authenticate(t.Context(), "bearer "+keys.AdminKey, nil)
 	check(t, err)
@@ -98,7 +100,7 @@ func TestNothingPolls(t *testing.T) {
 func TestAnAbandonedWriteIsUnknownAndNamesItsCommand(t *testing.T) {
 	s, machine, admin := serve(t)
 	put := func(ctx context.Context, id string) ([]byte, error) {
-		return s.Do(ctx, Call{Op: commands.OpPutPrincipal.Operation, Caller: admin, Encoding: commands.JSON, Body: []byte(`{"name":"clerk","command_id":"` + id + `"}`)})
+		return s.Do(ctx, Call{Op: commands.OpPutPrincipal.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(`{"name":"clerk","command_id":"` + id + `"}`)})
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	answered := make(chan struct{})
@@ -123,12 +125,12 @@ func TestAnAbandonedWriteIsUnknownAndNamesItsCommand(t *testing.T) {
 
 func TestACancelledReceiveLearnsWhatItClaimed(t *testing.T) {
 	s, machine, admin := serve(t)
-	_, err := s.Do(t.Context(), Call{Op: commands.OpCommit.Operation, Caller: admin, Encoding: commands.JSON,
+	_, err := s.Do(t.Context(), Call{Op: commands.OpCommit.Operation, Caller: admin, Encoding: wire.JSON,
 		Body: []byte(`{"command_id":"c","mutations":[{"enqueue":{"queue":"jobs","data":42}}]}`)})
 	check(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	machine.before.Store(new(func() { cancel() }))
-	reply, err := s.Do(ctx, Call{Op: commands.OpReceiveQueue.Operation, Caller: admin, Encoding: commands.JSON, Body: []byte(`{"queue":"jobs"}`)})
+	reply, err := s.Do(ctx, Call{Op: commands.OpReceiveQueue.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(`{"queue":"jobs"}`)})
 	check(t, err)
 	var got commands.Deliveries
 	if check(t, commands.DecodeJSON(reply, &got)); len(got.Deliveries) != 1 || string(got.Deliveries[0].Data) != "42" {

@@ -127,8 +127,8 @@ func (s *Service) gaugeNode(g gauges) {
 	g.set("store_unsaved_bytes", "Size of the changes that are in the log but not yet in the store's file.", float64(store.OverlayBytes), nil)
 	g.set("disk_free_bytes", "Free space on the data folder's disk.", float64(raft.FreeBytes), nil)
 	g.set("disk_low", "1 while new data is refused for lack of space.", flag(s.node.LowDisk()), nil)
-	g.set("held_bytes", "Size of the requests and replies held for callers.", float64(s.room.Used()), nil)
-	g.total("evicted_connections_total", "Stalled connections that were closed to free memory.", uint64(s.room.Evictions()))
+	g.set("held_bytes", "Size of the requests and replies held for callers.", float64(s.memory.Used()), nil)
+	g.total("evicted_connections_total", "Stalled connections that were closed to free memory.", uint64(s.memory.Evictions()))
 	if status, err := s.machine.Status(); err == nil {
 		g.set("position", "The position of the last command applied.", float64(status.Position), nil)
 		g.set("paused", "1 while a restored cluster waits for cluster/resume.", flag(status.Paused), nil)

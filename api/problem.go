@@ -10,7 +10,7 @@ import (
 	"github.com/keyload/keyload/raftnode"
 )
 
-// Busy is the answer when a request or its reply does not fit the node's room.
+// Busy is the answer when a request or its reply does not fit the node's memory budget.
 func Busy() *commands.Problem {
 	return commands.Unavailable.Errorf("the node holds too many requests and replies; try again shortly, or with less at once")
 }

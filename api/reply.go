@@ -17,7 +17,7 @@ func (s *Service) work(ctx context.Context, step func() error) error {
 	return step()
 }
 
-// build makes a reply, or an item of a stream, if the caller has room for it.
+// build makes a reply, or an item of a stream, if it fits the caller's account.
 func (r *Request) build(ctx context.Context, compose func() ([]byte, error)) (encoded []byte, err error) {
 	err = r.service.work(ctx, func() error {
 		if encoded, err = compose(); encoded != nil && !r.account.Fits(len(encoded)) {

@@ -54,7 +54,7 @@ func (s *Service) Stream(ctx context.Context, call Call, send func(Item) error) 
 	case !o.opened:
 		return err
 	}
-	// INVARIANT(stream-ends-once): An accepted stream ends with one End, which needs no room.
+	// INVARIANT(stream-ends-once): An accepted stream ends with one End, even with the memory budget used up.
 	body, err := call.Encoding.Encode(&commands.End{Delivered: o.delivered, Error: commands.AsProblem(err)})
 	if err != nil {
 		return err

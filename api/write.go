@@ -6,7 +6,9 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/apikey"
 	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/raftnode"
 )
 
@@ -44,7 +46,7 @@ func (r *Request) command() ([]byte, error) {
 	var newKeyHash []byte
 	if op == commands.OpCreateKey.Operation {
 		r.newKey = secrets.NewKey()
-		newKeyHash = commands.HashKey(r.newKey)
+		newKeyHash = apikey.Hash(r.newKey)
 	}
 	r.service.metrics.proposals.Inc()
 	return fsm.EncodeCommand(r.call, newKeyHash), nil
@@ -73,7 +75,7 @@ func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
 // receipt is the outcome in the caller's encoding.
 func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
 	encoded, err := r.outcome(outcome, err)
-	if err != nil || r.call.Encoding == commands.Protobuf && r.newKey == "" {
+	if err != nil || r.call.Encoding == wire.Protobuf && r.newKey == "" {
 		return encoded, err
 	}
 	reply := r.call.Op.NewReply()
@@ -81,7 +83,7 @@ func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
 		return nil, r.unsure(err)
 	}
 	// INVARIANT(key-shown-once): A replay of keys/create names the first key, and shows none.
-	if created, ok := reply.(*commands.CreatedKey); ok && created.Id == commands.KeyID(commands.HashKey(r.newKey)) {
+	if created, ok := reply.(*commands.CreatedKey); ok && created.Id == apikey.ID(apikey.Hash(r.newKey)) {
 		created.Key = r.newKey
 	}
 	if encoded, err = r.call.Encoding.Encode(reply); err != nil {

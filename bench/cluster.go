@@ -19,9 +19,7 @@ import (
 func buildKeyload(ctx context.Context, binary string) error {
 	checkout, err := output(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/keyload/keyload"))
 	if err == nil {
-		build := exec.CommandContext(ctx, "go", "build", "-C", checkout, "-o", binary, "./cmd/keyload")
-		build.Env = append(build.Environ(), "CGO_ENABLED=0")
-		_, err = output(build)
+		_, err = output(exec.CommandContext(ctx, "go", "build", "-C", checkout, "-o", binary, "./cmd/keyload"))
 	}
 	return err
 }

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/keyload/keyload/api/openapi"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/localcluster"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 // A door is one of keyload's interfaces. It sends any request, and decodes the reply.
@@ -100,7 +100,7 @@ func openMCP(ctx context.Context, c *cluster) (door, error) {
 	}
 	c.cleanup(func() { _ = session.Close() })
 	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
-		result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: openapi.ToolName(op), Arguments: json.RawMessage(body)})
+		result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: schema.ToolName(op), Arguments: json.RawMessage(body)})
 		if err != nil {
 			return nil, err
 		}

@@ -70,7 +70,7 @@ func (t *trial) spawn(name string, cmd *exec.Cmd, stop syscall.Signal) error {
 	defer log.Close()
 	t.logs, cmd.Stdout, cmd.Stderr = append(t.logs, log.Name()), log, log
 	cmd.Env = append(cmd.Environ(), fmt.Sprint("GOGC=", gcPercent))
-	if err := startRelaxed(cmd); err != nil {
+	if err := cmd.Start(); err != nil {
 		return err
 	}
 	t.cleanup(func() {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Call runs any operation that has one reply:
@@ -50,7 +51,7 @@ func (c *Client) do(ctx context.Context, op *commands.Operation, request command
 		return nil, err
 	}
 	reply := op.NewReply()
-	if err := commands.DecodeCopy(answer, reply); err != nil {
+	if err := wire.DecodeCopy(answer, reply); err != nil {
 		e.unknown = true
 		return nil, e.giveUp(fmt.Errorf("decode the reply: %w", err))
 	}
@@ -149,9 +150,9 @@ func isReady(c <-chan struct{}) bool {
 }
 
 // attempt returns neither an answer nor an error if the session ends.
-func (e *exchange) attempt(ctx context.Context, s *session) (*commands.Answer, error) {
+func (e *exchange) attempt(ctx context.Context, s *session) (*wire.Answer, error) {
 	c := s.start(e.op.Number, e.request)
-	var answer *commands.Answer
+	var answer *wire.Answer
 	var err error
 	for interrupt, waiting := e.interrupt, true; waiting; {
 		select {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 func TestLinksNeitherRaftNorBbolt(t *testing.T) {
@@ -65,9 +66,9 @@ func TestScopeFillsInAndRequestStaysUnchanged(t *testing.T) {
 
 func TestRetriesKeepTheCommandID(t *testing.T) {
 	t.Parallel()
-	script := []*commands.Answer{refusal(commands.Unavailable), refusal(commands.UnknownWriteOutcome), receiptFrom("third")}
+	script := []*wire.Answer{refusal(commands.Unavailable), refusal(commands.UnknownWriteOutcome), receiptFrom("third")}
 	var next atomic.Int32
-	node := (&fakeNode{answer: func(*commands.CommitRequest) *commands.Answer { return script[min(next.Add(1), 3)-1] }}).start(t)
+	node := (&fakeNode{answer: func(*commands.CommitRequest) *wire.Answer { return script[min(next.Add(1), 3)-1] }}).start(t)
 	same(t, answeredBy(t, connect(t, client.Config{}, node), ""), "third")
 	if ids := node.ids(); ids[0] == "" || len(slices.Compact(ids)) != 1 {
 		t.Errorf("the attempts had the IDs %q", node.ids())
@@ -79,7 +80,7 @@ func TestErrorSaysWhatBecameOfTheWrite(t *testing.T) {
 	stored := refusal(commands.RevisionConflict)
 	stored.Problem.Stored = true
 	for name, test := range map[string]struct {
-		first, later *commands.Answer
+		first, later *wire.Answer
 		want         []error
 		not          error
 	}{
@@ -92,7 +93,7 @@ func TestErrorSaysWhatBecameOfTheWrite(t *testing.T) {
 			ctx, cancel := context.WithCancel(patient(t))
 			defer cancel()
 			var attempts atomic.Int32
-			node := (&fakeNode{answer: func(*commands.CommitRequest) *commands.Answer {
+			node := (&fakeNode{answer: func(*commands.CommitRequest) *wire.Answer {
 				if test.first == nil {
 					cancel()
 				} else if attempts.Add(1) == 1 {
@@ -153,7 +154,7 @@ func TestWriteReportedUnavailableIsNeverSent(t *testing.T) {
 
 func TestCloseEndsCalls(t *testing.T) {
 	t.Parallel()
-	node := (&fakeNode{answer: func(*commands.CommitRequest) *commands.Answer { return nil }}).start(t)
+	node := (&fakeNode{answer: func(*commands.CommitRequest) *wire.Answer { return nil }}).start(t)
 	c := connect(t, client.Config{}, node)
 	failed := make(chan error)
 	go func() {
@@ -169,7 +170,7 @@ func TestCloseEndsCalls(t *testing.T) {
 
 func TestCallersShareMessagesAndGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
-	node := (&fakeNode{answer: func(r *commands.CommitRequest) *commands.Answer { return receiptFrom(r.Meta.CommandId) }}).start(t)
+	node := (&fakeNode{answer: func(r *commands.CommitRequest) *wire.Answer { return receiptFrom(r.Meta.CommandId) }}).start(t)
 	c := connect(t, client.Config{}, node)
 	var callers sync.WaitGroup
 	for caller := range 100 {
@@ -191,7 +192,7 @@ func TestCallersShareMessagesAndGetTheirOwnAnswers(t *testing.T) {
 func TestLargestMessagesPassAndLargerAreRefused(t *testing.T) {
 	t.Parallel()
 	large := strings.Repeat("x", commands.MaxCommandBytes)
-	node := (&fakeNode{answer: func(*commands.CommitRequest) *commands.Answer { return receiptFrom(large) }}).start(t)
+	node := (&fakeNode{answer: func(*commands.CommitRequest) *wire.Answer { return receiptFrom(large) }}).start(t)
 	c := connect(t, client.Config{}, node)
 	var callers sync.WaitGroup
 	for range 3 {

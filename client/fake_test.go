@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // A fakeNode speaks the session protocol, and misbehaves on cue as no real node can be made to.
@@ -19,7 +20,7 @@ type fakeNode struct {
 	addr        string
 	incarnation string
 	// answer returns nil to leave a commit unanswered. Default: success.
-	answer func(*commands.CommitRequest) *commands.Answer
+	answer func(*commands.CommitRequest) *wire.Answer
 	// stream serves any other call than the session.
 	stream  func(grpc.ServerStream) error
 	options []grpc.ServerOption
@@ -40,7 +41,7 @@ func (n *fakeNode) start(t *testing.T) *fakeNode {
 	n.addr = listener.Addr().String()
 	n.server = grpc.NewServer(append(n.options, grpc.MaxRecvMsgSize(commands.MaxMessageBytes), grpc.StaticStreamWindowSize(1<<16),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-			if method, _ := grpc.MethodFromServerStream(stream); method != commands.SessionPath {
+			if method, _ := grpc.MethodFromServerStream(stream); method != wire.SessionPath {
 				return n.stream(stream)
 			}
 			return n.session(stream)
@@ -59,12 +60,12 @@ func (n *fakeNode) session(stream grpc.ServerStream) error {
 		for n.deaf.Load() && stream.Context().Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
-		var calls commands.Calls
+		var calls wire.Calls
 		if err := stream.RecvMsg(&calls); err != nil {
 			return err
 		}
 		n.messages.Add(1)
-		var answers commands.Answers
+		var answers wire.Answers
 		if leader := n.leader.Load(); leader != nil {
 			answers.Leader = *leader
 		}
@@ -82,7 +83,7 @@ func (n *fakeNode) session(stream grpc.ServerStream) error {
 	}
 }
 
-func (n *fakeNode) serve(call *commands.Call) *commands.Answer {
+func (n *fakeNode) serve(call *wire.Call) *wire.Answer {
 	switch {
 	case call.Cancel:
 		return nil
@@ -116,17 +117,17 @@ func (n *fakeNode) ids() (ids []string) {
 	return ids
 }
 
-func reply(m commands.Message) *commands.Answer {
+func reply(m commands.Message) *wire.Answer {
 	encoded, _ := m.MarshalVT()
-	return &commands.Answer{Reply: encoded}
+	return &wire.Answer{Reply: encoded}
 }
 
-func receiptFrom(addr string) *commands.Answer {
+func receiptFrom(addr string) *wire.Answer {
 	return reply(&commands.Receipt{Results: []*commands.Result{{Id: addr}}})
 }
 
-func refusal(code commands.Code) *commands.Answer {
-	return &commands.Answer{Problem: code.Errorf("on cue")}
+func refusal(code commands.Code) *wire.Answer {
+	return &wire.Answer{Problem: code.Errorf("on cue")}
 }
 
 func connect(t *testing.T, config client.Config, nodes ...*fakeNode) *client.Client {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // ping is the operation that a node answers at once, saying whether it knows a leader. The
@@ -49,7 +50,7 @@ func (r *router) monitor(s *session) {
 	ticker := time.NewTicker(beat)
 	defer ticker.Stop()
 	var (
-		pong       <-chan *commands.Answer
+		pong       <-chan *wire.Answer
 		leaderless bool
 		badBeats   int
 	)

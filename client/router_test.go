@@ -19,6 +19,7 @@ import (
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 func TestLeavesANodeThatFails(t *testing.T) {
@@ -206,7 +207,7 @@ func TestBackupThatBreaksOffIsNotContinued(t *testing.T) {
 	node := (&fakeNode{stream: func(stream grpc.ServerStream) error {
 		call := calls.Add(1)
 		if call > 1 {
-			_ = stream.SendMsg(&commands.BackupChunk{Data: []byte("cut")})
+			_ = stream.SendMsg(&wire.BackupChunk{Data: []byte("cut")})
 		}
 		if call < 3 {
 			return net.ErrClosed

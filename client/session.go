@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // batchBytes is where a message stops taking more calls. A larger call travels alone.
@@ -30,10 +31,10 @@ type session struct {
 	cancel context.CancelCauseFunc
 	wake   chan struct{}
 
-	identity atomic.Pointer[commands.Answer] // the last good answer to a ping
-	heard    atomic.Bool                     // something has arrived since the monitor last looked
-	sick     atomic.Bool                     // the node is silent, or knows no leader
-	crowded  atomic.Bool                     // the last message answered several callers
+	identity atomic.Pointer[wire.Answer] // the last good answer to a ping
+	heard    atomic.Bool                 // something has arrived since the monitor last looked
+	sick     atomic.Bool                 // the node is silent, or knows no leader
+	crowded  atomic.Bool                 // the last message answered several callers
 
 	mu      sync.Mutex
 	lastTag uint64
@@ -45,14 +46,14 @@ type session struct {
 
 // A call is one attempt at a request.
 type call struct {
-	wire commands.Call
+	wire wire.Call
 	// done receives the answer, or nil if the session ended.
-	done chan *commands.Answer
+	done chan *wire.Answer
 	// These are guarded by the session's lock.
 	sent, withdrawn bool
 }
 
-var callPool = sync.Pool{New: func() any { return &call{done: make(chan *commands.Answer, 1)} }}
+var callPool = sync.Pool{New: func() any { return &call{done: make(chan *wire.Answer, 1)} }}
 
 // openSession connects in the background. Calls can be queued at once.
 func (r *router) openSession(address string) (*session, error) {
@@ -65,7 +66,7 @@ func (r *router) openSession(address string) (*session, error) {
 	s.ctx, s.cancel = context.WithCancelCause(metadata.AppendToOutgoingContext(r.ctx, "authorization", "Bearer "+r.dialer.key))
 	r.running.Go(func() {
 		defer conn.Close()
-		stream, err := conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, commands.SessionPath)
+		stream, err := conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.SessionPath)
 		if err == nil {
 			r.running.Go(func() { s.send(stream) })
 			err = s.receive(stream, r.follow)
@@ -142,7 +143,7 @@ func (s *session) interrupt(c *call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open[c.wire.Tag] == c {
-		s.enqueue(&call{wire: commands.Call{Tag: c.wire.Tag, Cancel: true}})
+		s.enqueue(&call{wire: wire.Call{Tag: c.wire.Tag, Cancel: true}})
 	}
 }
 
@@ -151,7 +152,7 @@ func (s *session) withdraw(c *call) (sent bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open[c.wire.Tag] == c && c.sent {
-		s.enqueue(&call{wire: commands.Call{Tag: c.wire.Tag, Cancel: true}})
+		s.enqueue(&call{wire: wire.Call{Tag: c.wire.Tag, Cancel: true}})
 	}
 	delete(s.open, c.wire.Tag)
 	// INVARIANT(withdrawn-call-never-sent): A call that is reported as not applied is never sent
@@ -161,7 +162,7 @@ func (s *session) withdraw(c *call) (sent bool) {
 }
 
 func (s *session) send(stream grpc.ClientStream) {
-	var batch commands.Calls
+	var batch wire.Calls
 	for {
 		select {
 		case <-s.wake:
@@ -179,7 +180,7 @@ func (s *session) send(stream grpc.ClientStream) {
 	}
 }
 
-func (s *session) take(batch []*commands.Call) []*commands.Call {
+func (s *session) take(batch []*wire.Call) []*wire.Call {
 	const envelope = 32
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -200,7 +201,7 @@ func (s *session) take(batch []*commands.Call) []*commands.Call {
 }
 
 func (s *session) receive(stream grpc.ClientStream, follow func(from *session, leader string)) error {
-	var message commands.Answers
+	var message wire.Answers
 	for {
 		clear(message.Answers)
 		message.Answers, message.Leader = message.Answers[:0], ""

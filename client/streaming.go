@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // errEnough is how the consumer of a stream ends it.
@@ -72,10 +73,10 @@ func (c *Client) Tail(ctx context.Context, request *commands.TailRequest) iter.S
 // Backup writes one consistent cut of the whole cluster to w, and returns its size. Only admin may
 // call it. After an error, what was written is no backup.
 func (c *Client) Backup(ctx context.Context, w io.Writer) (size int64, err error) {
-	op := &commands.Operation{Name: "backup", Path: commands.BackupPath, Method: commands.OpGetClusterStatus.Method}
+	op := &commands.Operation{Name: "backup", Path: wire.BackupPath, Method: commands.OpGetClusterStatus.Method}
 	var failure error
 	err = c.resume(ctx, op, func(s *session) error {
-		err := serverStream(ctx, c, s, op, &commands.PlainRequest{}, func(chunk *commands.BackupChunk) error {
+		err := serverStream(ctx, c, s, op, &commands.PlainRequest{}, func(chunk *wire.BackupChunk) error {
 			n, err := w.Write(chunk.Data)
 			size += int64(n)
 			failure = err

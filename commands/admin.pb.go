@@ -7,6 +7,7 @@
 package commands
 
 import (
+	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
@@ -1225,7 +1226,6 @@ func file_keyload_v1_admin_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
-	file_keyload_v1_options_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,5 +1,5 @@
-// Package commands is keyload's vocabulary: the requests and replies, the catalog of operations,
-// their checks and limits, their JSON form and the problems that they can end in.
+// Package commands is keyload's vocabulary: the requests and replies with their JSON form, the errors
+// that a request can end in, the limits, and the catalog of operations.
 package commands
 
 //go:generate go run -C .. ./internal/protogen
@@ -10,6 +10,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/keyload/keyload/internal/optionspb"
 )
 
 // Message is any request or reply.
@@ -40,7 +42,7 @@ const (
 	KindCluster Kind = "cluster" // concerns the nodes rather than the data
 )
 
-// Operation is one entry of the catalog. OperationOptions explains its fields.
+// Operation is one entry of the catalog. OperationOptions, in options.proto, explains its fields.
 type Operation struct {
 	Name        string
 	Number      uint32
@@ -74,28 +76,6 @@ func ByName(name string) *Operation { return byName[name] }
 // ByNumber finds an operation by its number in the log, or returns nil.
 func ByNumber(number uint32) *Operation { return byNumber[number] }
 
-// Describe returns the comment on an rpc, a message or a field.
-func Describe(d protoreflect.Descriptor) string { return comments[string(d.FullName())] }
-
-// RuleOf returns the rule of a field. The getters of a nil rule give its defaults.
-func RuleOf(field protoreflect.FieldDescriptor) *Rule {
-	return proto.GetExtension(field.Options(), E_Rule).(*Rule)
-}
-
-// Fields lists the fields of a message as they appear in JSON: with those of embedded messages
-// in their place.
-func Fields(message protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
-	var fields []protoreflect.FieldDescriptor
-	for i := range message.Fields().Len() {
-		if field := message.Fields().Get(i); RuleOf(field).GetEmbed() {
-			fields = append(fields, Fields(field.Message())...)
-		} else {
-			fields = append(fields, field)
-		}
-	}
-	return fields
-}
-
 func declare[Q, R any, PQ interface {
 	*Q
 	Request
@@ -106,7 +86,7 @@ func declare[Q, R any, PQ interface {
 	// Variables are initialized before the init functions that would load the descriptors.
 	file_keyload_v1_service_proto_init()
 	method := File_keyload_v1_service_proto.Services().Get(0).Methods().ByName(rpc)
-	options := proto.GetExtension(method.Options(), E_Operation).(*OperationOptions)
+	options := proto.GetExtension(method.Options(), optionspb.E_Operation).(*optionspb.OperationOptions)
 	op := &Operation{
 		Name: options.Name, Number: options.Number, Kind: Kind(options.Kind),
 		Destructive: options.Destructive, Admin: options.Admin, Dispatch: options.Dispatch,

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 func parse(operation, body string) (commands.Request, error) {
@@ -102,7 +103,7 @@ func TestRepliesSpellOutZeros(t *testing.T) {
 
 func TestCatalogIsUnambiguous(t *testing.T) {
 	for _, op := range commands.Operations() {
-		if commands.ByName(op.Name) != op || commands.ByNumber(op.Number) != op || commands.Describe(op.Method) == "" {
+		if commands.ByName(op.Name) != op || commands.ByNumber(op.Number) != op || schema.Describe(op.Method) == "" {
 			t.Errorf("%s shares its name or number, or has no description", op.Name)
 		}
 		for _, m := range []commands.Message{op.NewRequest(), op.NewReply()} {
@@ -110,7 +111,7 @@ func TestCatalogIsUnambiguous(t *testing.T) {
 				t.Errorf("%s: %v", op.Name, err)
 			}
 			seen := map[string]bool{}
-			for _, field := range commands.Fields(m.ProtoReflect().Descriptor()) {
+			for _, field := range schema.Fields(m.ProtoReflect().Descriptor()) {
 				if seen[field.TextName()] {
 					t.Errorf("%s has two fields named %s", op.Name, field.TextName())
 				}

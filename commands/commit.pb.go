@@ -7,6 +7,7 @@
 package commands
 
 import (
+	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -1664,7 +1665,6 @@ func file_keyload_v1_commit_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
-	file_keyload_v1_options_proto_init()
 	file_keyload_v1_commit_proto_msgTypes[3].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[4].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[5].OneofWrappers = []any{}

@@ -7,6 +7,7 @@
 package commands
 
 import (
+	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -1252,7 +1253,6 @@ func file_keyload_v1_common_proto_init() {
 	if File_keyload_v1_common_proto != nil {
 		return
 	}
-	file_keyload_v1_options_proto_init()
 	file_keyload_v1_common_proto_msgTypes[8].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[10].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[13].OneofWrappers = []any{}

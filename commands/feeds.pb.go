@@ -7,6 +7,7 @@
 package commands
 
 import (
+	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -1230,7 +1231,6 @@ func file_keyload_v1_feeds_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
-	file_keyload_v1_options_proto_init()
 	file_keyload_v1_feeds_proto_msgTypes[2].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[5].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[6].OneofWrappers = []any{}

@@ -37,47 +37,41 @@ const (
 	UnknownWriteOutcome Code = "UnknownWriteOutcome" // send the same command ID again
 )
 
-var codes = map[Code]struct {
-	status uint32
-	stored bool
-}{
-	Validation:          {http.StatusBadRequest, true},
-	NotFound:            {http.StatusNotFound, true},
-	Conflict:            {http.StatusConflict, true},
-	RevisionConflict:    {http.StatusConflict, true},
-	DuplicateEventID:    {http.StatusConflict, true},
-	DuplicateMessage:    {http.StatusConflict, true},
-	StaleLease:          {http.StatusConflict, true},
-	TokenInvalidated:    {http.StatusGone, true},
-	HistoryUnavailable:  {http.StatusGone, true},
-	CursorExpired:       {http.StatusGone, false},
-	ResourceExhausted:   {http.StatusConflict, true},
-	BudgetExceeded:      {http.StatusRequestEntityTooLarge, true},
-	Unauthenticated:     {http.StatusUnauthorized, false},
-	PermissionDenied:    {http.StatusForbidden, false},
-	DispatchPaused:      {http.StatusConflict, false},
-	FormatUnsupported:   {http.StatusUnprocessableEntity, false},
-	Corruption:          {http.StatusInternalServerError, false},
-	RecoveryRequired:    {http.StatusServiceUnavailable, false},
-	Unavailable:         {http.StatusServiceUnavailable, false},
-	UnknownWriteOutcome: {http.StatusGatewayTimeout, false},
+var statuses = map[Code]uint32{
+	Validation:          http.StatusBadRequest,
+	NotFound:            http.StatusNotFound,
+	Conflict:            http.StatusConflict,
+	RevisionConflict:    http.StatusConflict,
+	DuplicateEventID:    http.StatusConflict,
+	DuplicateMessage:    http.StatusConflict,
+	StaleLease:          http.StatusConflict,
+	TokenInvalidated:    http.StatusGone,
+	HistoryUnavailable:  http.StatusGone,
+	CursorExpired:       http.StatusGone,
+	ResourceExhausted:   http.StatusConflict,
+	BudgetExceeded:      http.StatusRequestEntityTooLarge,
+	Unauthenticated:     http.StatusUnauthorized,
+	PermissionDenied:    http.StatusForbidden,
+	DispatchPaused:      http.StatusConflict,
+	FormatUnsupported:   http.StatusUnprocessableEntity,
+	Corruption:          http.StatusInternalServerError,
+	RecoveryRequired:    http.StatusServiceUnavailable,
+	Unavailable:         http.StatusServiceUnavailable,
+	UnknownWriteOutcome: http.StatusGatewayTimeout,
 }
 
 // Codes lists every code, in the order of their names.
-func Codes() []Code { return slices.Sorted(maps.Keys(codes)) }
+func Codes() []Code { return slices.Sorted(maps.Keys(statuses)) }
 
 // Status is the code's HTTP status.
-func (c Code) Status() int { return int(codes[c].status) }
+func (c Code) Status() int { return int(statuses[c]) }
 
 func (c Code) Error() string { return string(c) }
-
-// Storable reports whether this code becomes a command's outcome when the state machine gives it.
-func (c Code) Storable() bool { return codes[c].stored }
 
 // Errorf makes a problem. Its detail says what went wrong and what to do next, and holds no
 // payload and no secret.
 func (c Code) Errorf(format string, args ...any) *Problem {
-	return &Problem{Code: string(c), Status: codes[c].status, Detail: fmt.Sprintf(format, args...)}
+	return &Problem{Code: string(c), Status: statuses[c], Detail: fmt.Sprintf(format, args...)}
 }
 
 func (p *Problem) Error() string { return p.Code + ": " + p.Detail }

@@ -7,6 +7,7 @@
 package commands
 
 import (
+	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -2319,7 +2320,6 @@ func file_keyload_v1_reads_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
-	file_keyload_v1_options_proto_init()
 	file_keyload_v1_reads_proto_msgTypes[1].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[6].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[18].OneofWrappers = []any{}

@@ -7,6 +7,7 @@
 package commands
 
 import (
+	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -333,7 +334,6 @@ func file_keyload_v1_service_proto_init() {
 	file_keyload_v1_common_proto_init()
 	file_keyload_v1_delivery_proto_init()
 	file_keyload_v1_feeds_proto_init()
-	file_keyload_v1_options_proto_init()
 	file_keyload_v1_reads_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

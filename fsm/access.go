@@ -11,6 +11,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/apikey"
 )
 
 // permission is a set of permissions. Receipts store these bits.
@@ -50,8 +51,8 @@ type grant struct {
 
 // Authenticate finds a key in this node's state. Every call checks it again, in its own view.
 func (m *Machine) Authenticate(secret string) (Caller, error) {
-	hash := commands.HashKey(secret)
-	id := commands.KeyID(hash)
+	hash := apikey.Hash(secret)
+	id := apikey.ID(hash)
 	c := m.cachedCaller(id, m.accessVersion.Load())
 	if c == nil {
 		err := m.inspect(context.Background(), time.Time{}, func(v *view) (err error) {

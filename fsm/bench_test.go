@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 var benchData = []byte(`{"card":"4242","note":"` + strings.Repeat("x", 230) + `"}`)
@@ -53,7 +54,7 @@ func BenchmarkReadPage(b *testing.B) {
 			b.ReportAllocs()
 			call, err := r.prepare(commands.OpReadEvents.Operation, &commands.ReadEventsRequest{Limit: 1000})
 			r.must(err)
-			call.Encoding = commands.Protobuf
+			call.Encoding = wire.Protobuf
 			for b.Loop() {
 				_, err := r.machine.Read(b.Context(), call, r.now)
 				r.must(err)

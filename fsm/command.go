@@ -7,6 +7,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Version is the newest version whose rules this program has.
@@ -30,7 +31,7 @@ func EncodeCommand(call Call, newKeyHash []byte) []byte {
 	prefix := binary.BigEndian.AppendUint32(append((*content)[:0], fingerprintVersion), call.Op.Number)
 	// The generated encoder writes fields in the order of their numbers, and Check has refused
 	// unknown ones and normalized the rest. So equal content gives equal bytes.
-	*content = commands.AppendMessage(prefix, call.Request)
+	*content = wire.AppendMessage(prefix, call.Request)
 	sum := sha256.Sum256(*content)
 	command := statepb.Command{
 		Version: 1, Operation: call.Op.Number, KeyId: call.KeyID, NewKeyHash: newKeyHash,

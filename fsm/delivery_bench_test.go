@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const benchBatch = 1000
 
 func newBenchOffice(b *testing.B) *office {
 	o := newOffice(b)
-	o.encoding = commands.Protobuf
+	o.encoding = wire.Protobuf
 	return o
 }
 

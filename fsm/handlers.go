@@ -3,6 +3,7 @@ package fsm
 import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // handlers has the rule for each operation of the catalog, by number.
@@ -73,7 +74,7 @@ const (
 var chores = map[uint32]func(tx *txn, request []byte){foundChore: found, expireChore: expire, sweepChore: sweep}
 
 func encodeChore(number uint32, request commands.Message) []byte {
-	return commands.AppendMessage(nil, &statepb.Command{Version: 1, Operation: number, Request: commands.AppendMessage(nil, request)})
+	return wire.AppendMessage(nil, &statepb.Command{Version: 1, Operation: number, Request: wire.AppendMessage(nil, request)})
 }
 
 type writeHandler func(*txn, commands.Request) (commands.Message, error)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 func publishMany(r *replica, count int, data string) {
@@ -47,7 +48,7 @@ func TestEveryPageFitsItsBytesExactly(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.close()
 	publishMany(r, 6, `"<\u00e9>"`)
-	for _, encoding := range []commands.Encoding{commands.JSON, commands.Protobuf} {
+	for _, encoding := range []wire.Encoding{wire.JSON, wire.Protobuf} {
 		most := 0
 		for limit := 1; most < 6; limit++ {
 			call, err := r.prepare(commands.OpReadStream.Operation, &commands.ReadStreamRequest{Log: &commands.Log{Set: "s", Stream: "a"}, MaxBytes: uint32(limit)})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/apikey"
 )
 
 func principalKey(name string) key { return newKey(principalTable).last(name) }
@@ -37,7 +38,7 @@ func (tx *txn) addKey(name string, hash []byte) (id string, err error) {
 	if !tx.load(principalKey(name), &principal) {
 		return "", commands.NotFound.Errorf("there is no principal %q; create it with principals/put", name)
 	}
-	id = commands.KeyID(hash)
+	id = apikey.ID(hash)
 	if tx.get(keyKey(id)) != nil {
 		return "", commands.Conflict.Errorf("the new key's ID is taken; create the key again")
 	}

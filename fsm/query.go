@@ -8,6 +8,8 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/schema"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Call is a request that has passed its operation's Check, with who sent it and how.
@@ -15,7 +17,7 @@ type Call struct {
 	Op       *commands.Operation
 	Request  commands.Request
 	KeyID    string
-	Encoding commands.Encoding
+	Encoding wire.Encoding
 	// Spare is memory that the reply may use.
 	Spare []byte
 }
@@ -110,7 +112,7 @@ func (m *Machine) Look(ctx context.Context, call Call, now time.Time) (ready boo
 		if err = v.checkIncarnation(); err == nil {
 			ready, wait, err = v.look(call.Request)
 		}
-		if problem := commands.AsProblem(err); problem != nil && commands.Code(problem.Code).Storable() {
+		if problem := commands.AsProblem(err); problem != nil && schema.Storable(commands.Code(problem.Code)) {
 			return true, nil
 		}
 		return ready, err

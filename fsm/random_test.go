@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 // TestNoValidRequestStopsAReplica sends requests that are made up from the catalog alone, with
@@ -119,7 +120,7 @@ func (d *dice) fill(m protoreflect.Message) {
 	only := pick(d, 0, 1, 4, 6, 7, d.IntN(fields.Len()), d.IntN(fields.Len())) // Most mutations add or settle work.
 	for i := range fields.Len() {
 		field := fields.Get(i)
-		rule := commands.RuleOf(field)
+		rule := schema.RuleOf(field)
 		switch {
 		case name == "Mutation" && i != only:
 		case name == "Meta" && d.IntN(40) > 0:
@@ -135,7 +136,7 @@ func (d *dice) fill(m protoreflect.Message) {
 }
 
 func (d *dice) value(field protoreflect.FieldDescriptor, empty protoreflect.Value) protoreflect.Value {
-	most := commands.RuleOf(field).GetMax()
+	most := schema.RuleOf(field).GetMax()
 	switch field.Kind() {
 	case protoreflect.StringKind:
 		return protoreflect.ValueOfString(d.text(field))
@@ -164,7 +165,7 @@ func (d *dice) value(field protoreflect.FieldDescriptor, empty protoreflect.Valu
 
 func (d *dice) text(field protoreflect.FieldDescriptor) string {
 	name := string(field.Name())
-	if allowed := commands.RuleOf(field).GetOneOf(); allowed != nil {
+	if allowed := schema.RuleOf(field).GetOneOf(); allowed != nil {
 		return pick(d, allowed...)
 	}
 	if field.FullName() == "keyload.v1.AckFeedRequest.token" && d.offer != "" {

@@ -6,6 +6,8 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/schema"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // once returns the command's receipt: the stored one, or else a new one from running it. An error
@@ -26,13 +28,13 @@ func (tx *txn) once(call Call, fingerprint []byte, write writeHandler) (*statepb
 	receipt := tx.blankReceipt(&tx.ownReceipt)
 	reply, err := tx.run(call, write)
 	if err == nil {
-		tx.reply = commands.AppendMessage(tx.reply[:0], reply)
+		tx.reply = wire.AppendMessage(tx.reply[:0], reply)
 		if receipt.Reply = tx.reply; tx.noReceipt {
 			return receipt, nil
 		}
 	} else {
 		problem := tx.refusal(err)
-		if problem == nil || !commands.Code(problem.Code).Storable() {
+		if problem == nil || !schema.Storable(commands.Code(problem.Code)) {
 			return nil, err
 		}
 		// INVARIANT(commit-is-atomic): Of a rejected command, only its receipt stays.

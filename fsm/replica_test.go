@@ -10,8 +10,10 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/apikey"
 	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/snapshot"
 )
 
@@ -32,7 +34,7 @@ type replica struct {
 	machine *fsm.Machine
 	now     time.Time
 
-	encoding  commands.Encoding
+	encoding  wire.Encoding
 	principal string            // who calls
 	keys      map[string]string // by principal
 	made      int               // command IDs and keys so far
@@ -41,7 +43,7 @@ type replica struct {
 }
 
 func newReplica(t fataler, dir string) *replica {
-	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, encoding: commands.JSON, principal: "admin", keys: map[string]string{}}
+	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, encoding: wire.JSON, principal: "admin", keys: map[string]string{}}
 	r.open()
 	_, err := r.apply(fsm.Found(r.identity("first")))
 	r.must(err)
@@ -50,7 +52,7 @@ func newReplica(t fataler, dir string) *replica {
 
 func (r *replica) identity(life string) fsm.Identity {
 	r.keys["admin"] = "admin key of the " + life + " life"
-	return fsm.Identity{Incarnation: life, Secret: []byte("secret of the " + life + " life"), AdminKeyHash: commands.HashKey(r.keys["admin"])}
+	return fsm.Identity{Incarnation: life, Secret: []byte("secret of the " + life + " life"), AdminKeyHash: apikey.Hash(r.keys["admin"])}
 }
 
 func (r *replica) must(err error) {
@@ -167,7 +169,7 @@ func (r *replica) prepare(op *commands.Operation, request commands.Request) (fsm
 	if err == nil && op.Kind == commands.KindWrite && request.GetMeta().CommandId == "" {
 		request.GetMeta().CommandId = r.makeID()
 	}
-	return fsm.Call{Op: op, Request: request, KeyID: commands.KeyID(commands.HashKey(r.keys[r.principal])), Encoding: r.encoding}, err
+	return fsm.Call{Op: op, Request: request, KeyID: apikey.ID(apikey.Hash(r.keys[r.principal])), Encoding: r.encoding}, err
 }
 
 func (r *replica) makeID() string {
@@ -179,7 +181,7 @@ func (r *replica) makeID() string {
 func (r *replica) encode(call fsm.Call, newKey string) []byte {
 	var newKeyHash []byte
 	if newKey != "" {
-		newKeyHash = commands.HashKey(newKey)
+		newKeyHash = apikey.Hash(newKey)
 	}
 	return fsm.EncodeCommand(call, newKeyHash)
 }
@@ -220,7 +222,7 @@ func (r *replica) decoded(call fsm.Call, reply commands.Message, encoded []byte,
 	switch {
 	case encoded == nil:
 		return nil, err
-	case call.Encoding == commands.JSON:
+	case call.Encoding == wire.JSON:
 		r.must(commands.DecodeJSON(encoded, reply))
 	default:
 		r.must(reply.UnmarshalVTUnsafe(encoded))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const sealBytes = 12
@@ -50,7 +51,7 @@ func (v *view) cursorSubject(subject key) key {
 // more says that a page is not the last, and where the next one starts.
 func (v *view) more(subject key, cursor *statepb.Cursor) *commands.More {
 	cursor.Issued = v.now
-	return &commands.More{HasMore: true, Cursor: v.seal(v.cursorSubject(subject), commands.AppendMessage(nil, cursor))}
+	return &commands.More{HasMore: true, Cursor: v.seal(v.cursorSubject(subject), wire.AppendMessage(nil, cursor))}
 }
 
 func (v *view) openCursor(subject key, text string) (*statepb.Cursor, error) {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 // retryOrDefault fills in what a queue or a group has not set.
@@ -75,7 +76,7 @@ func override(settings, given protoreflect.Message, reset []string) {
 	fields := settings.Descriptor().Fields()
 	for i := range fields.Len() {
 		switch field := fields.Get(i); {
-		case commands.RuleOf(field).GetEmbed():
+		case schema.RuleOf(field).GetEmbed():
 			override(settings.Mutable(field).Message(), given.Get(field).Message(), reset)
 		case given.Has(field):
 			settings.Set(field, given.Get(field))

@@ -10,6 +10,7 @@ import (
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // txn is a view that also writes. It serves the commands of one entry in turn.
@@ -59,7 +60,7 @@ func (tx *txn) save(k key, value commands.Message) { tx.writes.Put(k, tx.encode(
 
 // encode returns prefix and value in a buffer that the next call reuses.
 func (tx *txn) encode(prefix []byte, value commands.Message) []byte {
-	tx.buffer = commands.AppendMessage(append(tx.buffer[:0], prefix...), value)
+	tx.buffer = wire.AppendMessage(append(tx.buffer[:0], prefix...), value)
 	return tx.buffer
 }
 

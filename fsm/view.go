@@ -11,6 +11,7 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // view is one consistent state, as one request sees it.
@@ -39,7 +40,7 @@ type request struct {
 	meta             *commands.Meta
 	tenant, database string
 	caller           *caller
-	encoding         commands.Encoding
+	encoding         wire.Encoding
 	needs            []*statepb.Need
 	work, workBytes  int
 	pinsMet          int
@@ -89,7 +90,7 @@ func (v *view) load(k key, into commands.Message) bool {
 }
 
 func (v *view) decodeCopy(value []byte, into commands.Message) bool {
-	return v.decoded(commands.DecodeCopy(value, into))
+	return v.decoded(wire.DecodeCopy(value, into))
 }
 
 // decode fills into with strings and bytes that point into value.

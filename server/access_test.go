@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 	"github.com/keyload/keyload/keyloadtest"
 )
 
@@ -170,7 +171,7 @@ func TestEveryOperationHasAnAccessCase(t *testing.T) {
 			t.Errorf("add %s to accessCases", op.Name)
 		}
 	}
-	for _, field := range commands.Fields(new(commands.Mutation).ProtoReflect().Descriptor()) {
+	for _, field := range schema.Fields(new(commands.Mutation).ProtoReflect().Descriptor()) {
 		if !slices.ContainsFunc(accessCases, func(c accessCase) bool { return strings.Contains(c.fields, fmt.Sprintf(`[{%q:`, field.Name())) }) {
 			t.Errorf("add the mutation %s to accessCases", field.Name())
 		}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/keyloadtest"
 )
 
@@ -71,7 +72,7 @@ func rawCalls(conn net.Conn, u user, path string, calls, size int, start []byte)
 		}
 		id := uint32(2*i + 1)
 		_ = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true})
-		_ = framer.WriteData(id, len(start) == size && path != commands.SessionPath, append(binary.BigEndian.AppendUint32([]byte{0}, uint32(size)), start...))
+		_ = framer.WriteData(id, len(start) == size && path != wire.SessionPath, append(binary.BigEndian.AppendUint32([]byte{0}, uint32(size)), start...))
 	}
 	return framer
 }
@@ -100,8 +101,8 @@ func callAndNeverRead(conn net.Conn, u user) {
 }
 
 func sessionAndNeverRead(conn net.Conn, u user) {
-	request := must((&commands.Calls{Calls: slices.Repeat([]*commands.Call{u.wireCall(1, "streams/read", bigRead)}, 4)}).MarshalVT())
-	rawCalls(conn, u, commands.SessionPath, 1, len(request), request)
+	request := must((&wire.Calls{Calls: slices.Repeat([]*wire.Call{u.wireCall(1, "streams/read", bigRead)}, 4)}).MarshalVT())
+	rawCalls(conn, u, wire.SessionPath, 1, len(request), request)
 }
 
 func withoutKey(send func(net.Conn, user)) func(net.Conn, user) {
@@ -120,7 +121,7 @@ var (
 		{"unread reply", overHTTP, postAndNeverRead("/v1/streams/read", "{"+bigRead+"}")},
 		{"unread tool result", overHTTP, postAndNeverRead("/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"keyload_read_stream","arguments":{`+bigRead+`}}}`)},
 		stalledCall,
-		{"stalled session", overGRPC, callAllButOne(commands.SessionPath, largest)},
+		{"stalled session", overGRPC, callAllButOne(wire.SessionPath, largest)},
 		{"stalled message without a key", overGRPC, withoutKey(callAllButOne(commands.OpCommit.Path, largest))},
 		{"stalled health check", overGRPC, withoutKey(callAllButOne("/grpc.health.v1.Health/Check", largest))},
 		{"oversized message", overGRPC, callAllButOne(commands.OpCommit.Path, oversized)},

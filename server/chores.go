@@ -8,6 +8,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/apikey"
 )
 
 const (
@@ -67,5 +68,5 @@ func (s *Server) propose(chores ...[]byte) bool {
 func newIdentity(adminKey string) fsm.Identity {
 	secret := make([]byte, 32)
 	rand.Read(secret)
-	return fsm.Identity{Incarnation: strings.ToLower(rand.Text()[:16]), Secret: secret, AdminKeyHash: commands.HashKey(adminKey)}
+	return fsm.Identity{Incarnation: strings.ToLower(rand.Text()[:16]), Secret: secret, AdminKeyHash: apikey.Hash(adminKey)}
 }

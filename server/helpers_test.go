@@ -26,6 +26,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/server"
 )
 
@@ -130,7 +131,7 @@ func connect(t testing.TB, node *server.Server, options ...grpc.DialOption) user
 		transport = credentials.NewTLS(config)
 	}
 	conn := must(grpc.NewClient("passthrough:///"+node.GRPCAddr(), append(options, grpc.WithTransportCredentials(transport),
-		grpc.WithDefaultCallOptions(grpc.ForceCodec(commands.Codec{}), grpc.MaxCallRecvMsgSize(commands.MaxMessageBytes)))...))
+		grpc.WithDefaultCallOptions(grpc.ForceCodec(wire.Codec{}), grpc.MaxCallRecvMsgSize(commands.MaxMessageBytes)))...))
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: node.ClientTLS(), MaxIdleConnsPerHost: 64}}
 	t.Cleanup(func() {
 		_ = conn.Close()
@@ -337,28 +338,28 @@ func (s stream) expectEnd(t testing.TB, delivered, code string) {
 type session struct {
 	grpc.ClientStream
 	close   context.CancelFunc
-	pending []*commands.Answer
+	pending []*wire.Answer
 	leader  string
 }
 
 func (u user) session() *session {
 	ctx, cancel := u.context()
-	return &session{ClientStream: must(u.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, commands.SessionPath)), close: cancel}
+	return &session{ClientStream: must(u.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.SessionPath)), close: cancel}
 }
 
-func (u user) wireCall(tag int, name, fields string) *commands.Call {
+func (u user) wireCall(tag int, name, fields string) *wire.Call {
 	op := commands.ByName(name)
-	return &commands.Call{Tag: uint64(tag), Operation: op.Number, Request: must(u.request(op, fields).MarshalVT())}
+	return &wire.Call{Tag: uint64(tag), Operation: op.Number, Request: must(u.request(op, fields).MarshalVT())}
 }
 
-func (s *session) send(calls ...*commands.Call) {
-	_ = s.SendMsg(&commands.Calls{Calls: calls}) // RecvMsg says why it fails.
+func (s *session) send(calls ...*wire.Call) {
+	_ = s.SendMsg(&wire.Calls{Calls: calls}) // RecvMsg says why it fails.
 }
 
 // answer returns the next answer, with its tag as its kind.
 func (s *session) answer(op *commands.Operation) answer {
 	for len(s.pending) == 0 {
-		var message commands.Answers
+		var message wire.Answers
 		if err := s.RecvMsg(&message); err != nil {
 			return fromStatus(err)
 		}

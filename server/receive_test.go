@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/keyloadtest"
 )
 
@@ -79,7 +80,7 @@ func TestAWaiterThatLeavesPassesOnItsTurn(t *testing.T) {
 		s.send(admin.wireCall(tag, "queues/receive", `"queue":"jobs","wait":"60s"`))
 		eventually(t, "it waits", func() bool { return admin.metric("waiting_receives") == float64(tag+1) })
 	}
-	s.send(&commands.Call{Tag: 0, Cancel: true})
+	s.send(&wire.Call{Tag: 0, Cancel: true})
 	same(t, "the first", s.answer(commands.OpReceiveQueue.Operation).code, "Unavailable")
 	admin.commit(`{"enqueue":{"queue":"jobs","id":"timer","data":1,"delay":"0.05s"}}`)
 	same(t, "the second", s.answer(commands.OpReceiveQueue.Operation).get("deliveries.*.id"), "timer")

@@ -18,7 +18,6 @@ import (
 	grpcapi "github.com/keyload/keyload/api/grpc"
 	httpapi "github.com/keyload/keyload/api/http"
 	"github.com/keyload/keyload/api/mcp"
-	"github.com/keyload/keyload/api/openapi"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/secrets"
@@ -64,7 +63,7 @@ func Start(cfg Config) (*Server, error) {
 	}
 	s.service = api.New(s.node, s.machine, s.cfg.Limits, s.cfg.Logger)
 	s.grpc = grpcapi.New(s.service, s.ports.grpc.tls)
-	s.http = httpapi.New(s.service, s.ports.http.tls, s.cfg.Logger)
+	s.http = httpapi.New(s.service, s.ports.http.tls, s.cfg.Version, s.cfg.Logger)
 	s.mount()
 
 	s.life, s.stop = context.WithCancelCause(context.Background())
@@ -107,10 +106,9 @@ func (s *Server) open() (err error) {
 	return err
 }
 
-// mount adds the routes of the HTTP port that are not operations, health or metrics.
+// mount adds the routes of the HTTP port that other packages serve.
 func (s *Server) mount() {
 	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version))
-	s.http.Handle("GET /openapi.json", openapi.Handler(s.cfg.Version))
 	s.http.HandlePublic("GET "+console.Path, console.Handler())
 	s.http.HandlePublic("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
 }

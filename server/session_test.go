@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/keyloadtest"
 )
 
@@ -18,7 +19,7 @@ func TestASessionKeepsTheOrderOfItsWrites(t *testing.T) {
 	defer s.close()
 	const batches, each = 20, 50
 	for batch := range batches {
-		var calls []*commands.Call
+		var calls []*wire.Call
 		for i := range each {
 			calls = append(calls, admin.wireCall(batch*each+i+1, "commit", mutations(appendTo("o1", "", "1"))))
 		}
@@ -35,7 +36,7 @@ func TestASessionKeepsTheOrderOfItsWrites(t *testing.T) {
 		leader := cluster.Leader()
 		s := connect(t, cluster.Nodes[(leader+1)%3]).session()
 		defer s.close()
-		s.send(&commands.Call{Tag: 1})
+		s.send(&wire.Call{Tag: 1})
 		s.answer(&commands.Operation{NewReply: func() commands.Message { return new(commands.Cut) }})
 		return s.leader == cluster.Nodes[leader].GRPCAddr()
 	})
@@ -52,13 +53,13 @@ func TestOneBadCallLeavesItsSessionWorking(t *testing.T) {
 	}
 
 	s.send(admin.wireCall(1, "queues/receive", `"queue":"jobs","wait":"60s"`),
-		&commands.Call{Tag: 2, Operation: 999},
-		&commands.Call{Tag: 3, Operation: commands.OpCommit.Number, Request: []byte{0xff}})
+		&wire.Call{Tag: 2, Operation: 999},
+		&wire.Call{Tag: 3, Operation: commands.OpCommit.Number, Request: []byte{0xff}})
 	same(t, "an unknown operation", next(), "2 Validation")
 	same(t, "garbage", next(), "3 Validation")
 	s.send(admin.wireCall(4, "events/follow", ""))
 	same(t, "a stream", next(), "4 Validation")
-	s.send(&commands.Call{Tag: 1, Cancel: true}, &commands.Call{Tag: 77, Cancel: true})
+	s.send(&wire.Call{Tag: 1, Cancel: true}, &wire.Call{Tag: 77, Cancel: true})
 	same(t, "the cancelled wait", next(), "1 Unavailable")
 	s.send(admin.wireCall(5, "commit", mutations(enqueue("m", "1"))))
 	same(t, "a good call", next(), "5 ")
@@ -76,7 +77,7 @@ func TestASessionSplitsLargeAnswers(t *testing.T) {
 	admin.commit(appendTo("o1", "e1", text(commands.MaxPayloadBytes)))
 	s := admin.session()
 	defer s.close()
-	var calls []*commands.Call
+	var calls []*wire.Call
 	for tag := range 24 {
 		calls = append(calls, admin.wireCall(tag, "streams/read", `"set":"orders","stream":"o1"`))
 	}
@@ -104,7 +105,7 @@ func shutDownUnderLoad(t *testing.T, cluster *keyloadtest.Cluster, stream string
 	s.send(admin.wireCall(0, "queues/receive", `"queue":"jobs","wait":"60s"`))
 	go func() {
 		for tag, err := 1, error(nil); err == nil; tag++ {
-			err = s.SendMsg(&commands.Calls{Calls: []*commands.Call{admin.wireCall(tag, "commit", mutations(appendTo(stream, "", "1")))}})
+			err = s.SendMsg(&wire.Calls{Calls: []*wire.Call{admin.wireCall(tag, "commit", mutations(appendTo(stream, "", "1")))}})
 		}
 	}()
 	applied, waitEnded := 0, false

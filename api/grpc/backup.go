@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/keyload/keyload/api"
-	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const chunkBytes = 512 << 10
@@ -26,7 +26,7 @@ func (c chunker) Write(p []byte) (written int, err error) {
 			return written, api.Stopping()
 		default:
 		}
-		if err := c.SendMsg(&commands.BackupChunk{Data: chunk}); err != nil {
+		if err := c.SendMsg(&wire.BackupChunk{Data: chunk}); err != nil {
 			return written, err
 		}
 		written += len(chunk)

@@ -12,8 +12,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/keyload/keyload/api"
-	"github.com/keyload/keyload/api/room"
+	"github.com/keyload/keyload/api/internal/membudget"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // callBytes is about what an open call costs in stack and state.
@@ -122,11 +123,11 @@ func (c *call) RecvMsg(m any) error {
 	if len(message) > commands.MaxTextBytes {
 		return commands.BudgetExceeded.Errorf("the request is larger than %d bytes", commands.MaxTextBytes)
 	}
-	return commands.Codec{}.Unmarshal(message, m)
+	return wire.Codec{}.Unmarshal(message, m)
 }
 
 func (c *call) SendMsg(m any) error {
-	message, err := commands.Codec{}.Marshal(m)
+	message, err := wire.Codec{}.Marshal(m)
 	if err != nil {
 		return err
 	}
@@ -163,7 +164,7 @@ func (c *call) sendItem(op *commands.Operation, item api.Item) error {
 }
 
 // refund is the pool of a buffer that is never reused: gRPC's Put says that it is done with it.
-type refund struct{ account *room.Account }
+type refund struct{ account *membudget.Account }
 
 func (refund) Get(n int) *[]byte    { return new(make([]byte, n)) }
 func (r refund) Put(buffer *[]byte) { r.account.Release(cap(*buffer)) }
@@ -171,7 +172,7 @@ func (r refund) Put(buffer *[]byte) { r.account.Release(cap(*buffer)) }
 // codec passes messages through undecoded: a *[]byte in, and a mem.BufferSlice out.
 type codec struct{}
 
-func (codec) Name() string { return commands.Codec{}.Name() }
+func (codec) Name() string { return wire.Codec{}.Name() }
 
 func (codec) Marshal(v any) (mem.BufferSlice, error) { return v.(mem.BufferSlice), nil }
 

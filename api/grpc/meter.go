@@ -7,13 +7,13 @@ import (
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc/credentials"
 
-	"github.com/keyload/keyload/api/room"
+	"github.com/keyload/keyload/api/internal/membudget"
 )
 
 // meteredCredentials put a meter on each connection, inside its TLS.
 type meteredCredentials struct {
 	credentials.TransportCredentials
-	room *room.Room
+	memory *membudget.Budget
 }
 
 // meteredInfo is how a call finds its connection's meter.
@@ -27,7 +27,7 @@ func (c meteredCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 	if err != nil {
 		return nil, nil, err
 	}
-	m := &meter{Conn: conn, account: c.room.Open(func() { _ = raw.Close() })}
+	m := &meter{Conn: conn, account: c.memory.Open(func() { _ = raw.Close() })}
 	m.frames.skip = len(http2.ClientPreface)
 	return m, meteredInfo{info, m}, nil
 }
@@ -36,7 +36,7 @@ func (c meteredCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 // for every call before a handler sees any of it, and offers no bound on their sum.
 type meter struct {
 	net.Conn
-	account *room.Account
+	account *membudget.Account
 	frames  frameScanner
 
 	mu       sync.Mutex
@@ -47,7 +47,7 @@ type meter struct {
 func (m *meter) Read(p []byte) (int, error) {
 	// A connection with little on its way in is always read: that is how its replies get out.
 	// INVARIANT(arriving-bytes-are-bounded): A full node reads no more of a large message.
-	if m.change(0) > room.Floor/2 && !m.account.Await() {
+	if m.change(0) > membudget.Floor/2 && !m.account.Await() {
 		return 0, net.ErrClosed
 	}
 	n, err := m.Conn.Read(p)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const (
@@ -93,7 +94,7 @@ func (o *outbox) setAside(t ticket) (_ ticket, size int) {
 
 // answer never blocks.
 func (o *outbox) answer(t ticket, reply []byte, err error) {
-	answer := commands.Answer{Tag: t.tag, Reply: reply}
+	answer := wire.Answer{Tag: t.tag, Reply: reply}
 	if err != nil {
 		answer.Problem = commands.AsProblem(err)
 	}

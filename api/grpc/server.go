@@ -16,6 +16,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const (
@@ -38,7 +39,7 @@ func New(service *api.Service, config *tls.Config) *grpc.Server {
 		transport = credentials.NewTLS(config)
 	}
 	server := grpc.NewServer(
-		grpc.Creds(meteredCredentials{transport, service.Room()}),
+		grpc.Creds(meteredCredentials{transport, service.Memory()}),
 		grpc.ForceServerCodecV2(codec{}),
 		grpc.InTapHandle(makeAbortable),
 		grpc.WaitForHandlers(true),
@@ -54,8 +55,8 @@ func New(service *api.Service, config *tls.Config) *grpc.Server {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)
 	keyed := registrar{server, service, true}
-	keyed.RegisterService(catalog(), nil)
-	keyed.RegisterService(wire(), nil)
+	keyed.RegisterService(catalogService(), nil)
+	keyed.RegisterService(wireService(), nil)
 	reflection.Register(keyed)
 	grpc_health_v1.RegisterHealthServer(registrar{server, service, false}, health{service: service})
 	return server
@@ -116,7 +117,7 @@ func handler(serve func(*call) error) grpc.StreamHandler {
 	return func(_ any, stream grpc.ServerStream) error { return serve(stream.(*call)) }
 }
 
-func catalog() *grpc.ServiceDesc {
+func catalogService() *grpc.ServiceDesc {
 	service := &grpc.ServiceDesc{
 		ServiceName: string(commands.OpCommit.Method.Parent().FullName()),
 		Metadata:    commands.File_keyload_v1_service_proto.Path(),
@@ -131,10 +132,10 @@ func catalog() *grpc.ServiceDesc {
 	return service
 }
 
-func wire() *grpc.ServiceDesc {
+func wireService() *grpc.ServiceDesc {
 	return &grpc.ServiceDesc{
-		ServiceName: string(commands.File_keyload_v1_wire_proto.Services().Get(0).FullName()),
-		Metadata:    commands.File_keyload_v1_wire_proto.Path(),
+		ServiceName: string(wire.File_keyload_v1_wire_proto.Services().Get(0).FullName()),
+		Metadata:    wire.File_keyload_v1_wire_proto.Path(),
 		Streams: []grpc.StreamDesc{
 			{StreamName: "Session", ClientStreams: true, ServerStreams: true, Handler: handler(serveSession)},
 			{StreamName: "Backup", ServerStreams: true, Handler: handler(serveBackup)},

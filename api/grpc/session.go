@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 const (
@@ -75,11 +76,11 @@ func (s *session) takeMessage(message []byte) error {
 	caller, refusal := s.service.Authenticate(s.ctx, s.authorization, s.conn.account)
 	// One call is decoded at a time, since a message can list millions.
 	for len(message) > 0 {
-		var next commands.Call
+		var next wire.Call
 		number, kind, n := protowire.ConsumeTag(message)
 		encoded, size := protowire.ConsumeBytes(message[max(n, 0):])
 		if number != 1 || kind != protowire.BytesType || size < 0 || next.UnmarshalVTUnsafe(encoded) != nil {
-			return api.Malformed(new(commands.Calls).ProtoReflect().Descriptor())
+			return api.Malformed(new(wire.Calls).ProtoReflect().Descriptor())
 		}
 		message = message[n+size:]
 		if next.Cancel {

@@ -48,7 +48,7 @@ func (e *exchange) Write(p []byte) (int, error) {
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
 func (e *exchange) hold(n int) bool {
-	// INVARIANT(bodies-are-bounded): A body is read only into room that the node has.
+	// INVARIANT(bodies-are-bounded): A body is read only if it fits the memory budget.
 	if !e.account.Fits(n) {
 		return false
 	}

@@ -1,5 +1,5 @@
 // Package http serves the catalog as POST /v1/<name>, with streams as server-sent events, and the
-// node's health and metrics.
+// node's OpenAPI document, health and metrics.
 package http
 
 import (
@@ -16,8 +16,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/keyload/keyload/api"
-	"github.com/keyload/keyload/api/room"
+	"github.com/keyload/keyload/api/internal/membudget"
+	"github.com/keyload/keyload/api/internal/openapi"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Server is a node's HTTP port.
@@ -34,7 +36,7 @@ type Server struct {
 type Handler func(w http.ResponseWriter, r *http.Request, caller api.Caller, body []byte)
 
 // New returns a server for the service. With a nil config it speaks plaintext.
-func New(service *api.Service, config *tls.Config, log *slog.Logger) *Server {
+func New(service *api.Service, config *tls.Config, version string, log *slog.Logger) *Server {
 	s := &Server{service: service, tls: config}
 	s.server = http.Server{
 		Handler:           &s.mux,
@@ -48,6 +50,7 @@ func New(service *api.Service, config *tls.Config, log *slog.Logger) *Server {
 	}
 	s.Handle("/v1/", s.operation)
 	s.Handle("GET /metrics", s.metrics)
+	s.Handle("GET /openapi.json", describe(version))
 	s.Handle("/", func(w http.ResponseWriter, _ *http.Request, _ api.Caller, _ []byte) {
 		WriteProblem(w, commands.NotFound.Errorf("nothing is served at this path; operations are at POST /v1/NAME"))
 	})
@@ -101,11 +104,11 @@ type connectionKey struct{}
 
 type connection struct {
 	conn    net.Conn
-	account *room.Account
+	account *membudget.Account
 }
 
 func (s *Server) open(ctx context.Context, conn net.Conn) context.Context {
-	c := &connection{conn, s.service.Room().Open(func() {
+	c := &connection{conn, s.service.Memory().Open(func() {
 		// The deadline interrupts the handler, which can still tell a stalled sender why.
 		_ = conn.SetDeadline(time.Now())
 		time.AfterFunc(linger, func() { _ = conn.Close() })
@@ -124,7 +127,7 @@ func (s *Server) track(conn net.Conn, state http.ConnState) {
 
 func (s *Server) operation(w http.ResponseWriter, r *http.Request, caller api.Caller, body []byte) {
 	op := commands.ByName(strings.TrimPrefix(r.URL.Path, "/v1/"))
-	call := api.Call{Op: op, Caller: caller, Encoding: commands.JSON, Body: body}
+	call := api.Call{Op: op, Caller: caller, Encoding: wire.JSON, Body: body}
 	switch {
 	case op == nil:
 		WriteProblem(w, commands.NotFound.Errorf("no operation has this name; /openapi.json lists them"))
@@ -146,6 +149,17 @@ func (s *Server) operation(w http.ResponseWriter, r *http.Request, caller api.Ca
 
 func (s *Server) metrics(w http.ResponseWriter, r *http.Request, caller api.Caller, _ []byte) {
 	promhttp.HandlerFor(s.service.Metrics(r.Context(), caller), promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP(w, r)
+}
+
+func describe(version string) Handler {
+	build := sync.OnceValues(func() ([]byte, error) { return openapi.Document(version) })
+	return func(w http.ResponseWriter, _ *http.Request, _ api.Caller, _ []byte) {
+		if document, err := build(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		} else {
+			writeWhole(w, http.StatusOK, jsonType, document)
+		}
+	}
 }
 
 func probe(ok func() bool) http.HandlerFunc {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/keyload/keyload/api/mcp"
 	"github.com/keyload/keyload/api/mcp/stdio"
-	"github.com/keyload/keyload/api/openapi"
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 	"github.com/keyload/keyload/keyloadtest"
 	"github.com/keyload/keyload/server"
 )
@@ -119,7 +119,7 @@ func (a *agent) start(name, request string) <-chan string {
 
 func (a *agent) run(name, request string, meta sdk.Meta) string {
 	a.t.Helper()
-	result, err := a.CallTool(deadline(a.t), &sdk.CallToolParams{Meta: meta, Name: openapi.ToolName(commands.ByName(name)), Arguments: json.RawMessage(request)})
+	result, err := a.CallTool(deadline(a.t), &sdk.CallToolParams{Meta: meta, Name: schema.ToolName(commands.ByName(name)), Arguments: json.RawMessage(request)})
 	if err != nil {
 		a.t.Errorf("%s: %v", name, err)
 		return ""

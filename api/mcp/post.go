@@ -9,6 +9,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // copies is about how many times a reply is in memory as the SDK encodes it.
@@ -28,12 +29,12 @@ type postKey struct{}
 func postOf(ctx context.Context) *post { return ctx.Value(postKey{}).(*post) }
 
 func (p *post) call(op *commands.Operation, request []byte) api.Call {
-	return api.Call{Op: op, Caller: p.caller, Encoding: commands.JSON, Body: request}
+	return api.Call{Op: op, Caller: p.caller, Encoding: wire.JSON, Body: request}
 }
 
 // hold counts a reply, or an item of a stream, in the connection's account.
 func (p *post) hold(reply []byte) {
-	// INVARIANT(mcp-results-are-bounded): What a call has gathered for its result takes up room.
+	// INVARIANT(mcp-results-are-bounded): What a call has gathered for its result counts against the memory budget.
 	n := copies * len(reply)
 	p.caller.Account.Add(n)
 	p.held += n

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/keyload/keyload/api"
-	"github.com/keyload/keyload/api/openapi"
+	"github.com/keyload/keyload/api/internal/openapi"
 	"github.com/keyload/keyload/commands"
 )
 

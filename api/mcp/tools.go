@@ -9,8 +9,9 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/keyload/keyload/api"
-	"github.com/keyload/keyload/api/openapi"
+	"github.com/keyload/keyload/api/internal/openapi"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 const instructions = `keyload is a database for event-driven services. It holds collections of documents, sets of event streams, topics and queues; each exists from its first write.
@@ -80,12 +81,12 @@ func (l toolList) fillIn(next sdk.MethodHandler) sdk.MethodHandler {
 }
 
 func describe(op *commands.Operation) *sdk.Tool {
-	schema, description := openapi.RequestSchema(op), openapi.Explain(op)
+	input, description := openapi.RequestSchema(op), openapi.Explain(op)
 	if op.Kind == commands.KindStream {
-		description += " " + describeStream(op, schema)
+		description += " " + describeStream(op, input)
 	}
 	return &sdk.Tool{
-		Name: openapi.ToolName(op), Title: op.Name, Description: description, InputSchema: schema,
+		Name: schema.ToolName(op), Title: op.Name, Description: description, InputSchema: input,
 		Annotations: &sdk.ToolAnnotations{
 			ReadOnlyHint: op.ReadOnly(),
 			// A setting removes nothing itself, but a topic's retain has its events purged.

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyload/keyload/internal/cli/backup"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/backup"
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/server"
 )

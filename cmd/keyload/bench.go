@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyload/keyload/cmd/keyload/internal/bench"
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/tuning"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/cli/bench"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/terminal"
-	"github.com/keyload/keyload/internal/cli/tuning"
 )
 
 func benchCommand(target *remote.Target) *cobra.Command {

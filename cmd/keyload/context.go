@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyload/keyload/internal/cli/contexts"
-	"github.com/keyload/keyload/internal/cli/display"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/contexts"
+	"github.com/keyload/keyload/cmd/keyload/internal/display"
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
 )
 
 func contextCommand(target *remote.Target) *cobra.Command {

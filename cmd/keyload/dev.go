@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyload/keyload/internal/cli/demo"
-	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/demo"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
 	"github.com/keyload/keyload/internal/localcluster"
 	"github.com/keyload/keyload/internal/secrets"
 )

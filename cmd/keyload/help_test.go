@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/verbs"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/verbs"
 )
 
 func leaves(commands ...*cobra.Command) (found []*cobra.Command) {

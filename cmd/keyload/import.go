@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyload/keyload/cmd/keyload/internal/importer"
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/tuning"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/terminal"
-	"github.com/keyload/keyload/internal/cli/tuning"
-	"github.com/keyload/keyload/internal/importer"
 )
 
 type importReport struct {

@@ -10,11 +10,11 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/verbs"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/terminal"
-	"github.com/keyload/keyload/internal/cli/verbs"
 )
 
 const (

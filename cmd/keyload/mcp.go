@@ -7,8 +7,8 @@ import (
 
 	"github.com/keyload/keyload/api/mcp"
 	"github.com/keyload/keyload/api/mcp/stdio"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
 )
 
 func mcpCommand(target *remote.Target) *cobra.Command {

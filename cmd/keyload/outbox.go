@@ -9,9 +9,9 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/client/outbox"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/remote"
-	"github.com/keyload/keyload/internal/cli/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/remote"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
 )
 
 func outboxCommand(target *remote.Target) *cobra.Command {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyload/keyload/internal/cli/contexts"
-	"github.com/keyload/keyload/internal/cli/options"
-	"github.com/keyload/keyload/internal/cli/terminal"
-	"github.com/keyload/keyload/internal/cli/tuning"
+	"github.com/keyload/keyload/cmd/keyload/internal/contexts"
+	"github.com/keyload/keyload/cmd/keyload/internal/options"
+	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/tuning"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/server"
 )

@@ -8,16 +8,21 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// writeCatalog declares a typed variable for each operation, and keeps the comments, which
-// descriptors lose, for help texts and schemas.
+// writeCatalog declares a typed variable for each operation.
 func writeCatalog(plugin *protogen.Plugin, service *protogen.Service) {
-	g := newFile(plugin, "catalog.pb.go")
+	g := newFile(plugin, "commands/catalog.pb.go")
 	g.P("// The operations.\nvar (")
 	for _, method := range service.Methods {
 		g.P(method.Comments.Leading, "Op", method.GoName,
 			" = declare[", method.Input.GoIdent, ", ", method.Output.GoIdent, "](", strconv.Quote(method.GoName), ")")
 	}
-	g.P(")\n\nvar comments = map[string]string{")
+	g.P(")")
+}
+
+// writeComments keeps the comments, which descriptors lose, for help texts and schemas.
+func writeComments(plugin *protogen.Plugin, service *protogen.Service) {
+	g := newFile(plugin, "internal/schema/comments.pb.go")
+	g.P("var comments = map[string]string{")
 	keep := func(d protoreflect.Descriptor, comments protogen.CommentSet) {
 		if text := strings.Join(strings.Fields(string(comments.Leading)), " "); text != "" {
 			g.P(strconv.Quote(string(d.FullName())), ": ", strconv.Quote(text), ",")

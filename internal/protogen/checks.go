@@ -10,7 +10,7 @@ import (
 // writeChecks gives every message that a request can hold a check method, which applies the
 // fields' rules without reflection. The functions that it calls are in commands/check.go.
 func writeChecks(plugin *protogen.Plugin, service *protogen.Service) {
-	g := newFile(plugin, "checks.pb.go")
+	g := newFile(plugin, "commands/checks.pb.go")
 	written := map[*protogen.Message]bool{}
 	var write func(*protogen.Message)
 	write = func(message *protogen.Message) {

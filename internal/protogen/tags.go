@@ -51,7 +51,7 @@ func jsonTag(field *protogen.Field) string {
 func apiMessages(plugin *protogen.Plugin) []*protogen.Message {
 	var messages []*protogen.Message
 	for _, file := range plugin.Files {
-		if file.Desc.Package() == "keyload.v1" {
+		if file.GoImportPath == module+"/commands" {
 			messages = append(messages, file.Messages...)
 		}
 	}

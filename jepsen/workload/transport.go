@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 	"github.com/keyload/keyload/jepsen/rig"
 )
 
@@ -32,7 +33,7 @@ type endpoint struct {
 func newEndpoint(n *rig.Node) (*endpoint, error) {
 	conn, err := grpc.NewClient("passthrough:///"+n.GRPC,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.ForceCodec(commands.Codec{})),
+		grpc.WithDefaultCallOptions(grpc.ForceCodec(wire.Codec{})),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1, MaxDelay: 100 * time.Millisecond},
 			MinConnectTimeout: 10 * time.Second,

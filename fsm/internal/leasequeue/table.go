@@ -9,6 +9,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Reader is what a table reads from.
@@ -153,7 +154,7 @@ func one(b bool) uint64 {
 
 // encode returns bytes that are valid until the next value is encoded.
 func (t *Table) encode(m commands.Message) []byte {
-	t.value = commands.AppendMessage(t.value[:0], m)
+	t.value = wire.AppendMessage(t.value[:0], m)
 	return t.value
 }
 

@@ -1,0 +1,2 @@
+// Package optionspb holds the options in which the .proto files declare operations and rules.
+package optionspb

@@ -50,6 +50,7 @@ type Operation struct {
 	Destructive bool
 	Admin       bool
 	Dispatch    bool
+	Since       uint32
 	// Method is the rpc, and Path its address on gRPC.
 	Method protoreflect.MethodDescriptor
 	Path   string
@@ -89,7 +90,7 @@ func declare[Q, R any, PQ interface {
 	options := proto.GetExtension(method.Options(), optionspb.E_Operation).(*optionspb.OperationOptions)
 	op := &Operation{
 		Name: options.Name, Number: options.Number, Kind: Kind(options.Kind),
-		Destructive: options.Destructive, Admin: options.Admin, Dispatch: options.Dispatch,
+		Destructive: options.Destructive, Admin: options.Admin, Dispatch: options.Dispatch, Since: max(options.Since, 1),
 		Method: method, Path: fmt.Sprintf("/%s/%s", method.Parent().FullName(), rpc),
 		NewRequest: func() Request { return PQ(new(Q)) },
 		NewReply:   func() Message { return PR(new(R)) },

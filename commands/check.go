@@ -14,7 +14,8 @@ import (
 )
 
 // Check does all the validation that needs no state. It also puts the request in its normal form:
-// payloads are compacted in place, and embedded messages such as Meta are never nil afterwards.
+// payloads are compacted in place, and embedded messages such as Meta are never nil afterwards. But
+// one that a later version added to its message is nil if it is empty.
 func (op *Operation) Check(request Request) error {
 	f := request.check()
 	if f == nil {
@@ -47,6 +48,7 @@ type flaw struct {
 	code       Code
 	path, text string
 	mutation   *uint32
+	since      uint32 // If the field is too new, the version that brought it.
 }
 
 func invalid(format string, args ...any) *flaw {
@@ -112,6 +114,13 @@ func checkText(text string) *flaw {
 func checkOneOf(value string, allowed []string) *flaw {
 	if !slices.Contains(allowed, value) {
 		return invalid("must be one of: %s", strings.Join(allowed, ", "))
+	}
+	return nil
+}
+
+func checkExactlyOne(what string, given ...bool) *flaw {
+	if count(given...) != 1 {
+		return invalid("must hold exactly one %s", what)
 	}
 	return nil
 }

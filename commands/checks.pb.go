@@ -12,7 +12,7 @@ func (m *CommitRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Mutations) == 0 {
+	if !(len(m.Mutations) != 0) {
 		return missing().at("mutations")
 	}
 	if f := checkLength(len(m.Mutations), 1000); f != nil {
@@ -140,6 +140,23 @@ func (m *Mutation) check() *flaw {
 			return f.at("delete_stream")
 		}
 	}
+	if f := checkExactlyOne("mutation, such as append or put_document",
+		m.Append != nil,
+		m.Publish != nil,
+		m.PutDocument != nil,
+		m.DeleteDocument != nil,
+		m.Enqueue != nil,
+		m.Cancel != nil,
+		m.Ack != nil,
+		m.Nack != nil,
+		m.Extend != nil,
+		m.Inbox != nil,
+		m.StoreSnapshot != nil,
+		m.Purge != nil,
+		m.Erase != nil,
+		m.DeleteStream != nil); f != nil {
+		return f
+	}
 	return refine(m)
 }
 
@@ -147,7 +164,7 @@ func (m *Append) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Set) == 0 {
+	if !(len(m.Set) != 0) {
 		return missing().at("set")
 	}
 	if len(m.Set) != 0 {
@@ -155,7 +172,7 @@ func (m *Append) check() *flaw {
 			return f.at("set")
 		}
 	}
-	if len(m.Stream) == 0 {
+	if !(len(m.Stream) != 0) {
 		return missing().at("stream")
 	}
 	if len(m.Stream) != 0 {
@@ -163,7 +180,7 @@ func (m *Append) check() *flaw {
 			return f.at("stream")
 		}
 	}
-	if len(m.Events) == 0 {
+	if !(len(m.Events) != 0) {
 		return missing().at("events")
 	}
 	if f := checkLength(len(m.Events), 1000); f != nil {
@@ -189,7 +206,7 @@ func (m *NewEvent) check() *flaw {
 			return f.at("id")
 		}
 	}
-	if len(m.Type) == 0 {
+	if !(len(m.Type) != 0) {
 		return missing().at("type")
 	}
 	if len(m.Type) != 0 {
@@ -224,7 +241,7 @@ func (m *Publish) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Topic) == 0 {
+	if !(len(m.Topic) != 0) {
 		return missing().at("topic")
 	}
 	if len(m.Topic) != 0 {
@@ -232,7 +249,7 @@ func (m *Publish) check() *flaw {
 			return f.at("topic")
 		}
 	}
-	if len(m.Events) == 0 {
+	if !(len(m.Events) != 0) {
 		return missing().at("events")
 	}
 	if f := checkLength(len(m.Events), 1000); f != nil {
@@ -253,7 +270,7 @@ func (m *PutDocument) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Collection) == 0 {
+	if !(len(m.Collection) != 0) {
 		return missing().at("collection")
 	}
 	if len(m.Collection) != 0 {
@@ -261,7 +278,7 @@ func (m *PutDocument) check() *flaw {
 			return f.at("collection")
 		}
 	}
-	if len(m.Id) == 0 {
+	if !(len(m.Id) != 0) {
 		return missing().at("id")
 	}
 	if len(m.Id) != 0 {
@@ -269,7 +286,7 @@ func (m *PutDocument) check() *flaw {
 			return f.at("id")
 		}
 	}
-	if len(m.Data) == 0 {
+	if !(len(m.Data) != 0) {
 		return missing().at("data")
 	}
 	if len(m.Data) != 0 {
@@ -284,7 +301,7 @@ func (m *DeleteDocument) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Collection) == 0 {
+	if !(len(m.Collection) != 0) {
 		return missing().at("collection")
 	}
 	if len(m.Collection) != 0 {
@@ -292,7 +309,7 @@ func (m *DeleteDocument) check() *flaw {
 			return f.at("collection")
 		}
 	}
-	if len(m.Id) == 0 {
+	if !(len(m.Id) != 0) {
 		return missing().at("id")
 	}
 	if len(m.Id) != 0 {
@@ -307,7 +324,7 @@ func (m *Enqueue) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -315,7 +332,7 @@ func (m *Enqueue) check() *flaw {
 			return f.at("queue")
 		}
 	}
-	if len(m.Data) == 0 {
+	if !(len(m.Data) != 0) {
 		return missing().at("data")
 	}
 	if len(m.Data) != 0 {
@@ -360,7 +377,7 @@ func (m *Cancel) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -368,7 +385,7 @@ func (m *Cancel) check() *flaw {
 			return f.at("queue")
 		}
 	}
-	if len(m.Id) == 0 {
+	if !(len(m.Id) != 0) {
 		return missing().at("id")
 	}
 	if len(m.Id) != 0 {
@@ -383,7 +400,7 @@ func (m *Ack) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Token) == 0 {
+	if !(len(m.Token) != 0) {
 		return missing().at("token")
 	}
 	if len(m.Token) != 0 {
@@ -398,7 +415,7 @@ func (m *Nack) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Token) == 0 {
+	if !(len(m.Token) != 0) {
 		return missing().at("token")
 	}
 	if len(m.Token) != 0 {
@@ -423,7 +440,7 @@ func (m *Extend) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Token) == 0 {
+	if !(len(m.Token) != 0) {
 		return missing().at("token")
 	}
 	if len(m.Token) != 0 {
@@ -431,7 +448,7 @@ func (m *Extend) check() *flaw {
 			return f.at("token")
 		}
 	}
-	if m.Lease == nil {
+	if !(m.Lease != nil) {
 		return missing().at("lease")
 	}
 	if m.Lease != nil {
@@ -446,7 +463,7 @@ func (m *Inbox) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Consumer) == 0 {
+	if !(len(m.Consumer) != 0) {
 		return missing().at("consumer")
 	}
 	if len(m.Consumer) != 0 {
@@ -454,7 +471,7 @@ func (m *Inbox) check() *flaw {
 			return f.at("consumer")
 		}
 	}
-	if len(m.MessageId) == 0 {
+	if !(len(m.MessageId) != 0) {
 		return missing().at("message_id")
 	}
 	if len(m.MessageId) != 0 {
@@ -469,7 +486,7 @@ func (m *StoreSnapshot) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Set) == 0 {
+	if !(len(m.Set) != 0) {
 		return missing().at("set")
 	}
 	if len(m.Set) != 0 {
@@ -477,7 +494,7 @@ func (m *StoreSnapshot) check() *flaw {
 			return f.at("set")
 		}
 	}
-	if len(m.Stream) == 0 {
+	if !(len(m.Stream) != 0) {
 		return missing().at("stream")
 	}
 	if len(m.Stream) != 0 {
@@ -485,13 +502,13 @@ func (m *StoreSnapshot) check() *flaw {
 			return f.at("stream")
 		}
 	}
-	if m.ExpectedVersion == nil {
+	if !(m.ExpectedVersion != nil) {
 		return missing().at("expected_version")
 	}
-	if m.Revision == nil {
+	if !(m.Revision != nil) {
 		return missing().at("revision")
 	}
-	if len(m.Reducer) == 0 {
+	if !(len(m.Reducer) != 0) {
 		return missing().at("reducer")
 	}
 	if len(m.Reducer) != 0 {
@@ -499,7 +516,7 @@ func (m *StoreSnapshot) check() *flaw {
 			return f.at("reducer")
 		}
 	}
-	if len(m.State) == 0 {
+	if !(len(m.State) != 0) {
 		return missing().at("state")
 	}
 	if len(m.State) != 0 {
@@ -520,7 +537,7 @@ func (m *Purge) check() *flaw {
 	if f := m.Log.check(); f != nil {
 		return f
 	}
-	if m.Through == 0 {
+	if !(m.Through != 0) {
 		return missing().at("through")
 	}
 	return refine(m)
@@ -565,7 +582,7 @@ func (m *DeleteStream) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Set) == 0 {
+	if !(len(m.Set) != 0) {
 		return missing().at("set")
 	}
 	if len(m.Set) != 0 {
@@ -573,7 +590,7 @@ func (m *DeleteStream) check() *flaw {
 			return f.at("set")
 		}
 	}
-	if len(m.Stream) == 0 {
+	if !(len(m.Stream) != 0) {
 		return missing().at("stream")
 	}
 	if len(m.Stream) != 0 {
@@ -646,7 +663,7 @@ func (m *ListStreamsRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Set) == 0 {
+	if !(len(m.Set) != 0) {
 		return missing().at("set")
 	}
 	if len(m.Set) != 0 {
@@ -695,7 +712,7 @@ func (m *ReplayRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Set) == 0 {
+	if !(len(m.Set) != 0) {
 		return missing().at("set")
 	}
 	if len(m.Set) != 0 {
@@ -703,7 +720,7 @@ func (m *ReplayRequest) check() *flaw {
 			return f.at("set")
 		}
 	}
-	if len(m.Stream) == 0 {
+	if !(len(m.Stream) != 0) {
 		return missing().at("stream")
 	}
 	if len(m.Stream) != 0 {
@@ -711,7 +728,7 @@ func (m *ReplayRequest) check() *flaw {
 			return f.at("stream")
 		}
 	}
-	if len(m.Reducer) == 0 {
+	if !(len(m.Reducer) != 0) {
 		return missing().at("reducer")
 	}
 	if len(m.Reducer) != 0 {
@@ -794,7 +811,7 @@ func (m *GetDocumentRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Collection) == 0 {
+	if !(len(m.Collection) != 0) {
 		return missing().at("collection")
 	}
 	if len(m.Collection) != 0 {
@@ -819,7 +836,7 @@ func (m *UniqueValue) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Pointer) == 0 {
+	if !(len(m.Pointer) != 0) {
 		return missing().at("pointer")
 	}
 	if len(m.Pointer) != 0 {
@@ -827,7 +844,7 @@ func (m *UniqueValue) check() *flaw {
 			return f.at("pointer")
 		}
 	}
-	if len(m.Value) == 0 {
+	if !(len(m.Value) != 0) {
 		return missing().at("value")
 	}
 	if len(m.Value) != 0 {
@@ -848,7 +865,7 @@ func (m *ListDocumentsRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Collection) == 0 {
+	if !(len(m.Collection) != 0) {
 		return missing().at("collection")
 	}
 	if len(m.Collection) != 0 {
@@ -875,7 +892,7 @@ func (m *PutResourceRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Kind) == 0 {
+	if !(len(m.Kind) != 0) {
 		return missing().at("kind")
 	}
 	if len(m.Kind) != 0 {
@@ -883,7 +900,7 @@ func (m *PutResourceRequest) check() *flaw {
 			return f.at("kind")
 		}
 	}
-	if len(m.Name) == 0 {
+	if !(len(m.Name) != 0) {
 		return missing().at("name")
 	}
 	if len(m.Name) != 0 {
@@ -979,7 +996,7 @@ func (m *GetResourceRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Kind) == 0 {
+	if !(len(m.Kind) != 0) {
 		return missing().at("kind")
 	}
 	if len(m.Kind) != 0 {
@@ -987,7 +1004,7 @@ func (m *GetResourceRequest) check() *flaw {
 			return f.at("kind")
 		}
 	}
-	if len(m.Name) == 0 {
+	if !(len(m.Name) != 0) {
 		return missing().at("name")
 	}
 	if len(m.Name) != 0 {
@@ -1051,7 +1068,7 @@ func (m *ReceiveRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -1100,7 +1117,7 @@ func (m *QueueRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -1121,7 +1138,7 @@ func (m *ListMessagesRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -1129,7 +1146,7 @@ func (m *ListMessagesRequest) check() *flaw {
 			return f.at("queue")
 		}
 	}
-	if len(m.State) == 0 {
+	if !(len(m.State) != 0) {
 		return missing().at("state")
 	}
 	if len(m.State) != 0 {
@@ -1165,7 +1182,7 @@ func (m *ClaimRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -1173,7 +1190,7 @@ func (m *ClaimRequest) check() *flaw {
 			return f.at("queue")
 		}
 	}
-	if len(m.Id) == 0 {
+	if !(len(m.Id) != 0) {
 		return missing().at("id")
 	}
 	if len(m.Id) != 0 {
@@ -1181,7 +1198,7 @@ func (m *ClaimRequest) check() *flaw {
 			return f.at("id")
 		}
 	}
-	if m.Due == nil {
+	if !(m.Due != nil) {
 		return missing().at("due")
 	}
 	if m.Due != nil {
@@ -1207,7 +1224,7 @@ func (m *DeadMessagesRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Queue) == 0 {
+	if !(len(m.Queue) != 0) {
 		return missing().at("queue")
 	}
 	if len(m.Queue) != 0 {
@@ -1236,7 +1253,7 @@ func (m *CreateGroupRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Group) == 0 {
+	if !(len(m.Group) != 0) {
 		return missing().at("group")
 	}
 	if len(m.Group) != 0 {
@@ -1304,7 +1321,7 @@ func (m *GroupReceiveRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Group) == 0 {
+	if !(len(m.Group) != 0) {
 		return missing().at("group")
 	}
 	if len(m.Group) != 0 {
@@ -1331,7 +1348,7 @@ func (m *GroupRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Group) == 0 {
+	if !(len(m.Group) != 0) {
 		return missing().at("group")
 	}
 	if len(m.Group) != 0 {
@@ -1352,7 +1369,7 @@ func (m *SeekRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Group) == 0 {
+	if !(len(m.Group) != 0) {
 		return missing().at("group")
 	}
 	if len(m.Group) != 0 {
@@ -1360,7 +1377,7 @@ func (m *SeekRequest) check() *flaw {
 			return f.at("group")
 		}
 	}
-	if m.After == nil {
+	if !(m.After != nil) {
 		return missing().at("after")
 	}
 	return refine(m)
@@ -1376,7 +1393,7 @@ func (m *ListDeadEventsRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Group) == 0 {
+	if !(len(m.Group) != 0) {
 		return missing().at("group")
 	}
 	if len(m.Group) != 0 {
@@ -1407,7 +1424,7 @@ func (m *DeadEventsRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Group) == 0 {
+	if !(len(m.Group) != 0) {
 		return missing().at("group")
 	}
 	if len(m.Group) != 0 {
@@ -1459,7 +1476,7 @@ func (m *OpenFeedRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1467,7 +1484,7 @@ func (m *OpenFeedRequest) check() *flaw {
 			return f.at("feed")
 		}
 	}
-	if len(m.Sources) == 0 {
+	if !(len(m.Sources) != 0) {
 		return missing().at("sources")
 	}
 	if f := checkLength(len(m.Sources), 100); f != nil {
@@ -1524,7 +1541,7 @@ func (m *OfferRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1550,7 +1567,7 @@ func (m *AckFeedRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1558,7 +1575,7 @@ func (m *AckFeedRequest) check() *flaw {
 			return f.at("feed")
 		}
 	}
-	if len(m.Token) == 0 {
+	if !(len(m.Token) != 0) {
 		return missing().at("token")
 	}
 	if len(m.Token) != 0 {
@@ -1579,7 +1596,7 @@ func (m *RefreshFeedRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1600,7 +1617,7 @@ func (m *ReleaseFeedRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1626,7 +1643,7 @@ func (m *GetFeedRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1652,7 +1669,7 @@ func (m *TailRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Feed) == 0 {
+	if !(len(m.Feed) != 0) {
 		return missing().at("feed")
 	}
 	if len(m.Feed) != 0 {
@@ -1673,7 +1690,7 @@ func (m *PutPrincipalRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Name) == 0 {
+	if !(len(m.Name) != 0) {
 		return missing().at("name")
 	}
 	if len(m.Name) != 0 {
@@ -1699,7 +1716,7 @@ func (m *Grant) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if len(m.Kind) == 0 {
+	if !(len(m.Kind) != 0) {
 		return missing().at("kind")
 	}
 	if len(m.Kind) != 0 {
@@ -1707,7 +1724,7 @@ func (m *Grant) check() *flaw {
 			return f.at("kind")
 		}
 	}
-	if len(m.Resource) == 0 {
+	if !(len(m.Resource) != 0) {
 		return missing().at("resource")
 	}
 	if len(m.Resource) != 0 {
@@ -1720,7 +1737,7 @@ func (m *Grant) check() *flaw {
 			return f.at("database")
 		}
 	}
-	if len(m.Permissions) == 0 {
+	if !(len(m.Permissions) != 0) {
 		return missing().at("permissions")
 	}
 	if f := checkLength(len(m.Permissions), 8); f != nil {
@@ -1744,7 +1761,7 @@ func (m *CreateKeyRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Principal) == 0 {
+	if !(len(m.Principal) != 0) {
 		return missing().at("principal")
 	}
 	if len(m.Principal) != 0 {
@@ -1765,7 +1782,7 @@ func (m *RevokeKeyRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Id) == 0 {
+	if !(len(m.Id) != 0) {
 		return missing().at("id")
 	}
 	if len(m.Id) != 0 {
@@ -1810,7 +1827,7 @@ func (m *RemoveMemberRequest) check() *flaw {
 	if f := m.Meta.check(); f != nil {
 		return f
 	}
-	if len(m.Name) == 0 {
+	if !(len(m.Name) != 0) {
 		return missing().at("name")
 	}
 	if len(m.Name) != 0 {

@@ -1444,7 +1444,7 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\tmutations\x18\x02 \x03(\v2\x14.keyload.v1.MutationB\t\u0083\x1c\x05\b\x01 \xe8\aR\tmutations\"h\n" +
 	"\aReceipt\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12,\n" +
-	"\aresults\x18\x02 \x03(\v2\x12.keyload.v1.ResultR\aresults\"\xb2\x05\n" +
+	"\aresults\x18\x02 \x03(\v2\x12.keyload.v1.ResultR\aresults\"\xe0\x05\n" +
 	"\bMutation\x12*\n" +
 	"\x06append\x18\x01 \x01(\v2\x12.keyload.v1.AppendR\x06append\x12-\n" +
 	"\apublish\x18\x02 \x01(\v2\x13.keyload.v1.PublishR\apublish\x12:\n" +
@@ -1460,7 +1460,7 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x0estore_snapshot\x18\v \x01(\v2\x19.keyload.v1.StoreSnapshotR\rstoreSnapshot\x12'\n" +
 	"\x05purge\x18\f \x01(\v2\x11.keyload.v1.PurgeR\x05purge\x12'\n" +
 	"\x05erase\x18\r \x01(\v2\x11.keyload.v1.EraseR\x05erase\x12=\n" +
-	"\rdelete_stream\x18\x0e \x01(\v2\x18.keyload.v1.DeleteStreamR\fdeleteStream\"\xee\x02\n" +
+	"\rdelete_stream\x18\x0e \x01(\v2\x18.keyload.v1.DeleteStreamR\fdeleteStream:,\u0083\x1c(mutation, such as append or put_document\"\xee\x02\n" +
 	"\x06Result\x12#\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04H\x00R\n" +

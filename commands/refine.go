@@ -86,15 +86,6 @@ func (m *Mutation) Events() []*NewEvent {
 	return m.Publish.GetEvents()
 }
 
-func (m *Mutation) refine() *flaw {
-	if count(m.Append != nil, m.Publish != nil, m.PutDocument != nil, m.DeleteDocument != nil,
-		m.Enqueue != nil, m.Cancel != nil, m.Ack != nil, m.Nack != nil, m.Extend != nil, m.Inbox != nil,
-		m.StoreSnapshot != nil, m.Purge != nil, m.Erase != nil, m.DeleteStream != nil) != 1 {
-		return invalid("must hold exactly one mutation, such as append or put_document")
-	}
-	return nil
-}
-
 func (m *NewEvent) refine() *flaw {
 	m.SchemaVersion = max(m.SchemaVersion, 1)
 	switch {

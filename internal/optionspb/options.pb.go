@@ -36,7 +36,9 @@ type OperationOptions struct {
 	// Only the principal "admin" may call it.
 	Admin bool `protobuf:"varint,5,opt,name=admin,proto3" json:"admin,omitempty"`
 	// It hands out work: its reply gets bodies when sent, and a paused cluster refuses it.
-	Dispatch      bool `protobuf:"varint,6,opt,name=dispatch,proto3" json:"dispatch,omitempty"`
+	Dispatch bool `protobuf:"varint,6,opt,name=dispatch,proto3" json:"dispatch,omitempty"`
+	// The cluster version that brought it. Default: 1.
+	Since         uint32 `protobuf:"varint,7,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -113,6 +115,13 @@ func (x *OperationOptions) GetDispatch() bool {
 	return false
 }
 
+func (x *OperationOptions) GetSince() uint32 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
 // How a field is checked and shown. Without a rule, a string is an optional name, and bytes
 // are a JSON value.
 type Rule struct {
@@ -126,7 +135,13 @@ type Rule struct {
 	// The greatest number, length of a list, or duration in seconds.
 	Max uint64 `protobuf:"varint,4,opt,name=max,proto3" json:"max,omitempty"`
 	// In JSON, the message's fields stand among its parent's.
-	Embed         bool `protobuf:"varint,5,opt,name=embed,proto3" json:"embed,omitempty"`
+	Embed bool `protobuf:"varint,5,opt,name=embed,proto3" json:"embed,omitempty"`
+	// The cluster version that brought the field. Default: that of the operation or field that leads
+	// to its message, and so 1 in a message of version 1. A request that sets it needs that version.
+	// JSON leaves it out while it is empty, and it cannot be required.
+	Since uint32 `protobuf:"varint,6,opt,name=since,proto3" json:"since,omitempty"`
+	// Those values of one_of that came later than the field.
+	NewValues     []*NewValue `protobuf:"bytes,7,rep,name=new_values,json=newValues,proto3" json:"new_values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +211,73 @@ func (x *Rule) GetEmbed() bool {
 	return false
 }
 
+func (x *Rule) GetSince() uint32 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Rule) GetNewValues() []*NewValue {
+	if x != nil {
+		return x.NewValues
+	}
+	return nil
+}
+
+type NewValue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Value string                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	// The cluster version that brought it.
+	Since         uint32 `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NewValue) Reset() {
+	*x = NewValue{}
+	mi := &file_keyload_v1_options_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NewValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NewValue) ProtoMessage() {}
+
+func (x *NewValue) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_options_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NewValue.ProtoReflect.Descriptor instead.
+func (*NewValue) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_options_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NewValue) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *NewValue) GetSince() uint32 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
 var file_keyload_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
@@ -203,6 +285,14 @@ var file_keyload_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 		Field:         57400,
 		Name:          "keyload.v1.operation",
 		Tag:           "bytes,57400,opt,name=operation",
+		Filename:      "keyload/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.MessageOptions)(nil),
+		ExtensionType: (*string)(nil),
+		Field:         57400,
+		Name:          "keyload.v1.exactly_one",
+		Tag:           "bytes,57400,opt,name=exactly_one",
 		Filename:      "keyload/v1/options.proto",
 	},
 	{
@@ -221,10 +311,18 @@ var (
 	E_Operation = &file_keyload_v1_options_proto_extTypes[0]
 )
 
+// Extension fields to descriptorpb.MessageOptions.
+var (
+	// A request must set exactly one of the message's fields. The text says what they are.
+	//
+	// optional string exactly_one = 57400;
+	E_ExactlyOne = &file_keyload_v1_options_proto_extTypes[1]
+)
+
 // Extension fields to descriptorpb.FieldOptions.
 var (
 	// optional keyload.v1.Rule rule = 57400;
-	E_Rule = &file_keyload_v1_options_proto_extTypes[1]
+	E_Rule = &file_keyload_v1_options_proto_extTypes[2]
 )
 
 var File_keyload_v1_options_proto protoreflect.FileDescriptor
@@ -232,21 +330,30 @@ var File_keyload_v1_options_proto protoreflect.FileDescriptor
 const file_keyload_v1_options_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/options.proto\x12\n" +
-	"keyload.v1\x1a google/protobuf/descriptor.proto\"\xa6\x01\n" +
+	"keyload.v1\x1a google/protobuf/descriptor.proto\"\xbc\x01\n" +
 	"\x10OperationOptions\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12\x12\n" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12 \n" +
 	"\vdestructive\x18\x04 \x01(\bR\vdestructive\x12\x14\n" +
 	"\x05admin\x18\x05 \x01(\bR\x05admin\x12\x1a\n" +
-	"\bdispatch\x18\x06 \x01(\bR\bdispatch\"u\n" +
+	"\bdispatch\x18\x06 \x01(\bR\bdispatch\x12\x14\n" +
+	"\x05since\x18\a \x01(\rR\x05since\"\xc0\x01\n" +
 	"\x04Rule\x12\x1a\n" +
 	"\brequired\x18\x01 \x01(\bR\brequired\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\bR\x04text\x12\x15\n" +
 	"\x06one_of\x18\x03 \x03(\tR\x05oneOf\x12\x10\n" +
 	"\x03max\x18\x04 \x01(\x04R\x03max\x12\x14\n" +
-	"\x05embed\x18\x05 \x01(\bR\x05embed:\\\n" +
-	"\toperation\x12\x1e.google.protobuf.MethodOptions\x18\xb8\xc0\x03 \x01(\v2\x1c.keyload.v1.OperationOptionsR\toperation:E\n" +
+	"\x05embed\x18\x05 \x01(\bR\x05embed\x12\x14\n" +
+	"\x05since\x18\x06 \x01(\rR\x05since\x123\n" +
+	"\n" +
+	"new_values\x18\a \x03(\v2\x14.keyload.v1.NewValueR\tnewValues\"6\n" +
+	"\bNewValue\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\tR\x05value\x12\x14\n" +
+	"\x05since\x18\x02 \x01(\rR\x05since:\\\n" +
+	"\toperation\x12\x1e.google.protobuf.MethodOptions\x18\xb8\xc0\x03 \x01(\v2\x1c.keyload.v1.OperationOptionsR\toperation:B\n" +
+	"\vexactly_one\x12\x1f.google.protobuf.MessageOptions\x18\xb8\xc0\x03 \x01(\tR\n" +
+	"exactlyOne:E\n" +
 	"\x04rule\x12\x1d.google.protobuf.FieldOptions\x18\xb8\xc0\x03 \x01(\v2\x10.keyload.v1.RuleR\x04ruleB/Z-github.com/keyload/keyload/internal/optionspbb\x06proto3"
 
 var (
@@ -261,23 +368,27 @@ func file_keyload_v1_options_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_options_proto_rawDescData
 }
 
-var file_keyload_v1_options_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_keyload_v1_options_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_keyload_v1_options_proto_goTypes = []any{
-	(*OperationOptions)(nil),           // 0: keyload.v1.OperationOptions
-	(*Rule)(nil),                       // 1: keyload.v1.Rule
-	(*descriptorpb.MethodOptions)(nil), // 2: google.protobuf.MethodOptions
-	(*descriptorpb.FieldOptions)(nil),  // 3: google.protobuf.FieldOptions
+	(*OperationOptions)(nil),            // 0: keyload.v1.OperationOptions
+	(*Rule)(nil),                        // 1: keyload.v1.Rule
+	(*NewValue)(nil),                    // 2: keyload.v1.NewValue
+	(*descriptorpb.MethodOptions)(nil),  // 3: google.protobuf.MethodOptions
+	(*descriptorpb.MessageOptions)(nil), // 4: google.protobuf.MessageOptions
+	(*descriptorpb.FieldOptions)(nil),   // 5: google.protobuf.FieldOptions
 }
 var file_keyload_v1_options_proto_depIdxs = []int32{
-	2, // 0: keyload.v1.operation:extendee -> google.protobuf.MethodOptions
-	3, // 1: keyload.v1.rule:extendee -> google.protobuf.FieldOptions
-	0, // 2: keyload.v1.operation:type_name -> keyload.v1.OperationOptions
-	1, // 3: keyload.v1.rule:type_name -> keyload.v1.Rule
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	2, // [2:4] is the sub-list for extension type_name
-	0, // [0:2] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: keyload.v1.Rule.new_values:type_name -> keyload.v1.NewValue
+	3, // 1: keyload.v1.operation:extendee -> google.protobuf.MethodOptions
+	4, // 2: keyload.v1.exactly_one:extendee -> google.protobuf.MessageOptions
+	5, // 3: keyload.v1.rule:extendee -> google.protobuf.FieldOptions
+	0, // 4: keyload.v1.operation:type_name -> keyload.v1.OperationOptions
+	1, // 5: keyload.v1.rule:type_name -> keyload.v1.Rule
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	4, // [4:6] is the sub-list for extension type_name
+	1, // [1:4] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_options_proto_init() }
@@ -291,8 +402,8 @@ func file_keyload_v1_options_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_options_proto_rawDesc), len(file_keyload_v1_options_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
-			NumExtensions: 2,
+			NumMessages:   3,
+			NumExtensions: 3,
 			NumServices:   0,
 		},
 		GoTypes:           file_keyload_v1_options_proto_goTypes,

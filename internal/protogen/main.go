@@ -19,6 +19,7 @@ import (
 	"github.com/planetscale/vtprotobuf/generator"
 	gengo "google.golang.org/protobuf/cmd/protoc-gen-go/internal_gengo"
 	"google.golang.org/protobuf/compiler/protogen"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/pluginpb"
@@ -42,9 +43,21 @@ func generate() error {
 	if err != nil {
 		return err
 	}
+	// As a plugin would get it: with the options as their Go types.
+	encoded, err := proto.Marshal(request)
+	if err = errors.Join(err, proto.Unmarshal(encoded, request)); err != nil {
+		return err
+	}
 	plugin, err := protogen.Options{}.New(request)
 	if err != nil {
 		return err
+	}
+	for _, message := range apiMessages(plugin) {
+		for _, field := range message.Fields {
+			if err := validate(field); err != nil {
+				return err
+			}
+		}
 	}
 	for _, file := range plugin.Files {
 		if file.Generate {
@@ -61,6 +74,7 @@ func generate() error {
 	writeCatalog(plugin, service)
 	writeComments(plugin, service)
 	writeChecks(plugin, service)
+	writeVersions(plugin, service)
 	return save(plugin)
 }
 

@@ -1,31 +1,84 @@
 package main
 
 import (
+	"fmt"
+	"slices"
+
 	"google.golang.org/protobuf/compiler/protogen"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/keyload/keyload/internal/optionspb"
 )
 
-// rule is a field's Rule option. It is read by reflection, because the generator cannot import
-// the code that it generates.
-type rule struct {
-	required, text, embed bool
-	oneOf                 []string
-	max                   uint64
+const (
+	timeMessage     = "google.protobuf.Timestamp"
+	durationMessage = "google.protobuf.Duration"
+)
+
+// ruleOf never returns nil.
+func ruleOf(field *protogen.Field) *optionspb.Rule {
+	rule := new(optionspb.Rule)
+	proto.Merge(rule, proto.GetExtension(field.Desc.Options(), optionspb.E_Rule).(*optionspb.Rule))
+	return rule
 }
 
-func ruleOf(field *protogen.Field) rule {
-	var r rule
-	for extension, value := range field.Desc.Options().ProtoReflect().Range {
-		if extension.FullName() != "keyload.v1.rule" {
-			continue
+// validate refuses a field that the generated code would get wrong.
+func validate(field *protogen.Field) error {
+	rule, d := ruleOf(field), field.Desc
+	fault := ""
+	switch kind := d.Kind(); {
+	case d.IsMap(), d.ContainingOneof() != nil && !d.HasOptionalKeyword(), d.IsList() && kind == protoreflect.BytesKind,
+		!slices.Contains([]protoreflect.Kind{protoreflect.StringKind, protoreflect.BytesKind, protoreflect.BoolKind,
+			protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.MessageKind}, kind):
+		fault = "has no JSON form; use string, bytes, bool, uint32, uint64, a message, or a list of any but bytes"
+	case d.HasOptionalKeyword() && (kind == protoreflect.StringKind || kind == protoreflect.BytesKind):
+		fault = "cannot be optional: an empty string or payload already counts as none"
+	case rule.Since > 1 && rule.Required:
+		fault = "cannot be required: older programs leave it out. In a new message, leave since to the field or rpc that uses it"
+	case slices.ContainsFunc(rule.NewValues, func(v *optionspb.NewValue) bool { return v.Since < 2 || !slices.Contains(rule.OneOf, v.Value) }):
+		fault = "has a new value that lacks since, or is not in one_of"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s %s", d.FullName(), fault)
+}
+
+// isOwn reports whether a field holds one of keyload's messages, rather than a time or a duration.
+func isOwn(field *protogen.Field) bool {
+	return field.Message != nil && field.Message.Desc.ParentFile().Package() == "keyload.v1"
+}
+
+// isSet is the condition under which a field of m is on the wire.
+func isSet(field *protogen.Field) string {
+	switch d, value := field.Desc, "m."+field.GoName; {
+	case d.HasPresence():
+		return value + " != nil"
+	case d.IsList(), d.Kind() == protoreflect.StringKind, d.Kind() == protoreflect.BytesKind:
+		return "len(" + value + ") != 0"
+	case d.Kind() == protoreflect.BoolKind:
+		return value
+	default:
+		return value + " != 0"
+	}
+}
+
+// requestMessages lists the service's requests, and every message that they can hold.
+func requestMessages(service *protogen.Service) (messages []*protogen.Message) {
+	var add func(*protogen.Message)
+	add = func(message *protogen.Message) {
+		if slices.Contains(messages, message) {
+			return
 		}
-		get := func(name protoreflect.Name) protoreflect.Value {
-			return value.Message().Get(extension.Message().Fields().ByName(name))
-		}
-		r = rule{required: get("required").Bool(), text: get("text").Bool(), embed: get("embed").Bool(), max: get("max").Uint()}
-		for i, values := 0, get("one_of").List(); i < values.Len(); i++ {
-			r.oneOf = append(r.oneOf, values.Get(i).String())
+		messages = append(messages, message)
+		for _, field := range message.Fields {
+			if isOwn(field) {
+				add(field.Message)
+			}
 		}
 	}
-	return r
+	for _, method := range service.Methods {
+		add(method.Input)
+	}
+	return messages
 }

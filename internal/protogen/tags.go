@@ -38,11 +38,15 @@ func retagger(plugin *protogen.Plugin) func(source string) string {
 func jsonTag(field *protogen.Field) string {
 	name, kind, rule := string(field.Desc.Name()), field.Desc.Kind(), ruleOf(field)
 	switch {
-	case rule.embed:
+	case rule.Embed:
 		return ",embed"
+	case rule.Since > 1 && field.Desc.IsList():
+		return name + ",omitempty"
+	case rule.Since > 1:
+		return name + ",omitzero"
 	case field.Desc.IsList():
 		return name
-	case field.Desc.HasPresence(), kind == protoreflect.BytesKind, kind == protoreflect.StringKind && !rule.required:
+	case field.Desc.HasPresence(), kind == protoreflect.BytesKind, kind == protoreflect.StringKind && !rule.Required:
 		return name + ",omitzero"
 	}
 	return name

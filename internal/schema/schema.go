@@ -3,6 +3,7 @@
 package schema
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -13,8 +14,42 @@ import (
 	"github.com/keyload/keyload/internal/optionspb"
 )
 
-// Describe returns the comment on an rpc, a message or a field, as one line.
-func Describe(d protoreflect.Descriptor) string { return comments[string(d.FullName())] }
+// Describe returns the comment on an rpc, a message or a field as one line, with its VersionNote.
+func Describe(d protoreflect.Descriptor) string {
+	return strings.TrimSpace(comments[string(d.FullName())] + " " + VersionNote(d))
+}
+
+// VersionNote says which versions brought an rpc, or a field and its values. Of version 1 it says nothing.
+func VersionNote(d protoreflect.Descriptor) string {
+	var notes []string
+	if since := Since(d); since > 1 {
+		notes = append(notes, fmt.Sprintf("Since cluster version %d.", since))
+	}
+	if field, ok := d.(protoreflect.FieldDescriptor); ok {
+		for _, added := range RuleOf(field).GetNewValues() {
+			notes = append(notes, fmt.Sprintf("The value %q needs cluster version %d.", added.Value, added.Since))
+		}
+	}
+	return strings.Join(notes, " ")
+}
+
+// Since returns the cluster version that an rpc or a field declares, or else 1.
+func Since(d protoreflect.Descriptor) uint32 {
+	switch d := d.(type) {
+	case embedded:
+		return max(d.since, Since(d.FieldDescriptor))
+	case protoreflect.FieldDescriptor:
+		return max(RuleOf(d).GetSince(), 1)
+	case protoreflect.MethodDescriptor:
+		return max(proto.GetExtension(d.Options(), optionspb.E_Operation).(*optionspb.OperationOptions).GetSince(), 1)
+	}
+	return 1
+}
+
+// ExactlyOne reports whether a request must set exactly one of a message's fields.
+func ExactlyOne(message protoreflect.MessageDescriptor) bool {
+	return proto.HasExtension(message.Options(), optionspb.E_ExactlyOne)
+}
 
 // RuleOf returns the rule of a field. The getters of a nil rule give its defaults.
 func RuleOf(field protoreflect.FieldDescriptor) *optionspb.Rule {
@@ -26,13 +61,25 @@ func RuleOf(field protoreflect.FieldDescriptor) *optionspb.Rule {
 func Fields(message protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
 	var fields []protoreflect.FieldDescriptor
 	for i := range message.Fields().Len() {
-		if field := message.Fields().Get(i); RuleOf(field).GetEmbed() {
-			fields = append(fields, Fields(field.Message())...)
-		} else {
+		field := message.Fields().Get(i)
+		if !RuleOf(field).GetEmbed() {
 			fields = append(fields, field)
+			continue
+		}
+		for _, inner := range Fields(field.Message()) {
+			if since := Since(field); since > 1 {
+				inner = embedded{inner, since}
+			}
+			fields = append(fields, inner)
 		}
 	}
 	return fields
+}
+
+// embedded is a field that came to a message with a later version than its own.
+type embedded struct {
+	protoreflect.FieldDescriptor
+	since uint32
 }
 
 var wordStart = regexp.MustCompile(`[A-Z]`)

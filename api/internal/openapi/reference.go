@@ -25,6 +25,9 @@ Each operation is ` + "`POST /v1/NAME`" + ` on HTTP, an rpc of ` + "`keyload.v1.
 
 A field in **bold** is required. A *time* is RFC 3339, a *duration* is like ` + "`\"1.5s\"`" + `, and *JSON* is any
 value, which comes back exactly as it was sent. A list that says ` + "`has_more`" + ` goes on at its ` + "`cursor`" + `.
+
+What is marked with a cluster version is refused until [the cluster has reached it](runbook.md#upgrade). In
+a reply, such a field is left out while it is empty.
 `
 
 // longestSentence is the length past which a reply gets a table.
@@ -141,7 +144,7 @@ func (r *reference) sharedFields() {
 func (r *reference) mutations() {
 	r.printf("\n## Mutations\n\nEach element of a commit's `mutations` is an object with exactly one of these fields.\n")
 	for _, field := range schema.Fields((&commands.Mutation{}).ProtoReflect().Descriptor()) {
-		r.section(string(field.Name()), schema.Describe(field.Message()))
+		r.section(string(field.Name()), strings.TrimSpace(schema.Describe(field.Message())+" "+schema.VersionNote(field)))
 		r.fields("field", ownFields(field.Message()))
 	}
 }

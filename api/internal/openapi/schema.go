@@ -92,14 +92,14 @@ func (b *builder) object(message protoreflect.MessageDescriptor, side side) *jso
 		name := string(field.Name())
 		s.Properties[name] = b.field(field, side)
 		s.PropertyOrder = append(s.PropertyOrder, name)
-		if side == input && schema.RuleOf(field).GetRequired() || side == output && alwaysSent(message, field) {
+		if side == input && schema.RuleOf(field).GetRequired() && schema.Since(field) == 1 || side == output && alwaysSent(message, field) {
 			s.Required = append(s.Required, name)
 		}
 	}
 	if side == input {
 		s.AdditionalProperties = &jsonschema.Schema{Not: &jsonschema.Schema{}}
 	}
-	if message.FullName() == mutationMessage {
+	if schema.ExactlyOne(message) {
 		s.MinProperties, s.MaxProperties = new(1), new(1)
 	}
 	return s
@@ -110,6 +110,8 @@ func alwaysSent(message protoreflect.MessageDescriptor, field protoreflect.Field
 	switch {
 	case message.Name() == "Offer" && field.ContainingMessage() != message:
 		return false // In a tail, an offer has no stamp.
+	case schema.Since(field) > 1:
+		return false
 	case field.IsList():
 		return true
 	case field.Kind() == protoreflect.StringKind:

@@ -1,7 +1,6 @@
 package verbs
 
 import (
-	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -28,7 +27,7 @@ func flagName(name protoreflect.Name) string { return strings.ReplaceAll(string(
 
 func (f *field) addTo(cmd *cobra.Command) {
 	name, rule := flagName(f.Name()), schema.RuleOf(f)
-	usage := strings.Join(strings.Fields(schema.Describe(f)), " ")
+	usage := schema.Describe(f.FieldDescriptor)
 	if choices := rule.GetOneOf(); len(choices) > 0 {
 		usage += " One of: " + strings.Join(choices, ", ") + "."
 	}
@@ -38,7 +37,9 @@ func (f *field) addTo(cmd *cobra.Command) {
 	if rule.GetRequired() {
 		usage += " Required."
 	}
-	usage = cmp.Or(rewordings["--"+name], usage)
+	if reworded, ok := rewordings["--"+name]; ok {
+		usage = reworded + " " + schema.VersionNote(f.FieldDescriptor)
+	}
 	if flag := cmd.Flags().VarPF(f, name, "", strings.TrimSpace(usage)); f.Kind() == protoreflect.BoolKind {
 		flag.NoOptDefVal = "true"
 	}

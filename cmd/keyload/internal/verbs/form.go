@@ -101,7 +101,7 @@ func (f *form) addTo(cmd *cobra.Command) {
 		}
 		cmd.Use += " " + arg
 		// An argument can be given as a flag too, which only needs saying if there is more to say.
-		cmd.Flags().Lookup(flagName(c.Name())).Hidden = schema.Describe(c) == "" && schema.RuleOf(c).GetOneOf() == nil
+		cmd.Flags().Lookup(flagName(c.Name())).Hidden = schema.Describe(c.FieldDescriptor) == "" && schema.RuleOf(c).GetOneOf() == nil
 	}
 	if f.bodyIsArg {
 		cmd.Use += " BODY"

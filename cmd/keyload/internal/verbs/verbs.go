@@ -2,7 +2,6 @@
 package verbs
 
 import (
-	"cmp"
 	"crypto/rand"
 	"slices"
 	"strconv"
@@ -63,12 +62,16 @@ func Commands(target *remote.Target) []*cobra.Command {
 }
 
 func (v *verb) command() *cobra.Command {
-	var described protoreflect.Descriptor = v.op.Method
+	description, note := schema.Describe(v.op.Method), schema.VersionNote(v.op.Method)
 	if v.mutation != nil {
-		described = v.mutation.Message()
+		note = schema.VersionNote(v.mutation)
+		description = schema.Describe(v.mutation.Message()) + " " + note
 	}
-	description := cmp.Or(rewordings[v.name], schema.Describe(described))
-	summary, _, _ := strings.Cut(strings.Join(strings.Fields(description), " ")+" ", ". ")
+	if reworded, ok := rewordings[v.name]; ok {
+		description = reworded + " " + note
+	}
+	description = strings.TrimSpace(description)
+	summary, _, _ := strings.Cut(description+" ", ". ")
 	cmd := &cobra.Command{Use: v.name[strings.Index(v.name, "/")+1:], Short: summary, Long: description, RunE: v.run}
 	for example := range strings.SplitSeq(wordings[v.name].examples, "\n") {
 		cmd.Example += strings.TrimRight("  keyload "+strings.Replace(v.name, "/", " ", 1)+" "+example, " ") + "\n"

@@ -137,5 +137,5 @@ func (n *Node) advance() {
 	if known := n.committed.Load(); known == nil || known.index != mark.ConfigIndex {
 		n.committed.Store(&configuration{mark.ConfigIndex, decodeMembers(mark.Config)})
 	}
-	n.applied.set(mark.Index)
+	n.applied.Set(mark.Index)
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/internal/fault"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/raftlog"
 )
 
@@ -20,7 +21,7 @@ const (
 // every runs a chore until the node stops. Each has a goroutine, so none waits for another.
 func (n *Node) every(interval time.Duration, chore func()) {
 	n.tasks.Go(func() {
-		for chore(); pause(n.ctx, interval); {
+		for chore(); watch.Sleep(n.ctx, interval); {
 			chore()
 		}
 	})
@@ -82,7 +83,7 @@ func (n *Node) trimLog() {
 		}
 	}
 	// The log's own failures stop the node, and a full disk is reported by checkDisk.
-	_ = n.cutLog(min(through, n.applied.value.Load()))
+	_ = n.cutLog(min(through, n.applied.Load()))
 }
 
 // cutLog drops applied entries.

@@ -3,6 +3,8 @@ package raftnode
 import (
 	"testing"
 	"time"
+
+	"github.com/keyload/keyload/internal/watch"
 )
 
 func near(t *testing.T, got time.Time, want time.Duration) {
@@ -28,7 +30,7 @@ func TestALeaderWithAWrongClockGivesWayAndMovesNoTime(t *testing.T) {
 			leader.skew.Store(int64(skew))
 			leader.compareClocks()
 			near(t, leader.stamp("a=1"), 0)
-			if !await(t.Context(), patience/3, func() bool { return c.leader() != leader }) {
+			if !watch.Poll(t.Context(), patience/3, func() bool { return c.leader() != leader }) {
 				t.Fatal("it still leads")
 			}
 			near(t, other.stamp("b=2"), 0)

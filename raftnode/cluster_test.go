@@ -23,6 +23,7 @@ import (
 	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
 )
 
 func TestMain(m *testing.M) {
@@ -414,7 +415,7 @@ func says(t testing.TB, err error, want string) {
 
 func eventually(t testing.TB, what string, met func() bool) {
 	t.Helper()
-	if !await(t.Context(), patience, met) {
+	if !watch.Poll(t.Context(), patience, met) {
 		t.Fatalf("gave up waiting until %s", what)
 	}
 }
@@ -422,7 +423,7 @@ func eventually(t testing.TB, what string, met func() bool) {
 // never fails if a condition comes true within a few election timeouts.
 func never(t testing.TB, what string, met func() bool) {
 	t.Helper()
-	if await(t.Context(), 6*electionTimeout, met) {
+	if watch.Poll(t.Context(), 6*electionTimeout, met) {
 		t.Fatal(what)
 	}
 }

@@ -1,6 +1,10 @@
 package raftnode
 
-import "context"
+import (
+	"context"
+
+	"github.com/keyload/keyload/internal/watch"
+)
 
 // Compact has every member rewrite its files, so that none holds a byte that was erased before the
 // call. It names the members that did not. They go one at a time, to leave the rest their speed.
@@ -44,7 +48,7 @@ func (n *Node) compact() error {
 		return n.advise(err)
 	}
 	for _, s := range n.members() { // Spare the followers a snapshot.
-		await(n.ctx, transferWait, func() bool {
+		watch.Poll(n.ctx, transferWait, func() bool {
 			p := n.transport.Progress(s.ID)
 			return !n.IsLeader() || p.Silence > freshFor || p.Matched >= end
 		})

@@ -5,7 +5,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/keyload/keyload/raftnode/peer"
+	"github.com/keyload/keyload/internal/varint"
 )
 
 // An entry is its format, the leader's time and a batch of items in an S2 block. The commands of
@@ -21,7 +21,7 @@ type item struct {
 
 func appendItems(to []byte, items []item) []byte {
 	for _, it := range items {
-		to = append(peer.AppendNumbers(to, uint64(len(it.data))<<1|peer.Flag(it.note)), it.data...)
+		to = append(varint.Append(to, uint64(len(it.data))<<1|varint.Bool(it.note)), it.data...)
 	}
 	return to
 }
@@ -33,10 +33,10 @@ func encodedSize(items []item) (size int) {
 	return size
 }
 
-func decodeItems(f *peer.Fields, items []item) ([]item, error) {
+func decodeItems(f *varint.Reader, items []item) ([]item, error) {
 	for f.More() {
 		head := f.Number()
-		items = append(items, item{data: f.Bytes(head >> 1), note: head&1 != 0})
+		items = append(items, item{data: f.Take(head >> 1), note: head&1 != 0})
 	}
 	return items, f.End()
 }
@@ -50,23 +50,23 @@ type entryCodec struct {
 func (c *entryCodec) encode(stamp int64, items []item) []byte {
 	c.plain = appendItems(c.plain[:0], items)
 	c.packed = s2.Encode(c.packed[:cap(c.packed)], c.plain)
-	return append(peer.AppendNumbers(make([]byte, 0, 16+len(c.packed)), entryFormat, uint64(stamp)), c.packed...)
+	return append(varint.Append(make([]byte, 0, 16+len(c.packed)), entryFormat, uint64(stamp)), c.packed...)
 }
 
 // decode returns items that are valid until its next call.
 func (c *entryCodec) decode(data []byte) (stamp int64, items []item, err error) {
-	f := peer.Decode(data)
+	f := varint.NewReader(data)
 	if format := f.Number(); format != entryFormat {
 		return 0, nil, fmt.Errorf("it has format %d, and this keyload knows only format %d", format, entryFormat)
 	}
 	stamp, packed := int64(f.Number()), f.Rest()
 	if size, err := s2.DecodedLen(packed); err != nil || size > maxLineBytes {
-		return 0, nil, peer.ErrMalformed
+		return 0, nil, varint.ErrMalformed
 	}
 	if c.plain, err = s2.Decode(c.plain[:cap(c.plain)], packed); err != nil {
 		return 0, nil, err
 	}
-	f = peer.Decode(c.plain)
+	f = varint.NewReader(c.plain)
 	c.items, err = decodeItems(&f, c.items[:0])
 	return stamp, c.items, err
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/varint"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 	"github.com/keyload/keyload/raftnode/raftlog"
 )
@@ -26,7 +28,7 @@ type round struct {
 }
 
 type rounds struct {
-	wake chan struct{}
+	wake watch.Signal
 
 	mu   sync.Mutex
 	next *round
@@ -37,7 +39,7 @@ func (rs *rounds) join() *round {
 	defer rs.mu.Unlock()
 	if rs.next == nil {
 		rs.next = &round{done: make(chan struct{})}
-		signal(rs.wake)
+		rs.wake.Notify()
 	}
 	return rs.next
 }
@@ -78,19 +80,19 @@ func (n *Node) ReadBarrier(ctx context.Context) (leaderNow time.Time, err error)
 // matches ErrUnavailable if the node stops, or applies nothing for some seconds.
 func (n *Node) WaitApplied(ctx context.Context, index uint64) error {
 	for {
-		before := n.applied.value.Load()
-		if err := n.waitApplied(ctx, index, answerWait); err != errBehind || n.applied.value.Load() == before { //nolint:errorlint // Never wrapped.
+		before := n.applied.Load()
+		if err := n.waitApplied(ctx, index, answerWait); err != errBehind || n.applied.Load() == before { //nolint:errorlint // Never wrapped.
 			return err
 		}
 	}
 }
 
 func (n *Node) waitApplied(ctx context.Context, index uint64, limit time.Duration) error {
-	grown := n.applied.below(index)
+	grown := n.applied.Below(index)
 	if grown == nil {
 		return nil
 	}
-	for overdue := time.After(limit); grown != nil; grown = n.applied.below(index) {
+	for overdue := time.After(limit); grown != nil; grown = n.applied.Below(index) {
 		select {
 		case <-grown:
 		case <-overdue:
@@ -129,7 +131,7 @@ func (n *Node) readIndex() (uint64, error) {
 				return index, nil
 			}
 		}
-		pause(r.ctx, retryPause)
+		watch.Sleep(r.ctx, retryPause)
 	}
 	return 0, errNoLeader
 }
@@ -137,8 +139,8 @@ func (n *Node) readIndex() (uint64, error) {
 // askReadIndex sends this node's term, which stands for its answer to a probe. With three voters
 // that makes a majority, and the leader replies at once.
 func (n *Node) askReadIndex(r *reign) (uint64, bool) {
-	reply, err := n.network.Call(r.ctx, n.locate(r.leader), kindFence, peer.CallTimeout, peer.AppendNumbers(nil, n.raft.CurrentTerm()))
-	f := peer.Decode(reply)
+	reply, err := n.network.Call(r.ctx, n.locate(r.leader), kindFence, peer.CallTimeout, varint.Append(nil, n.raft.CurrentTerm()))
+	f := varint.NewReader(reply)
 	term, index, now := f.Number(), f.Number(), int64(f.Number())
 	if err != nil || f.End() != nil {
 		return 0, false
@@ -150,7 +152,7 @@ func (n *Node) askReadIndex(r *reign) (uint64, bool) {
 
 // answerFence answers nothing if this node cannot show that it leads.
 func (n *Node) answerFence(request peer.Request) ([]byte, error) {
-	f := peer.Decode(request.Body)
+	f := varint.NewReader(request.Body)
 	term, from, r := f.Number(), raft.ServerID(request.From), n.reign.Load()
 	// INVARIANT(newer-term-is-no-witness): A follower that has moved on confirms no older leader.
 	if r.leader != n.id || term > r.term {
@@ -161,7 +163,7 @@ func (n *Node) answerFence(request peer.Request) ([]byte, error) {
 	if !ok {
 		return nil, f.End()
 	}
-	return peer.AppendNumbers(make([]byte, 0, 24), r.term, index, uint64(n.clock.nanos())), f.End()
+	return varint.Append(make([]byte, 0, 24), r.term, index, uint64(n.clock.nanos())), f.End()
 }
 
 // established reports whether the leader has applied an entry of its own term. Before that, its
@@ -220,7 +222,7 @@ func (n *Node) probe(r *reign, voters []raft.ServerID, enough int) bool {
 
 func (n *Node) probeOne(r *reign, id raft.ServerID) raft.ServerID {
 	reply, err := n.network.Call(r.ctx, n.locate(id), kindProbe, peer.CallTimeout)
-	f := peer.Decode(reply)
+	f := varint.NewReader(reply)
 	if term := f.Number(); err != nil || f.End() != nil || term > r.term {
 		return ""
 	}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keyload/keyload/internal/varint"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 )
 
@@ -76,7 +78,7 @@ func TestAVoterInALaterTermConfirmsNoLeader(t *testing.T) {
 	t.Parallel()
 	leader, follower, _ := launch(t, 3).roles()
 	r := leader.reign.Load()
-	reply, err := leader.answerFence(peer.Request{From: string(follower.id), Body: peer.AppendNumbers(nil, r.term+100)})
+	reply, err := leader.answerFence(peer.Request{From: string(follower.id), Body: varint.Append(nil, r.term+100)})
 	check(t, err)
 	same(t, len(reply), 0)
 	same(t, leader.probeOne(&reign{term: 1, ctx: t.Context()}, follower.id), "")
@@ -88,7 +90,7 @@ func TestANewLeaderServesNoReadBeforeItsFirstEntry(t *testing.T) {
 	next.writing <- struct{}{}
 	defer func() { <-next.writing }()
 	eventually(t, "it wins an election", func() bool {
-		return next.transport.Campaign(next.id) == nil && await(t.Context(), time.Second, func() bool {
+		return next.transport.Campaign(next.id) == nil && watch.Poll(t.Context(), time.Second, func() bool {
 			return next.IsLeader() && next.reign.Load().term > next.store.Applied().Term
 		})
 	})
@@ -97,7 +99,7 @@ func TestANewLeaderServesNoReadBeforeItsFirstEntry(t *testing.T) {
 }
 
 func TestALateReadGetsARoundOfItsOwn(t *testing.T) {
-	rs := rounds{wake: make(chan struct{}, 1)}
+	rs := rounds{wake: watch.NewSignal()}
 	first, second := rs.join(), rs.join()
 	same(t, rs.begin(), first)
 	same(t, second, first)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/keyload/keyload/internal/watch"
 )
 
 func (c *cluster) awaitRoll(want string, nodes ...*member) {
@@ -36,7 +38,7 @@ func TestAFoundingThatWasCutShortIsRepeated(t *testing.T) {
 	m.stop()
 	m.config.Peers = c.addrs()
 	check(t, m.open())
-	same(t, await(t.Context(), patience/2, m.Ready), true)
+	same(t, watch.Poll(t.Context(), patience/2, m.Ready), true)
 	same(t, m.write("a=1"), "0:1")
 }
 
@@ -234,7 +236,7 @@ func TestWritesGoOnAfterAFailedTransfer(t *testing.T) {
 	}
 	target.port.setDeaf(false)
 	leader.port.setDeaf(false)
-	same(t, await(t.Context(), 5*time.Second, func() bool { return len(leader.writing) == 0 }), true)
+	same(t, watch.Poll(t.Context(), 5*time.Second, func() bool { return len(leader.writing) == 0 }), true)
 	same(t, leader.write("a=1"), "0:1")
 }
 
@@ -248,7 +250,7 @@ func TestFailedElectionsGetMoreTimeUntilThereIsALeader(t *testing.T) {
 	eventually(t, "the timeout has grown", func() bool {
 		third := raft.RequestVoteRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: alone.Stats().Term + 3}
 		_ = alone.transport.RequestVote(alone.id, "", &third, &raft.RequestVoteResponse{})
-		return await(t.Context(), 200*time.Millisecond, func() bool { return timeout() >= time.Second })
+		return watch.Poll(t.Context(), 200*time.Millisecond, func() bool { return timeout() >= time.Second })
 	})
 	c.start(c.nodes[1:]...)
 	eventually(t, "the timeout is back", func() bool { return timeout() == 250*time.Millisecond })

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/keyload/keyload/internal/watch"
 )
 
 const (
@@ -121,7 +123,7 @@ func (n *Node) Transfer(ctx context.Context, name string) error {
 	if err := n.ask(ctx, order{Transfer: &name}); err != nil {
 		return err
 	}
-	await(ctx, transferWait, func() bool { // So that this node's own Status shows it.
+	watch.Poll(ctx, transferWait, func() bool { // So that this node's own Status shows it.
 		r := n.reign.Load()
 		return r.leader != "" && (r != before || nameOf(r.leader) == name)
 	})
@@ -159,7 +161,7 @@ func (n *Node) handOver(ctx context.Context, wanted func(raft.ServerID) bool) er
 		}
 	}
 	late := fmt.Errorf("%w: %q did not take over in time; try again", ErrUnavailable, nameOf(to))
-	if !await(ctx, transferWait, holds(n.raft.LastIndex())) {
+	if !watch.Poll(ctx, transferWait, holds(n.raft.LastIndex())) {
 		return late
 	}
 	select {
@@ -170,7 +172,7 @@ func (n *Node) handOver(ctx context.Context, wanted func(raft.ServerID) bool) er
 		return late
 	}
 	tookOver := func() bool { return n.reign.Load().leader == to }
-	if !await(ctx, transferWait, holds(n.raft.LastIndex())) || n.transport.Campaign(to) != nil || !await(ctx, transferWait, tookOver) {
+	if !watch.Poll(ctx, transferWait, holds(n.raft.LastIndex())) || n.transport.Campaign(to) != nil || !watch.Poll(ctx, transferWait, tookOver) {
 		return late
 	}
 	return nil
@@ -180,7 +182,7 @@ func (n *Node) handOver(ctx context.Context, wanted func(raft.ServerID) bool) er
 func (n *Node) checkClock() {
 	skew := n.compareClocks()
 	// A pause of this process makes the others' last readings look late, until the next arrive.
-	if skew.Abs() <= clockTolerance || await(n.ctx, 3*gossipEvery, func() bool { return n.compareClocks().Abs() <= clockTolerance }) {
+	if skew.Abs() <= clockTolerance || watch.Poll(n.ctx, 3*gossipEvery, func() bool { return n.compareClocks().Abs() <= clockTolerance }) {
 		return
 	}
 	n.warn("this node's clock is far from the majority's; correct it", "skew", skew.Round(time.Millisecond))

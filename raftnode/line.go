@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/keyload/keyload/internal/watch"
 )
 
 const (
@@ -49,7 +51,7 @@ func (p *proposal) refuse(err error) {
 
 // line holds proposals in order. Whoever takes one out of it answers it.
 type line struct {
-	wake chan struct{}
+	wake watch.Signal
 
 	mu      sync.Mutex
 	waiting []proposal
@@ -73,7 +75,7 @@ func (l *line) add(proposals ...proposal) error {
 		return errLineFull
 	}
 	if len(l.waiting) == 0 {
-		signal(l.wake)
+		l.wake.Notify()
 	}
 	l.waiting, l.bytes = append(l.waiting, proposals...), l.bytes+size
 	return nil

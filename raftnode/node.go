@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/varint"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 	"github.com/keyload/keyload/raftnode/raftlog"
 	"github.com/keyload/keyload/raftnode/transport"
@@ -43,7 +45,7 @@ type Node struct {
 
 	encoder   entryCodec // Only pump uses it.
 	applier   applier
-	applied   counter
+	applied   watch.Counter
 	committed atomic.Pointer[configuration]
 	clock     clock
 	vigil     vigil // Only watch uses it.
@@ -84,7 +86,7 @@ func (n *Node) handle(r peer.Request) ([]byte, error) {
 	case kindFence:
 		return n.answerFence(r)
 	case kindProbe:
-		return peer.AppendNumbers(nil, n.raft.CurrentTerm()), nil
+		return varint.Append(nil, n.raft.CurrentTerm()), nil
 	case kindReport:
 		return peer.AnswerJSON(r, n.answerReport)
 	case kindOrder:
@@ -102,7 +104,7 @@ func (n *Node) Store() *store.Store { return n.store }
 func (n *Node) Stats() Stats {
 	return Stats{
 		Leader: n.IsLeader(), Term: n.raft.CurrentTerm(),
-		LastIndex: n.raft.LastIndex(), CommitIndex: n.raft.CommitIndex(), AppliedIndex: n.applied.value.Load(),
+		LastIndex: n.raft.LastIndex(), CommitIndex: n.raft.CommitIndex(), AppliedIndex: n.applied.Load(),
 		LeaderChanges: n.leaderChanges.Load(), SnapshotsInstalled: n.installs.Load(),
 		WaitingBytes: n.line.size(), LogBytes: n.log.Bytes(), FreeBytes: n.freeBytes.Load(),
 	}
@@ -146,7 +148,7 @@ func (n *Node) haltWhenDone() {
 	<-n.done
 	if n.log.Err() == nil {
 		_ = n.handOver(n.ctx, anyone) // Failing that, the others hold an election.
-		await(n.ctx, transferWait, func() bool { return n.line.size() == 0 || n.reign.Load().leader == "" })
+		watch.Poll(n.ctx, transferWait, func() bool { return n.line.size() == 0 || n.reign.Load().leader == "" })
 	}
 	n.cancel()
 	n.network.Close()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 	"github.com/keyload/keyload/raftnode/raftlog"
 	"github.com/keyload/keyload/raftnode/transport"
@@ -36,7 +37,7 @@ const (
 func Open(cfg Config, newMachine func(*store.Store) Machine) (*Node, error) {
 	n := &Node{
 		cfg: cfg, done: make(chan struct{}), writing: make(chan struct{}, 1),
-		clock: clock{start: time.Now()}, line: line{wake: make(chan struct{}, 1)}, rounds: rounds{wake: make(chan struct{}, 1)},
+		clock: clock{start: time.Now()}, line: line{wake: watch.NewSignal()}, rounds: rounds{wake: watch.NewSignal()},
 		roster: roster{reports: map[raft.ServerID]*heard{}, answered: map[string]*heard{}},
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())

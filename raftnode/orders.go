@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 )
 
@@ -60,7 +61,7 @@ func (n *Node) ask(ctx context.Context, o order) error {
 				return err
 			}
 		}
-		if !pause(ctx, retryPause) {
+		if !watch.Sleep(ctx, retryPause) {
 			return ctx.Err()
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/varint"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 	"github.com/keyload/keyload/raftnode/raftlog"
 )
@@ -72,7 +74,7 @@ func (n *Node) pump() {
 			n.line.refuse(func(p *proposal) bool { return p.guest }, errNotLeader)
 		}
 		if r.leader == "" || leading && (!n.clock.agreed.Load() || n.Err() != nil) {
-			pause(r.ctx, retryPause)
+			watch.Sleep(r.ctx, retryPause)
 			continue
 		}
 		for r.ctx.Err() == nil {
@@ -91,7 +93,7 @@ func (n *Node) pump() {
 			}
 			if sent, ok := send(r, items); !ok {
 				n.line.putBack(sent)
-				pause(r.ctx, retryPause)
+				watch.Sleep(r.ctx, retryPause)
 				break
 			}
 		}
@@ -131,14 +133,14 @@ func (n *Node) forward(r *reign, items []item) (sent, ok bool) {
 	if err != nil {
 		return !errors.Is(err, peer.ErrNotSent), false
 	}
-	f := peer.Decode(reply)
+	f := varint.NewReader(reply)
 	if status := f.Number(); status != batchApplied {
 		return status != batchNotSent, false
 	}
 	term, applied := f.Number(), raftlog.Position{Index: f.Number(), Term: f.Number()}
 	indexes, outcomes := make([]uint64, len(items)), make([][]byte, len(items))
 	for i := range items {
-		indexes[i], outcomes[i] = f.Number(), f.Bytes(f.Number())
+		indexes[i], outcomes[i] = f.Number(), f.Bytes()
 	}
 	if f.End() != nil {
 		return true, false
@@ -150,7 +152,7 @@ func (n *Node) forward(r *reign, items []item) (sent, ok bool) {
 
 // answerForward puts a follower's batch in the leader's own line.
 func (n *Node) answerForward(request peer.Request) ([]byte, error) {
-	f := peer.Decode(request.Body)
+	f := varint.NewReader(request.Body)
 	items, err := decodeItems(&f, nil)
 	if err != nil {
 		return nil, err
@@ -182,12 +184,12 @@ func (n *Node) answerForward(request peer.Request) ([]byte, error) {
 	n.transport.Hurry(raft.ServerID(request.From))
 	answered.Wait()
 	if failed.Load() {
-		return []byte{batchNotSent + byte(peer.Flag(sent.Load()))}, nil
+		return []byte{batchNotSent + byte(varint.Bool(sent.Load()))}, nil
 	}
 	mark := n.store.Applied()
-	reply := peer.AppendNumbers(make([]byte, 0, 32+len(items)*128), batchApplied, r.term, mark.Index, mark.Term)
+	reply := varint.Append(make([]byte, 0, 32+len(items)*128), batchApplied, r.term, mark.Index, mark.Term)
 	for i, outcome := range outcomes {
-		reply = append(peer.AppendNumbers(reply, indexes[i], uint64(len(outcome))), outcome...)
+		reply = append(varint.Append(reply, indexes[i], uint64(len(outcome))), outcome...)
 	}
 	return reply, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 	"github.com/keyload/keyload/raftnode/raftlog"
 	"github.com/keyload/keyload/raftnode/transport"
@@ -170,7 +171,7 @@ func TestANodeThatMissedAPromotionVotesForThePromoted(t *testing.T) {
 	learner := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("learner#1"), Addr: []byte("learner#1")}
 	var preVote raft.RequestPreVoteResponse
 	var vote raft.RequestVoteResponse
-	same(t, await(t.Context(), patience/6, func() bool {
+	same(t, watch.Poll(t.Context(), patience/6, func() bool {
 		_ = p.RequestPreVote(p.follower.id, "", &raft.RequestPreVoteRequest{RPCHeader: learner, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &preVote)
 		_ = p.RequestVote(p.follower.id, "", &raft.RequestVoteRequest{RPCHeader: learner, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &vote)
 		return preVote.Granted && vote.Granted

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 )
 
@@ -105,7 +106,7 @@ func (n *Node) report() report {
 	rep := report{
 		ID: n.id, Raft: n.cfg.Advertise, GRPC: n.cfg.GRPC, HTTP: n.cfg.HTTP, Version: n.cfg.Version, Format: n.cfg.Format,
 		Cluster: n.log.Stable().Standing().Cluster, Empty: n.raft.LastIndex() == 0, Term: n.raft.CurrentTerm(),
-		Applied: n.applied.value.Load(), Members: committed.members, ConfigIndex: committed.index,
+		Applied: n.applied.Load(), Members: committed.members, ConfigIndex: committed.index,
 		Clock: n.clock.wallNanos(), LowDisk: n.lowDisk.Load(),
 	}
 	if leader := n.reign.Load().leader; leader == n.id {
@@ -157,7 +158,7 @@ func (n *Node) gossip() {
 						// Another node has the address: perhaps the member, emptied and without peers.
 						_, _ = n.exchange(n.ctx, peer.Target{Addr: to.Addr})
 					}
-					pause(n.ctx, 2*watchEvery)
+					watch.Sleep(n.ctx, 2*watchEvery)
 				}
 			})
 		}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
 )
 
 func (m *member) firstIndex() uint64 {
@@ -55,7 +56,7 @@ func TestANodeCatchesUpFromWhereTheLeaderRestarted(t *testing.T) {
 	next.write("b=2")
 	check(t, next.cutLog(restartedAt+1))
 	check(t, lagging.open())
-	same(t, await(t.Context(), patience/2, lagging.Ready), true)
+	same(t, watch.Poll(t.Context(), patience/2, lagging.Ready), true)
 	same(t, lagging.read("b"), "1:2")
 }
 

@@ -24,12 +24,12 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 	status := Status{Members: make([]Member, len(list))}
 	// What was applied here before the question is the yardstick, so a busy cluster shows no lag
 	// that is only the time between two answers.
-	ahead := n.applied.value.Load()
+	ahead := n.applied.Load()
 	if leader, ok := n.roster.get(n.reign.Load().leader); ok {
 		ahead = max(ahead, leader.Applied)
 	}
 	eachMember(list, func(i int, id raft.ServerID) {
-		applied, reachable := n.applied.value.Load(), true
+		applied, reachable := n.applied.Load(), true
 		if id != n.id {
 			_, err := n.exchange(asking, n.locate(id))
 			applied, reachable = 0, err == nil

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/keyload/keyload/internal/watch"
 )
 
 // task is work that any member can ask of each member.
@@ -32,7 +34,7 @@ func (n *Node) assign(ctx context.Context, id raft.ServerID, t task) (result tas
 	defer cancel()
 	go func() {
 		defer cancel()
-		for pause(ctx, freshFor) {
+		for watch.Sleep(ctx, freshFor) {
 			if h, ok := n.roster.get(id); !ok || time.Since(h.at) > lostAfter {
 				return
 			}

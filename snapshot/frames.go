@@ -37,11 +37,11 @@ func (f *frameWriter) checked(b []byte) error {
 	return err
 }
 
-func (f *frameWriter) start(mark store.AppliedState) error {
+func (f *frameWriter) start(applied store.AppliedState) error {
 	if err := f.checked(binary.LittleEndian.AppendUint32([]byte(magic), formatVersion)); err != nil {
 		return err
 	}
-	return f.frame(mark.Append(nil))
+	return f.frame(applied.Append(nil))
 }
 
 func (f *frameWriter) frame(payload []byte) error {
@@ -87,25 +87,25 @@ func (f *frameReader) damaged(how string) error {
 	return fmt.Errorf("%w: %s before byte %d; copy it again, or use another", ErrDamaged, how, f.bytes)
 }
 
-func (f *frameReader) start() (mark store.AppliedState, err error) {
+func (f *frameReader) start() (applied store.AppliedState, err error) {
 	head, err := f.checked(len(magic) + 4)
 	if !bytes.HasPrefix([]byte(magic), head[:min(len(head), len(magic))]) {
-		return mark, fmt.Errorf("%w: this is not a keyload backup", ErrFormat)
+		return applied, fmt.Errorf("%w: this is not a keyload backup", ErrFormat)
 	}
 	if err != nil {
-		return mark, err
+		return applied, err
 	}
 	if version := binary.LittleEndian.Uint32(head[len(magic):]); version != formatVersion {
-		return mark, fmt.Errorf("%w: it has version %d and this keyload reads version %d; use the keyload that wrote it", ErrFormat, version, formatVersion)
+		return applied, fmt.Errorf("%w: it has version %d and this keyload reads version %d; use the keyload that wrote it", ErrFormat, version, formatVersion)
 	}
 	header, err := f.frame()
 	if err != nil {
-		return mark, err
+		return applied, err
 	}
-	if mark, err = store.ParseAppliedState(header); err != nil {
-		return mark, f.damaged("the header is malformed")
+	if applied, err = store.ParseAppliedState(header); err != nil {
+		return applied, f.damaged("the header is malformed")
 	}
-	return mark, nil
+	return applied, nil
 }
 
 // frame returns a payload that is valid until the next call.

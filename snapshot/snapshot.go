@@ -1,4 +1,4 @@
-// Package snapshot writes and reads the cut: the logical content of a store at one mark. Raft
+// Package snapshot writes and reads the logical content of a store as of one log entry. Raft's
 // installs and backups share this format, which docs/storage.md describes.
 package snapshot
 
@@ -65,7 +65,7 @@ func Verify(r io.Reader, table func(key, value []byte) error) (Info, error) {
 	return read(r, table, func([]byte) error { return nil })
 }
 
-// Digest hashes a view's content, without its mark. Replicas that applied the same writes have
+// Digest hashes a view's content, without its applied state. Replicas that applied the same writes have
 // the same digest, whenever they checkpointed, compacted or were restored.
 func Digest(v *store.View) ([32]byte, error) {
 	hash := sha256.New()
@@ -81,7 +81,7 @@ func Digest(v *store.View) ([32]byte, error) {
 
 func read(r io.Reader, table func(key, value []byte) error, load func(batch []byte) error) (Info, error) {
 	f := &frameReader{r: r}
-	mark, err := f.start()
+	applied, err := f.start()
 	if err != nil {
 		return Info{}, err
 	}
@@ -108,5 +108,5 @@ func read(r io.Reader, table func(key, value []byte) error, load func(batch []by
 	if err := f.end(); err != nil {
 		return Info{}, err
 	}
-	return Info{mark, f.bytes}, nil
+	return Info{applied, f.bytes}, nil
 }

@@ -28,13 +28,13 @@ func must[T any](value T, err error) T {
 
 func newPath(t testing.TB) string { return filepath.Join(t.TempDir(), "store") }
 
-func viewOf(t testing.TB, path string, mark store.AppliedState, write func(*store.Txn)) *store.View {
+func viewOf(t testing.TB, path string, applied store.AppliedState, write func(*store.Txn)) *store.View {
 	s := must(store.Open(path, store.Options{}))
 	if write != nil {
 		tx := must(s.Begin())
 		write(tx)
 		tx.Keep()
-		tx.Publish(mark)
+		tx.Publish(applied)
 	}
 	v := must(s.View())
 	t.Cleanup(func() {
@@ -46,7 +46,7 @@ func viewOf(t testing.TB, path string, mark store.AppliedState, write func(*stor
 	return v
 }
 
-var mark = store.AppliedState{Index: 9, Term: 2, Time: 77, ConfigIndex: 1, Config: []byte("voters")}
+var applied = store.AppliedState{Index: 9, Term: 2, Time: 77, ConfigIndex: 1, Config: []byte("voters")}
 
 func small(tx *store.Txn) {
 	tx.Put([]byte("b"), nil)
@@ -57,7 +57,7 @@ func small(tx *store.Txn) {
 
 func stream(t testing.TB, write func(*store.Txn)) []byte {
 	var b bytes.Buffer
-	must(snapshot.Write(&b, viewOf(t, newPath(t), mark, write)))
+	must(snapshot.Write(&b, viewOf(t, newPath(t), applied, write)))
 	return b.Bytes()
 }
 
@@ -89,7 +89,7 @@ func TestFormatIsAsDocumented(t *testing.T) {
 }
 
 func TestRoundTrip(t *testing.T) {
-	v := viewOf(t, newPath(t), mark, func(tx *store.Txn) {
+	v := viewOf(t, newPath(t), applied, func(tx *store.Txn) {
 		for i := range uint64(10_000) {
 			tx.Put(fmt.Append(nil, "key", i%100), bytes.Repeat([]byte{byte(i)}, int(i%2000)))
 			tx.Extend([]byte("all"), i+1, tx.Append(fmt.Appendf(nil, "%300d", i)))
@@ -101,15 +101,15 @@ func TestRoundTrip(t *testing.T) {
 	written := must(snapshot.Write(&b, v))
 	path := newPath(t)
 	for _, info := range []snapshot.Info{
-		{AppliedState: mark, Bytes: written},
+		{AppliedState: applied, Bytes: written},
 		must(snapshot.Verify(iotest.DataErrReader(bytes.NewReader(b.Bytes())), nil)),
 		must(snapshot.Restore(iotest.HalfReader(bytes.NewReader(b.Bytes())), path)),
 	} {
-		if got, want := fmt.Sprint(info), fmt.Sprint(snapshot.Info{AppliedState: mark, Bytes: int64(b.Len())}); got != want {
+		if got, want := fmt.Sprint(info), fmt.Sprint(snapshot.Info{AppliedState: applied, Bytes: int64(b.Len())}); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
-	restored := viewOf(t, path, mark, nil)
+	restored := viewOf(t, path, applied, nil)
 	if records, last := restored.Records(), must(restored.Record(10_000)); records != 10_001 || string(bytes.TrimSpace(last)) != "9999" {
 		t.Errorf("%d records were restored, and number 10,000 is %q", records, last)
 	}
@@ -127,7 +127,7 @@ func TestRewritesOfStoredRecordsAreWritten(t *testing.T) {
 		tx := must(s.Begin())
 		change(tx)
 		tx.Keep()
-		tx.Publish(mark)
+		tx.Publish(applied)
 	}
 	write(func(tx *store.Txn) {
 		for _, record := range []string{"a", "b", "c", "d"} {
@@ -163,10 +163,10 @@ func TestVerifyShowsTheTable(t *testing.T) {
 }
 
 func TestDigestCoversContentOnly(t *testing.T) {
-	digest := func(mark store.AppliedState, more func(*store.Txn)) [32]byte {
-		return must(snapshot.Digest(viewOf(t, newPath(t), mark, func(tx *store.Txn) { small(tx); more(tx) })))
+	digest := func(applied store.AppliedState, more func(*store.Txn)) [32]byte {
+		return must(snapshot.Digest(viewOf(t, newPath(t), applied, func(tx *store.Txn) { small(tx); more(tx) })))
 	}
-	base := digest(mark, func(*store.Txn) {})
+	base := digest(applied, func(*store.Txn) {})
 	if base != digest(store.AppliedState{}, func(tx *store.Txn) { tx.Put([]byte("c"), nil); tx.Delete([]byte("c")); tx.Index(0xABCD, 1) }) {
 		t.Error("equal content has two digests")
 	}
@@ -177,7 +177,7 @@ func TestDigestCoversContentOnly(t *testing.T) {
 		"list":   func(tx *store.Txn) { tx.Extend([]byte("list"), 2, 2) },
 		"ID":     func(tx *store.Txn) { tx.Index(0xABCD, 2) },
 	} {
-		if base == digest(mark, change) {
+		if base == digest(applied, change) {
 			t.Errorf("another %s has the same digest", name)
 		}
 	}
@@ -244,7 +244,7 @@ func TestWriteReportsItsWritersError(t *testing.T) {
 		_, err := io.CopyN(io.Discard, r, 60)
 		r.CloseWithError(errors.Join(err, io.ErrShortWrite))
 	}()
-	if _, err := snapshot.Write(w, viewOf(t, newPath(t), mark, small)); !errors.Is(err, io.ErrShortWrite) {
+	if _, err := snapshot.Write(w, viewOf(t, newPath(t), applied, small)); !errors.Is(err, io.ErrShortWrite) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -1,8 +1,9 @@
 package store
 
 import (
-	"encoding/binary"
 	"slices"
+
+	"github.com/keyload/keyload/internal/varint"
 )
 
 // AppliedState names the Raft entry up to which the content is applied. The store only keeps it.
@@ -15,23 +16,20 @@ type AppliedState struct {
 	Version uint32
 }
 
-// Append appends the mark's encoding to dst.
-func (m AppliedState) Append(dst []byte) []byte {
-	for _, n := range []uint64{m.Index, m.Term, uint64(m.Time), m.ConfigIndex} {
-		dst = binary.AppendUvarint(dst, n)
-	}
-	return append(dst, m.Config...)
+// Append appends the applied state's encoding to dst.
+func (a AppliedState) Append(dst []byte) []byte {
+	return append(varint.Append(dst, a.Index, a.Term, uint64(a.Time), a.ConfigIndex), a.Config...)
 }
 
 // ParseAppliedState reads what Append wrote.
 func ParseAppliedState(b []byte) (AppliedState, error) {
-	d := decoder{rest: b}
-	m := AppliedState{Index: d.number(), Term: d.number(), Time: int64(d.number()), ConfigIndex: d.number()}
-	if d.bad {
-		return AppliedState{}, corrupt("malformed mark")
+	d := varint.NewReader(b)
+	a := AppliedState{Index: d.Number(), Term: d.Number(), Time: int64(d.Number()), ConfigIndex: d.Number()}
+	if d.Failed() {
+		return AppliedState{}, corrupt("malformed applied state")
 	}
-	if d.more() {
-		m.Config = slices.Clone(d.rest)
+	if d.More() {
+		a.Config = slices.Clone(d.Rest())
 	}
-	return m, nil
+	return a, nil
 }

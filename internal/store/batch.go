@@ -1,6 +1,10 @@
 package store
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/keyload/keyload/internal/varint"
+)
 
 // A batch is a sequence of operations: the form in which content leaves and enters a store.
 const (
@@ -30,41 +34,41 @@ type Sink interface {
 
 // ReadBatch passes the operations of a batch to a sink, up to the first that is malformed.
 func ReadBatch(batch []byte, sink Sink) error {
-	d := decoder{rest: batch}
-	for d.more() {
-		switch d.number() {
+	d := varint.NewReader(batch)
+	for d.More() {
+		switch d.Number() {
 		case opAppend:
-			if record := d.bytes(); !d.bad {
+			if record := d.Bytes(); !d.Failed() {
 				sink.Append(record)
 			}
 		case opPut:
-			if key, value := d.bytes(), d.bytes(); !d.bad {
+			if key, value := d.Bytes(), d.Bytes(); !d.Failed() {
 				sink.Put(key, value)
 			}
 		case opExtend:
-			name, position, count := d.bytes(), d.number(), d.number()
-			for record := uint64(0); count > 0 && !d.bad; count, position = count-1, position+1 {
-				if record += d.number(); !d.bad {
+			name, position, count := d.Bytes(), d.Number(), d.Number()
+			for record := uint64(0); count > 0 && !d.Failed(); count, position = count-1, position+1 {
+				if record += d.Number(); !d.Failed() {
 					sink.Extend(name, position, record)
 				}
 			}
 		case opIndex:
-			if hash, record := d.take(8), d.number(); !d.bad {
+			if hash, record := d.Take(8), d.Number(); !d.Failed() {
 				sink.Index(binary.BigEndian.Uint64(hash), record)
 			}
 		case opRewrite:
-			if n, record := d.number(), d.bytes(); !d.bad {
+			if n, record := d.Number(), d.Bytes(); !d.Failed() {
 				sink.Rewrite(n, record)
 			}
 		case opDelete:
-			if key := d.bytes(); !d.bad {
+			if key := d.Bytes(); !d.Failed() {
 				sink.Delete(key)
 			}
 		default:
-			d = decoder{bad: true}
+			d.Fail()
 		}
 	}
-	if d.bad {
+	if d.Failed() {
 		return corrupt("malformed batch")
 	}
 	return nil
@@ -78,23 +82,23 @@ type batcher struct {
 }
 
 func (b *batcher) record(record []byte) bool {
-	return b.added(appendBytes(append(b.batch, opAppend), record))
+	return b.added(varint.AppendBytes(append(b.batch, opAppend), record))
 }
 
 func (b *batcher) rewrite(n uint64, record []byte) bool {
-	return b.added(appendBytes(binary.AppendUvarint(append(b.batch, opRewrite), n), record))
+	return b.added(varint.AppendBytes(binary.AppendUvarint(append(b.batch, opRewrite), n), record))
 }
 
 // set deletes the key if the value is nil.
 func (b *batcher) set(key, value []byte) bool {
 	if value == nil {
-		return b.added(appendBytes(append(b.batch, opDelete), key))
+		return b.added(varint.AppendBytes(append(b.batch, opDelete), key))
 	}
-	return b.added(appendBytes(appendBytes(append(b.batch, opPut), key), value))
+	return b.added(varint.AppendBytes(varint.AppendBytes(append(b.batch, opPut), key), value))
 }
 
 func (b *batcher) extend(name []byte, position uint64, records []uint64) bool {
-	op := binary.AppendUvarint(appendBytes(append(b.batch, opExtend), name), position)
+	op := binary.AppendUvarint(varint.AppendBytes(append(b.batch, opExtend), name), position)
 	return b.added(appendDeltas(binary.AppendUvarint(op, uint64(len(records))), records))
 }
 

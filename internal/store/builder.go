@@ -45,15 +45,15 @@ func (b *Builder) Load(batch []byte) error {
 	return nil
 }
 
-// Finish gives the content its mark, and leaves the file synced and closed.
-func (b *Builder) Finish(mark AppliedState) error {
+// Finish gives the content its applied state, and leaves the file synced and closed.
+func (b *Builder) Finish(applied AppliedState) error {
 	// INVARIANT(built-file-has-no-half-state): Both meta pages of a built file lead to all of its content.
 	for range 2 {
 		t, err := b.store.Begin()
 		if err != nil {
 			return err
 		}
-		t.Publish(mark)
+		t.Publish(applied)
 		if err := b.store.Checkpoint(); err != nil {
 			return err
 		}

@@ -43,19 +43,12 @@ func (s *Store) endWrite() {
 	if s.frozen != nil && grown > 0 {
 		s.debt += time.Duration(float64(grown) * float64(slowestByte) * min(1, float64(s.bytes-size)/float64(size)))
 	}
-	s.askForCheckpoint()
-}
-
-func (s *Store) askForCheckpoint() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	s.wake.Notify()
 }
 
 func (s *Store) saveInBackground() {
-	idle := time.NewTicker(s.options.IdleCheckpoint)
-	defer idle.Stop()
+	ticker := time.NewTicker(s.options.IdleCheckpoint)
+	defer ticker.Stop()
 	var (
 		retry <-chan time.Time
 		seen  uint64
@@ -70,19 +63,20 @@ func (s *Store) saveInBackground() {
 			return
 		case <-wake:
 		case <-retry:
-		case <-idle.C:
+		case <-ticker.C:
 			ticked = true
 		}
 		s.mu.Lock()
-		due := s.full || s.bytes >= s.options.CheckpointBytes || ticked && s.written == seen
-		if ticked && s.written == seen {
+		idle := ticked && s.written == seen
+		due := idle || s.full || s.bytes >= s.options.CheckpointBytes
+		if idle {
 			s.saved = noOverlay()
 		} else if ticked {
 			seen = s.written
 		}
 		s.mu.Unlock()
-		// INVARIANT(full-disk-loses-nothing): A checkpoint that found no room is kept, and tried again.
-		if retry = nil; due && outOfRoom(s.Checkpoint()) {
+		// INVARIANT(full-disk-loses-nothing): A checkpoint that found no space is kept, and tried again.
+		if retry = nil; due && outOfSpace(s.Checkpoint()) {
 			retry = time.After(retryEvery)
 		}
 	}
@@ -96,7 +90,7 @@ func (s *Store) saveAll() error {
 	}
 	s.betweenTxns(func() {
 		if s.unsaved || s.bytes >= s.options.CheckpointBytes {
-			s.frozen, s.frozenMark, s.frozenBytes = s.active, s.mark, s.bytes
+			s.frozen, s.frozenApplied, s.frozenBytes = s.active, s.applied, s.bytes
 			s.activate(s.active.base+uint64(s.at.records), s.active)
 		}
 	})
@@ -117,14 +111,14 @@ func (s *Store) betweenTxns(change func()) {
 
 func (s *Store) saveFrozen() error {
 	s.mu.Lock()
-	old, frozen, mark, failure := s.disk, s.frozen, s.frozenMark, s.failure
+	old, frozen, applied, failure := s.disk, s.frozen, s.frozenApplied, s.failure
 	s.mu.Unlock()
 	if failure != nil || frozen == nil {
 		return failure
 	}
 	fault.Point("before-checkpoint")
-	// INVARIANT(checkpoint-is-atomic): Content is stored with the mark that it was frozen at, in one transaction.
-	next, err := old.next(frozen, mark)
+	// INVARIANT(checkpoint-is-atomic): Content is stored with the applied state that it was frozen at, in one transaction.
+	next, err := old.next(frozen, applied)
 	if err != nil {
 		return s.notSaved(err)
 	}
@@ -141,13 +135,13 @@ func (s *Store) saveFrozen() error {
 
 func (s *Store) notSaved(cause error) error {
 	err := fmt.Errorf("checkpoint %s: %w", s.path, cause)
-	if !outOfRoom(cause) || s.options.failWhenFull {
+	if !outOfSpace(cause) || s.options.failWhenFull {
 		s.fail(err)
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.full = true
-	s.askForCheckpoint()
+	s.wake.Notify()
 	return err
 }

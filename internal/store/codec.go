@@ -3,6 +3,8 @@ package store
 import (
 	"encoding/binary"
 	"hash/crc32"
+
+	"github.com/keyload/keyload/internal/varint"
 )
 
 const checksumBytes = 4
@@ -29,10 +31,6 @@ func unseal(key, value []byte) ([]byte, error) {
 	return value[:end:end], nil
 }
 
-func appendBytes(dst, b []byte) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
-}
-
 // appendDeltas writes each number as its distance from the one before.
 func appendDeltas(dst []byte, numbers []uint64) []byte {
 	var last uint64
@@ -42,41 +40,11 @@ func appendDeltas(dst []byte, numbers []uint64) []byte {
 	return dst
 }
 
-// decoder consumes fields. Past the first malformed one it yields zeros, and bad is set.
-type decoder struct {
-	rest []byte
-	bad  bool
-}
-
-func (d *decoder) more() bool { return len(d.rest) > 0 }
-
-func (d *decoder) number() uint64 {
-	n, size := binary.Uvarint(d.rest)
-	if size <= 0 {
-		*d = decoder{bad: true}
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return n
-}
-
-func (d *decoder) take(n uint64) []byte {
-	if n > uint64(len(d.rest)) {
-		*d = decoder{bad: true}
-		return nil
-	}
-	b := d.rest[:n:n]
-	d.rest = d.rest[n:]
-	return b
-}
-
-func (d *decoder) bytes() []byte { return d.take(d.number()) }
-
-// deltas appends count numbers, as appendDeltas wrote them, to dst.
-func (d *decoder) deltas(dst []uint64, count uint64) []uint64 {
+// readDeltas appends count numbers, as appendDeltas wrote them, to dst.
+func readDeltas(d *varint.Reader, dst []uint64, count uint64) []uint64 {
 	var last uint64
-	for ; count > 0 && !d.bad; count-- {
-		last += d.number()
+	for ; count > 0 && !d.Failed(); count-- {
+		last += d.Number()
 		dst = append(dst, last)
 	}
 	return dst

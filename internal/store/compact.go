@@ -15,7 +15,7 @@ var errReplaced = errors.New("the store was replaced meanwhile")
 
 // Compact writes the content to a new file, which takes the place of the old. That returns free
 // space to the disk, and leaves nothing of what was replaced, rewritten or deleted before the
-// call. Reads and writes go on meanwhile. It needs room for a second copy.
+// call. Reads and writes go on meanwhile. It needs space for a second copy.
 func (s *Store) Compact() error {
 	s.compacting.Lock()
 	defer s.compacting.Unlock()
@@ -40,20 +40,20 @@ func (s *Store) compact() error {
 		return err
 	}
 	defer builder.Discard()
-	cut, err := s.startSpooling(spool)
+	view, err := s.startSpooling(spool)
 	if err != nil {
 		return err
 	}
 	defer s.stopSpooling()
-	origin := cut.cursor.file
+	origin := view.cursor.file
 	load := func(batch []byte) error {
 		if err := s.stillOn(origin); err != nil {
 			return err
 		}
 		return builder.Load(batch)
 	}
-	err = cut.Export(load)
-	cut.Close()
+	err = view.Export(load)
+	view.Close()
 	fault.Point("during-compact")
 	for round := 0; err == nil && round < catchUpRounds && spool.behind(); round++ {
 		err = spool.drain(load)

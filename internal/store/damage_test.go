@@ -13,8 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keyload/keyload/internal/store"
 	"go.etcd.io/bbolt"
+
+	"github.com/keyload/keyload/internal/store"
 )
 
 const pageBytes = 4096

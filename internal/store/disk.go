@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/keyload/keyload/internal/varint"
 )
 
 const formatVersion = 1
@@ -28,14 +30,14 @@ var rootKey = []byte{spaceRoot}
 
 // root is what a checkpoint knows about itself.
 type root struct {
-	mark    AppliedState
+	applied AppliedState
 	records uint64
 	serial  uint64 // The last number given to a blob or a run.
 	runs    [shards][]*run
 }
 
 func (r *root) encode() []byte {
-	b := appendBytes(binary.AppendUvarint(nil, formatVersion), r.mark.Append(nil))
+	b := varint.AppendBytes(binary.AppendUvarint(nil, formatVersion), r.applied.Append(nil))
 	b = binary.AppendUvarint(binary.AppendUvarint(b, r.records), r.serial)
 	for _, runs := range &r.runs {
 		b = binary.AppendUvarint(b, uint64(len(runs)))
@@ -47,18 +49,18 @@ func (r *root) encode() []byte {
 }
 
 func decodeRoot(b []byte) (*root, error) {
-	d := decoder{rest: b}
-	if version := d.number(); version != formatVersion {
+	d := varint.NewReader(b)
+	if version := d.Number(); version != formatVersion {
 		return nil, fmt.Errorf("%w: the file has version %d and this keyload reads version %d; run the keyload that wrote it", ErrFormat, version, formatVersion)
 	}
-	mark, err := ParseAppliedState(d.bytes())
-	r := &root{mark: mark, records: d.number(), serial: d.number()}
+	applied, err := ParseAppliedState(d.Bytes())
+	r := &root{applied: applied, records: d.Number(), serial: d.Number()}
 	for shard := range r.runs {
-		for n := d.number(); n > 0 && !d.bad; n-- {
-			r.runs[shard] = append(r.runs[shard], &run{serial: d.number(), count: d.number()})
+		for n := d.Number(); n > 0 && !d.Failed(); n-- {
+			r.runs[shard] = append(r.runs[shard], &run{serial: d.Number(), count: d.Number()})
 		}
 	}
-	if err != nil || d.bad || d.more() {
+	if err != nil || d.Failed() || d.More() {
 		return nil, corrupt("malformed root")
 	}
 	return r, nil

@@ -3,10 +3,11 @@ package store
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/keyload/keyload/internal/memfault"
 )
 
 var (
@@ -24,21 +25,11 @@ func corrupt(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrCorrupt, fmt.Sprintf(format, args...))
 }
 
-// guarded runs code that touches the mapped file. It must never run a caller's function, whose
-// own panics would then pass for damage.
-func guarded(touch func() error) (err error) {
-	// INVARIANT(faults-become-corruption): A bbolt panic or a fault in its map is an error, not a crash.
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = corrupt("unreadable page: %v", cause)
-		}
-	}()
-	return touch()
-}
+// guarded runs code that touches the mapped file.
+func guarded(touch func() error) error { return memfault.Guard(ErrCorrupt, touch) }
 
-// outOfRoom compares text because bbolt flattens the errors that it meets while growing a file.
-func outOfRoom(err error) bool {
+// outOfSpace compares text because bbolt flattens the errors that it meets while growing a file.
+func outOfSpace(err error) bool {
 	return err != nil && slices.ContainsFunc([]error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG}, func(full error) bool {
 		return strings.HasSuffix(err.Error(), full.Error())
 	})

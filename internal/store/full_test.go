@@ -27,7 +27,7 @@ func ranInOwnProcess(t *testing.T) bool {
 	return true
 }
 
-// limitFileSize stands in for a full disk, until the returned function makes room.
+// limitFileSize stands in for a full disk, until the returned function frees space.
 func limitFileSize(t *testing.T, size int64) func() {
 	var before syscall.Rlimit
 	ok(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &before))

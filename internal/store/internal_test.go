@@ -97,7 +97,7 @@ func TestRunsStayFew(t *testing.T) {
 }
 
 func FuzzRoot(f *testing.F) {
-	r := root{mark: AppliedState{Index: 7, Config: []byte("voters")}, records: 9, serial: 2}
+	r := root{applied: AppliedState{Index: 7, Config: []byte("voters")}, records: 9, serial: 2}
 	r.runs[3] = []*run{{serial: 1, count: 700}}
 	f.Add(r.encode())
 	f.Fuzz(func(t *testing.T, b []byte) {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+
+	"github.com/keyload/keyload/internal/varint"
 )
 
 // A stored list is full chunks, which never change, and a tail with its length and the rest.
@@ -16,9 +18,9 @@ func (c *cursor) tail(dst []uint64, name []byte) (uint64, []uint64, error) {
 	if value == nil {
 		return 0, dst, err
 	}
-	d := decoder{rest: value}
-	length := d.number()
-	if dst = d.deltas(dst, length%chunkLength); d.bad {
+	d := varint.NewReader(value)
+	length := d.Number()
+	if dst = readDeltas(&d, dst, length%chunkLength); d.Failed() {
 		return 0, nil, corrupt("malformed list")
 	}
 	return length, dst, nil
@@ -34,8 +36,8 @@ func (c *cursor) chunk(dst []uint64, name []byte, chunk uint64) ([]uint64, error
 	if err != nil {
 		return nil, err
 	}
-	d := decoder{rest: value}
-	if dst = d.deltas(dst, chunkLength); d.bad {
+	d := varint.NewReader(value)
+	if dst = readDeltas(&d, dst, chunkLength); d.Failed() {
 		return nil, corrupt("a list lacks the entries after position %d", chunk*chunkLength)
 	}
 	return dst, nil

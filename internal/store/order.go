@@ -81,6 +81,9 @@ func (l *layer) orderFor(wanted tables, single bool) *order {
 	if l.order.covers(wanted) {
 		return l.order
 	}
+	if l.own != nil && l.own.covers(wanted) {
+		return l.own
+	}
 	if !single { // An export is no reason to order everything.
 		return l.widened(newOrder(tables{}), wanted)
 	}
@@ -88,16 +91,14 @@ func (l *layer) orderFor(wanted tables, single bool) *order {
 	l.asked = l.asked.with(wanted)
 	asked, made := l.asked, l.readers
 	l.mu.Unlock()
-	if l.own == nil || !l.own.covers(wanted) {
-		// INVARIANT(shared-order-is-of-one-moment): Readers share an order only if they see the same writes.
-		if made.order == nil || made.versions != l.at.versions || !made.covers(wanted) {
-			made = sharedOrder{l.widened(newOrder(tables{}), asked), l.at.versions}
-			l.mu.Lock()
-			l.readers = made
-			l.mu.Unlock()
-		}
-		l.own = made.order
+	// INVARIANT(shared-order-is-of-one-moment): Readers share an order only if they see the same writes.
+	if made.order == nil || made.versions != l.at.versions || !made.covers(wanted) {
+		made = sharedOrder{l.widened(newOrder(tables{}), asked), l.at.versions}
+		l.mu.Lock()
+		l.readers = made
+		l.mu.Unlock()
 	}
+	l.own = made.order
 	return l.own
 }
 

@@ -82,11 +82,11 @@ func (r *reader) Find(hash uint64, spare []uint64) ([]uint64, error) {
 // space freed meanwhile is reused only after Close.
 type View struct {
 	reader
-	mark AppliedState
+	applied AppliedState
 }
 
-// Applied returns the mark that the view's state was published with.
-func (v *View) Applied() AppliedState { return v.mark }
+// Applied returns the applied state that the view's state was published with.
+func (v *View) Applied() AppliedState { return v.applied }
 
 // Close releases the view. Closing it again does nothing.
 func (v *View) Close() {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/internal/fault"
+	"github.com/keyload/keyload/internal/watch"
 )
 
 // Options tunes a store. Zero values are the defaults.
@@ -32,7 +33,7 @@ type Options struct {
 type Stats struct {
 	FileBytes    int64 // Free pages included.
 	OverlayBytes int64
-	Full         bool // The last checkpoint found no room on the disk.
+	Full         bool // The last checkpoint found no space on the disk.
 }
 
 // Store is an open store file. Any goroutine may call its methods, but one with an open Txn must
@@ -40,7 +41,7 @@ type Stats struct {
 type Store struct {
 	path    string
 	options Options
-	wake    chan struct{} // Asks for a checkpoint.
+	wake    watch.Signal // Asks for a checkpoint.
 	closing chan struct{}
 	stopped chan struct{}
 
@@ -64,15 +65,15 @@ type Store struct {
 type state struct {
 	disk *disk
 
-	frozen      *overlay // On its way to the disk, or nil.
-	frozenMark  AppliedState
-	frozenBytes int
-	saved       *overlay // The keys and values of the last checkpoint, which a busy writer is likely to need again.
+	frozen        *overlay // On its way to the disk, or nil.
+	frozenApplied AppliedState
+	frozenBytes   int
+	saved         *overlay // The keys and values of the last checkpoint, which a busy writer is likely to need again.
 
 	active  *overlay
 	at      moment
 	order   *order
-	mark    AppliedState
+	applied AppliedState
 	bytes   int
 	unsaved bool // Something was published since the last freeze.
 }
@@ -88,7 +89,7 @@ func Open(path string, o Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	s := &Store{path: path, options: o, wake: make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{})}
+	s := &Store{path: path, options: o, wake: watch.NewSignal(), closing: make(chan struct{}), stopped: make(chan struct{})}
 	s.changed.L = &s.mu
 	s.startFrom(d)
 	discardLeftovers(path)
@@ -98,7 +99,7 @@ func Open(path string, o Options) (*Store, error) {
 
 func (s *Store) startFrom(d *disk) {
 	// INVARIANT(adopting-forgets-all): Nothing that was in memory outlives the content that it came from.
-	s.state = state{disk: d, mark: d.mark, saved: noOverlay()}
+	s.state = state{disk: d, applied: d.applied, saved: noOverlay()}
 	s.activate(d.records, noOverlay())
 }
 
@@ -123,13 +124,13 @@ func (s *Store) View() (*View, error) {
 	if s.closed {
 		return nil, ErrClosed
 	}
-	v.mark = s.mark
+	v.applied = s.applied
 	s.read(&v.reader, layer{overlay: s.active, at: s.at, order: s.order, shared: true})
 	return v, nil
 }
 
 // Begin starts a Txn, once the last has ended. It waits while checkpoints are behind, which on a
-// full disk lasts until there is room or the store is closed.
+// full disk lasts until there is space or the store is closed.
 func (s *Store) Begin() (*Txn, error) {
 	t, err := s.begin()
 	if err == nil {
@@ -181,18 +182,18 @@ func (s *Store) fail(err error) {
 	}
 }
 
-// Applied returns the mark that was last published.
+// Applied returns the applied state that was last published.
 func (s *Store) Applied() AppliedState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.mark
+	return s.applied
 }
 
-// Durable returns the mark of the last checkpoint.
+// Durable returns the applied state of the last checkpoint.
 func (s *Store) Durable() AppliedState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.disk.mark
+	return s.disk.applied
 }
 
 // Stats returns the present sizes.

@@ -39,8 +39,8 @@ func TestCrashGoesBackToTheLastCheckpoint(t *testing.T) {
 	write(s, &m, churn(1))
 
 	after := crashed(t, path)
-	mark := after.Applied()
-	ok(t, same("mark", fmt.Sprintf("%d %d %d %d %s", mark.Index, mark.Term, mark.Time, mark.ConfigIndex, mark.Config), "7 2 -5 3 three voters", nil))
+	applied := after.Applied()
+	ok(t, same("applied", fmt.Sprintf("%d %d %d %d %s", applied.Index, applied.Term, applied.Time, applied.ConfigIndex, applied.Config), "7 2 -5 3 three voters", nil))
 	saved.check(t, view(t, after))
 }
 

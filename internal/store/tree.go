@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+
+	"github.com/keyload/keyload/internal/varint"
 )
 
 // The tree holds tables and lists as sorted entries, packed into blocks. The blocks' ranges
@@ -36,18 +38,18 @@ func (e entry) append(dst []byte) []byte {
 	if e.blob {
 		size |= 1
 	}
-	return append(binary.AppendUvarint(appendBytes(dst, e.key), size), e.value...)
+	return append(binary.AppendUvarint(varint.AppendBytes(dst, e.key), size), e.value...)
 }
 
 // cutEntry splits the first entry off a block's entries.
 func cutEntry(entries []byte) (entry, []byte, error) {
-	d := decoder{rest: entries}
-	key, size := d.bytes(), d.number()
-	e := entry{key: key, value: d.take(size >> 1), blob: size&1 == 1}
-	if d.bad || len(key) == 0 {
+	d := varint.NewReader(entries)
+	key, size := d.Bytes(), d.Number()
+	e := entry{key: key, value: d.Take(size >> 1), blob: size&1 == 1}
+	if d.Failed() || len(key) == 0 {
 		return entry{}, nil, corrupt("malformed block")
 	}
-	return e, d.rest, nil
+	return e, d.Rest(), nil
 }
 
 // skipBelow drops the entries that sort before key.
@@ -70,11 +72,11 @@ func (c *cursor) blockOf(key []byte) (block, error) {
 	err := guarded(func() error {
 		high, value := c.seek(key)
 		payload, err := unseal(high, value)
-		d := decoder{rest: payload}
-		b.low, b.high = d.bytes(), high
-		b.entries = d.rest
+		d := varint.NewReader(payload)
+		b.low, b.high = d.Bytes(), high
+		b.entries = d.Rest()
 		// INVARIANT(misses-are-proven): Only the block whose range holds a key may say that it is absent.
-		if err == nil && (d.bad || !b.covers(key) || bytes.Compare(high, treeEnd) > 0) {
+		if err == nil && (d.Failed() || !b.covers(key) || bytes.Compare(high, treeEnd) > 0) {
 			return corrupt("a block is missing")
 		}
 		return err
@@ -269,5 +271,5 @@ func (u *update) putBlocks(low, high, entries []byte) error {
 
 func (u *update) putBlock(low, high, entries []byte) error {
 	payload := make([]byte, 0, binary.MaxVarintLen16+len(low)+len(entries)+checksumBytes)
-	return u.put(high, append(appendBytes(payload, low), entries...))
+	return u.put(high, append(varint.AppendBytes(payload, low), entries...))
 }

@@ -146,7 +146,7 @@ func (t *Txn) Drop() {
 }
 
 // Publish makes the kept writes visible at once, drops the others, and ends the Txn.
-func (t *Txn) Publish(mark AppliedState) {
+func (t *Txn) Publish(applied AppliedState) {
 	if t.keptBroken != nil {
 		t.store.fail(t.keptBroken)
 		t.Abort()
@@ -157,12 +157,12 @@ func (t *Txn) Publish(mark AppliedState) {
 		if t.active.reordered {
 			s.order, t.active.reordered = t.active.live.fork(), false
 		}
-		if bytes.Equal(mark.Config, s.mark.Config) {
-			mark.Config = s.mark.Config
+		if bytes.Equal(applied.Config, s.applied.Config) {
+			applied.Config = s.applied.Config
 		} else {
-			mark.Config = slices.Clone(mark.Config)
+			applied.Config = slices.Clone(applied.Config)
 		}
-		s.at, s.mark, s.unsaved = t.kept, mark, true
+		s.at, s.applied, s.unsaved = t.kept, applied, true
 	})
 }
 

@@ -19,9 +19,9 @@ type update struct {
 }
 
 // next writes a frozen overlay on top of d in one transaction, and opens the result.
-func (d *disk) next(o *overlay, mark AppliedState) (*disk, error) {
+func (d *disk) next(o *overlay, applied AppliedState) (*disk, error) {
 	u := &update{old: &cursor{disk: d}, root: *d.root}
-	u.root.mark = mark
+	u.root.applied = applied
 	var tx *bbolt.Tx
 	err := guarded(func() (err error) {
 		if tx, err = d.file.db.Begin(true); err != nil {

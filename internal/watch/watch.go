@@ -12,7 +12,7 @@ import (
 // only that it is worth looking again.
 type Topic uint64
 
-// Ticket marks the moment of subscribing.
+// Ticket is the moment of subscribing.
 type Ticket uint64
 
 const slots = 1 << 14
@@ -26,7 +26,7 @@ type Hub struct {
 
 type slot struct {
 	signalled Ticket
-	waiters   map[chan struct{}]struct{}
+	waiters   map[Signal]struct{}
 }
 
 // Subscribe starts to listen to every topic. Call it before looking, and then Wait for the topics
@@ -46,10 +46,7 @@ func (h *Hub) Signal(topics ...Topic) {
 		s := &h.slots[topic%slots]
 		s.signalled = h.clock
 		for waiter := range s.waiters {
-			select {
-			case waiter <- struct{}{}:
-			default:
-			}
+			waiter.Notify()
 		}
 		clear(s.waiters)
 	}
@@ -58,7 +55,7 @@ func (h *Hub) Signal(topics ...Topic) {
 // Wait reports whether one of the topics was signalled since the ticket was taken. It gives up
 // after the timeout, or when the context ends.
 func (h *Hub) Wait(ctx context.Context, since Ticket, topics []Topic, timeout time.Duration) bool {
-	woken := make(chan struct{}, 1)
+	woken := NewSignal()
 	if !h.enlist(woken, since, topics) {
 		return true
 	}
@@ -74,7 +71,7 @@ func (h *Hub) Wait(ctx context.Context, since Ticket, topics []Topic, timeout ti
 	return false
 }
 
-func (h *Hub) enlist(waiter chan struct{}, since Ticket, topics []Topic) bool {
+func (h *Hub) enlist(waiter Signal, since Ticket, topics []Topic) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, topic := range topics {
@@ -86,14 +83,14 @@ func (h *Hub) enlist(waiter chan struct{}, since Ticket, topics []Topic) bool {
 	for _, topic := range topics {
 		s := &h.slots[topic%slots]
 		if s.waiters == nil {
-			s.waiters = map[chan struct{}]struct{}{}
+			s.waiters = map[Signal]struct{}{}
 		}
 		s.waiters[waiter] = struct{}{}
 	}
 	return true
 }
 
-func (h *Hub) delist(waiter chan struct{}, topics []Topic) {
+func (h *Hub) delist(waiter Signal, topics []Topic) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, topic := range topics {

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/keyload/keyload/internal/varint"
 )
 
 // Kind says what a request is for. Those below FirstKind belong to this package.
@@ -113,7 +115,7 @@ func (c *conn) read() (Kind, []byte, error) {
 	}
 	size := binary.BigEndian.Uint32(c.header[1:])
 	if size > maxFrame {
-		return 0, nil, ErrMalformed
+		return 0, nil, varint.ErrMalformed
 	}
 	body := make([]byte, size)
 	_, err := io.ReadFull(c.tls, body)
@@ -128,7 +130,7 @@ func (c *conn) readReply() ([]byte, error) {
 	case kind == kindError:
 		return nil, RemoteError(body)
 	case kind != kindReply:
-		return nil, ErrMalformed
+		return nil, varint.ErrMalformed
 	}
 	return body, nil
 }
@@ -160,7 +162,7 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 		if err != nil {
 			return 0, fmt.Errorf("the stream broke off: %w", err)
 		} else if kind != kindChunk {
-			return 0, ErrMalformed
+			return 0, varint.ErrMalformed
 		}
 		r.rest, r.ended = body, len(body) == 0
 	}

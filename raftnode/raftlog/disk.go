@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -136,17 +135,6 @@ func checked(stored []byte) ([]byte, error) {
 		return nil, errors.New("wrong checksum")
 	}
 	return stored[:end], nil
-}
-
-// survive turns the panics and memory faults of libraries that trust their files into ErrDamaged.
-func survive(use func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
-		}
-	}()
-	return use()
 }
 
 // damaged blames the content of a file for err, unless the system refused to read or write it.

@@ -15,6 +15,8 @@ import (
 
 	"github.com/hashicorp/raft"
 	wal "github.com/hashicorp/raft-wal"
+
+	"github.com/keyload/keyload/internal/memfault"
 )
 
 // ErrDamaged is wrapped by errors that come from files with missing or wrong content.
@@ -174,7 +176,7 @@ func (l *Log) fromMemory(index uint64, entry *raft.Log) bool {
 }
 
 func (l *Log) read(index uint64, entry *raft.Log) error {
-	err := survive(func() error { return l.wal.GetLog(index, entry) })
+	err := memfault.Guard(ErrDamaged, func() error { return l.wal.GetLog(index, entry) })
 	// INVARIANT(log-entries-are-checked): A damaged entry is never applied or sent.
 	if err == nil && (entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry))) {
 		err = errors.New("wrong checksum")

@@ -13,6 +13,8 @@ import (
 	wal "github.com/hashicorp/raft-wal"
 	"github.com/hashicorp/raft-wal/segment"
 	"github.com/hashicorp/raft-wal/types"
+
+	"github.com/keyload/keyload/internal/memfault"
 )
 
 // Options tunes a log.
@@ -69,13 +71,13 @@ func newLog(dir string, applied Position, o Options) *Log {
 
 func (l *Log) open() (err error) {
 	dir := l.manifest.dir
-	if err := survive(func() error { return l.stable.open(dir) }); err != nil {
+	if err := memfault.Guard(ErrDamaged, func() error { return l.stable.open(dir) }); err != nil {
 		return damaged(filepath.Join(dir, stableFile), err)
 	}
 	if l.watermark, err = openWatermark(dir); err != nil {
 		return damaged(filepath.Join(dir, watermarkFile), err)
 	}
-	if err := survive(l.openEntries); err != nil {
+	if err := memfault.Guard(ErrDamaged, l.openEntries); err != nil {
 		return damaged(dir, err)
 	}
 	// INVARIANT(short-log-never-votes): A node that lost entries it acknowledged does not start.
@@ -147,7 +149,7 @@ type Salvaged struct {
 func Salvage(dir string, applied Position, visit func(*raft.Log) error) (s Salvaged, err error) {
 	l := newLog(dir, applied, Options{})
 	defer func() { err = errors.Join(err, l.Close()) }()
-	if err := survive(l.openEntries); err != nil {
+	if err := memfault.Guard(ErrDamaged, l.openEntries); err != nil {
 		return s, damaged(dir, err)
 	}
 	held, committed := l.last, applied.Index

@@ -10,6 +10,8 @@ import (
 
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
+
+	"github.com/keyload/keyload/internal/memfault"
 )
 
 const stableFile = "votes.db"
@@ -97,7 +99,7 @@ func (s *Stable) update(change func(*stableState)) {
 	defer s.writing.Unlock()
 	state := s.current()
 	change(&state)
-	err := s.disk.withRoom(func() error { return survive(func() error { return writeStable(s.db, state) }) })
+	err := s.disk.withRoom(func() error { return memfault.Guard(ErrDamaged, func() error { return writeStable(s.db, state) }) })
 	if err != nil {
 		s.fail(fmt.Errorf("store the term and vote: %w", err))
 	}

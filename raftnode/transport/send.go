@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/peer"
 )
 
@@ -32,7 +33,7 @@ type follower struct {
 	heard   instant // The last answer of any kind.
 	told    instant // The last accepted append.
 	hurried instant
-	wake    chan struct{}
+	wake    watch.Signal
 
 	matched, committed atomic.Uint64
 	needs              atomic.Uint64 // Entries after this one should stay in the log.
@@ -43,7 +44,7 @@ func (t *Transport) follower(id raft.ServerID, term uint64) *follower {
 	defer t.mu.Unlock()
 	f := t.followers[id]
 	if f == nil || f.term < term {
-		f = &follower{term: term, wake: make(chan struct{}, 1)}
+		f = &follower{term: term, wake: watch.NewSignal()}
 		t.followers[id] = f
 	}
 	return f
@@ -67,10 +68,7 @@ func (t *Transport) Progress(id raft.ServerID) Progress {
 func (t *Transport) Hurry(id raft.ServerID) {
 	f := t.follower(id, t.raft.CurrentTerm())
 	f.hurried.mark()
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
+	f.wake.Notify()
 }
 
 // leads is checked before each message, since Raft's heartbeats outlast its leadership for as long

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/internal/varint"
 	"github.com/keyload/keyload/raftnode/peer"
 	"github.com/keyload/keyload/raftnode/raftlog"
 )
@@ -158,7 +159,7 @@ func TestHeartbeatsAreAnsweredWhileTheMainLoopIsBusy(t *testing.T) {
 
 func TestAnUnfitNodeSendsAndAnswersNoHeartbeat(t *testing.T) {
 	for name, set := range map[string]func(*end, bool){
-		"hung":   func(e *end, on bool) { e.stall.Store(int64(peer.Flag(on)) * int64(3*time.Second)) },
+		"hung":   func(e *end, on bool) { e.stall.Store(int64(varint.Bool(on)) * int64(3*time.Second)) },
 		"full":   func(e *end, on bool) { e.full.Store(on) },
 		"failed": func(e *end, on bool) { e.failed.Store(on) },
 	} {

@@ -14,10 +14,10 @@ import (
 	"github.com/keyload/keyload/internal/store"
 )
 
-const (
-	magic         = "KEYLOAD\x1a"
-	formatVersion = 1
-)
+const magic = "KEYLOAD\x1a"
+
+// Version is the newest version of a cluster whose snapshots can be read.
+const Version = 2
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -38,7 +38,9 @@ func (f *frameWriter) checked(b []byte) error {
 }
 
 func (f *frameWriter) start(applied store.AppliedState) error {
-	if err := f.checked(binary.LittleEndian.AppendUint32([]byte(magic), formatVersion)); err != nil {
+	// INVARIANT(snapshot-has-the-version): A snapshot states the version of its cluster, so that an
+	// older keyload reads it before a raise and refuses it afterwards.
+	if err := f.checked(binary.LittleEndian.AppendUint32([]byte(magic), applied.ClusterVersion())); err != nil {
 		return err
 	}
 	return f.frame(applied.Append(nil))
@@ -95,8 +97,9 @@ func (f *frameReader) start() (applied store.AppliedState, err error) {
 	if err != nil {
 		return applied, err
 	}
-	if version := binary.LittleEndian.Uint32(head[len(magic):]); version != formatVersion {
-		return applied, fmt.Errorf("%w: it has version %d and this keyload reads version %d; use the keyload that wrote it", ErrFormat, version, formatVersion)
+	version := binary.LittleEndian.Uint32(head[len(magic):])
+	if version == 0 || version > Version {
+		return applied, fmt.Errorf("%w: it has version %d and this keyload reads up to version %d; use the keyload that wrote it", ErrFormat, version, Version)
 	}
 	header, err := f.frame()
 	if err != nil {
@@ -104,6 +107,9 @@ func (f *frameReader) start() (applied store.AppliedState, err error) {
 	}
 	if applied, err = store.ParseAppliedState(header); err != nil {
 		return applied, f.damaged("the header is malformed")
+	}
+	if version > 1 {
+		applied.Version = version
 	}
 	return applied, nil
 }

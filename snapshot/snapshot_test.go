@@ -210,7 +210,7 @@ func TestRefusedRestoreLeavesNothing(t *testing.T) {
 		"no last frame":    {framed(1, header, smallBatch), snapshot.ErrTruncated},
 		"frame left out":   {slices.Concat(framed(1, header), whole[len(framed(1, header, smallBatch)):]), snapshot.ErrDamaged},
 		"trailing byte":    {slices.Concat(whole, []byte("\n")), snapshot.ErrTrailing},
-		"later version":    {framed(2, header, ""), snapshot.ErrFormat},
+		"later version":    {framed(3, header, ""), snapshot.ErrFormat},
 		"text":             {[]byte("{}\n"), snapshot.ErrFormat},
 		"short header":     {framed(1, "\x01", ""), snapshot.ErrDamaged},
 		"unknown op":       {framed(1, header, "\x63", ""), snapshot.ErrDamaged},
@@ -273,4 +273,20 @@ func FuzzBatch(f *testing.F) {
 			t.Fatalf("Verify: %v; Restore: %v", verified, restored)
 		}
 	})
+}
+
+func TestTheClustersVersionIsInTheHeader(t *testing.T) {
+	for version, start := range map[uint32]string{0: "KEYLOAD\x1a\x01\x00\x00\x00", 2: "KEYLOAD\x1a\x02\x00\x00\x00"} {
+		var b bytes.Buffer
+		must(snapshot.Write(&b, viewOf(t, newPath(t), store.AppliedState{Index: 9, Version: version}, small)))
+		if !bytes.HasPrefix(b.Bytes(), []byte(start)) {
+			t.Errorf("version %d starts with %q", version, b.Bytes()[:12])
+		}
+		path := newPath(t)
+		must(snapshot.Restore(&b, path))
+		s := must(store.Open(path, store.Options{}))
+		if got := s.Applied().Version; s.Close() != nil || got != version {
+			t.Errorf("version %d was restored as %d", version, got)
+		}
+	}
 }

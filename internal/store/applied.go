@@ -16,7 +16,10 @@ type AppliedState struct {
 	Version uint32
 }
 
-// Append appends the applied state's encoding to dst.
+// ClusterVersion is Version, and never zero.
+func (a AppliedState) ClusterVersion() uint32 { return max(a.Version, 1) }
+
+// Append appends the encoding of all but Version, which files have in their headers.
 func (a AppliedState) Append(dst []byte) []byte {
 	return append(varint.Append(dst, a.Index, a.Term, uint64(a.Time), a.ConfigIndex), a.Config...)
 }

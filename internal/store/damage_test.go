@@ -291,8 +291,8 @@ func TestForeignFilesAreRefusedUntouched(t *testing.T) {
 		"later version": func(path string) {
 			ok(t, open(t, path, store.Options{}).Close())
 			edit(t, path, func(b *bbolt.Bucket) error {
-				sum := crc32.Checksum([]byte{0, 2}, crc32.MakeTable(crc32.Castagnoli))
-				return b.Put([]byte{0}, binary.LittleEndian.AppendUint32([]byte{2}, sum))
+				sum := crc32.Checksum([]byte{0, 3}, crc32.MakeTable(crc32.Castagnoli))
+				return b.Put([]byte{0}, binary.LittleEndian.AppendUint32([]byte{3}, sum))
 			})
 		},
 	} {

@@ -12,7 +12,12 @@ import (
 	"github.com/keyload/keyload/internal/varint"
 )
 
-const formatVersion = 1
+// The formats of the root. The second adds the cluster's version, and is written only once that has
+// been raised, so that until then a keyload that knows only the first can take the file back.
+const (
+	firstFormat  = 1
+	raisedFormat = 2
+)
 
 // The first byte of a bbolt key says what the value holds.
 const (
@@ -37,7 +42,12 @@ type root struct {
 }
 
 func (r *root) encode() []byte {
-	b := varint.AppendBytes(binary.AppendUvarint(nil, formatVersion), r.applied.Append(nil))
+	b := varint.Append(nil, firstFormat)
+	// INVARIANT(version-is-stored): The cluster's version outlives a restart.
+	if r.applied.Version > 1 {
+		b = varint.Append(nil, raisedFormat, uint64(r.applied.Version))
+	}
+	b = varint.AppendBytes(b, r.applied.Append(nil))
 	b = binary.AppendUvarint(binary.AppendUvarint(b, r.records), r.serial)
 	for _, runs := range &r.runs {
 		b = binary.AppendUvarint(b, uint64(len(runs)))
@@ -50,10 +60,14 @@ func (r *root) encode() []byte {
 
 func decodeRoot(b []byte) (*root, error) {
 	d := varint.NewReader(b)
-	if version := d.Number(); version != formatVersion {
-		return nil, fmt.Errorf("%w: the file has version %d and this keyload reads version %d; run the keyload that wrote it", ErrFormat, version, formatVersion)
+	var version uint32
+	if format := d.Number(); format == raisedFormat {
+		version = uint32(d.Number())
+	} else if format != firstFormat {
+		return nil, fmt.Errorf("%w: the file has version %d and this keyload reads up to version %d; run the keyload that wrote it", ErrFormat, format, raisedFormat)
 	}
 	applied, err := ParseAppliedState(d.Bytes())
+	applied.Version = version
 	r := &root{applied: applied, records: d.Number(), serial: d.Number()}
 	for shard := range r.runs {
 		for n := d.Number(); n > 0 && !d.Failed(); n-- {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/binary"
 	"math"
 	"math/bits"
 	"slices"
@@ -46,7 +47,7 @@ var always = moment{math.MaxInt32, math.MaxInt32, math.MaxInt32, math.MaxInt32}
 type (
 	// cell is a rewritten record, or else a table key and the list of the same name.
 	cell struct {
-		key    span
+		key    span // For a record, its number.
 		value  span // That of the newest version. Before the first, what lies below, if cached.
 		newest int32
 		list   int32
@@ -187,7 +188,7 @@ func (o *overlay) rewrite(n uint64, record []byte) {
 	c, ok := o.cellOfRecord(n)
 	if !ok {
 		c = int32(len(o.cells))
-		if o.cells = append(o.cells, cell{record: true}); n > o.base {
+		if o.cells = append(o.cells, cell{record: true, key: o.names.add(binary.BigEndian.AppendUint64(make([]byte, 0, 8), n))}); n > o.base {
 			o.records[n-o.base-1].cell = c + 1
 		} else {
 			o.rewritten[n] = c

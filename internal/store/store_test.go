@@ -351,3 +351,13 @@ func TestReadersWriterAndCompactionTogether(t *testing.T) {
 	ok(t, s.Close())
 	afterSteps(steps).check(t, view(t, open(t, path, store.Options{})))
 }
+
+func TestTheClustersVersionIsKept(t *testing.T) {
+	path := newPath(t)
+	s := open(t, path, store.Options{})
+	must(s.Begin()).Publish(store.AppliedState{Index: 1, Version: 2})
+	ok(t, errors.Join(s.Compact(), s.Close()))
+	if got := open(t, path, store.Options{}).Applied().Version; got != 2 {
+		t.Fatalf("the version is %d", got)
+	}
+}

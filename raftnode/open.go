@@ -120,7 +120,7 @@ func (n *Node) openFiles(newMachine func(*store.Store) Machine) (err error) {
 		}
 	}
 	n.log, err = raftlog.Open(n.folder.path(logDir), position(n.store.Applied()), raftlog.Options{
-		SegmentBytes: int(min(n.cfg.LogBytes/segmentsPerLog, maxSegmentBytes)), OnFailure: n.fail, Overlap: n.needsFollower, Logger: libraryLogger(n.logger),
+		SegmentBytes: int(min(n.cfg.LogBytes/segmentsPerLog, maxSegmentBytes)), OnFailure: n.fail, Overlap: n.needsFollower,
 	})
 	if err != nil {
 		return err

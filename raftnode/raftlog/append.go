@@ -2,6 +2,7 @@ package raftlog
 
 import (
 	"github.com/hashicorp/raft"
+	"github.com/hashicorp/raft-wal/types"
 
 	"github.com/keyload/keyload/internal/fault"
 )
@@ -12,14 +13,14 @@ func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{e
 // StoreLogs implements raft.LogStore. The entries are on the disk when it returns, except where
 // Options.Overlap lets a leader send a command while it syncs it.
 func (l *Log) StoreLogs(entries []*raft.Log) error {
-	records := make([]*raft.Log, len(entries))
+	records := make([]types.LogEntry, len(entries))
 	for i, e := range entries {
-		records[i] = &raft.Log{Index: e.Index, Term: e.Term, Type: e.Type, Data: e.Data, Extensions: checksum(e)}
+		records[i] = types.LogEntry{Index: e.Index, Data: encodeRecord(e)}
 	}
 	unlock := l.lockForAppend()
-	if l.mayOverlap(records) {
+	if l.mayOverlap(entries) {
 		l.unsynced.Store(records[0].Index)
-		l.remember(records)
+		l.remember(entries)
 		go func() {
 			defer unlock()
 			_ = l.append(records) // Synced reports a failure.
@@ -29,7 +30,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 	defer unlock()
 	err := l.append(records)
 	if err == nil {
-		l.remember(records)
+		l.remember(entries)
 	}
 	return err
 }
@@ -44,18 +45,18 @@ func (l *Log) lockForAppend() (unlock func()) {
 	}
 }
 
-func (l *Log) mayOverlap(records []*raft.Log) bool {
-	return len(records) == 1 && records[0].Type == raft.LogCommand && l.options.Overlap != nil && l.options.Overlap() && l.Err() == nil
+func (l *Log) mayOverlap(entries []*raft.Log) bool {
+	return len(entries) == 1 && entries[0].Type == raft.LogCommand && l.options.Overlap != nil && l.options.Overlap() && l.Err() == nil
 }
 
-func (l *Log) append(records []*raft.Log) error {
+func (l *Log) append(records []types.LogEntry) error {
 	return l.write(func() error {
 		fault.Point("before-log-write")
-		if err := l.wal.StoreLogs(records); err != nil {
+		if err := l.segments.append(records); err != nil {
 			return err
 		}
 		fault.Point("after-log-sync")
-		return l.disk.withRoom(func() error { return l.watermark.setHeld(records[len(records)-1].Index) })
+		return l.disk.withSpace(func() error { return l.watermark.setHeld(records[len(records)-1].Index) })
 	})
 }
 

@@ -12,31 +12,28 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/coreos/etcd/pkg/fileutil"
-	"github.com/hashicorp/raft-wal/fs"
 	"github.com/hashicorp/raft-wal/types"
 )
 
-const roomPoll = 100 * time.Millisecond
+const spacePoll = 100 * time.Millisecond
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// disk is the file system as raft-wal sees it. It waits out a full disk, because raft-wal never
-// recovers from a failed change of segment, and it times writes for the watchdog.
+// disk is the file system as the segments see it. It waits out a full disk, and times writes for
+// the watchdog.
 type disk struct {
-	fs.FS
-	patient atomic.Bool // Whether to wait for room: not while opening or closing.
+	patient atomic.Bool // Whether to wait for space: not while opening or closing.
 	full    atomic.Bool
 	busy    atomic.Pointer[time.Time] // When the write that Raft waits for began.
 }
 
-// withRoom repeats write, which must be safe to repeat, for as long as the disk is full.
-func (d *disk) withRoom(write func() error) error {
+// withSpace repeats write, which must be safe to repeat, for as long as the disk is full.
+func (d *disk) withSpace(write func() error) error {
 	err := write()
 	// INVARIANT(full-disk-waits): A full disk delays a log write, and does not fail it.
 	for d.patient.Load() && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
 		d.full.Store(true)
-		time.Sleep(roomPoll)
+		time.Sleep(spacePoll)
 		if since, now := d.busy.Load(), time.Now(); since != nil {
 			d.busy.CompareAndSwap(since, &now) // A disk that answers "full" is not hung.
 		}
@@ -56,11 +53,11 @@ func (d *disk) watched(write func() error) error {
 
 func (d *disk) Create(dir, name string, size uint64) (types.WritableFile, error) {
 	var f *os.File
-	err := d.withRoom(func() (err error) {
+	err := d.withSpace(func() (err error) {
 		if f, err = os.OpenFile(filepath.Join(dir, name), os.O_CREATE|os.O_TRUNC|os.O_RDWR, 0o600); err != nil {
 			return err
 		}
-		if err = errors.Join(fileutil.Preallocate(f, int64(size), true), Sync(dir)); err != nil {
+		if err = errors.Join(reserve(f, int64(size)), Sync(dir)); err != nil {
 			return errors.Join(err, f.Close(), os.Remove(f.Name()))
 		}
 		return nil
@@ -75,6 +72,25 @@ func (d *disk) OpenWriter(dir, name string) (types.WritableFile, error) {
 	}
 	size, err := f.Seek(0, io.SeekEnd)
 	return &segmentFile{File: f, disk: d, size: size}, err
+}
+
+func (*disk) OpenReader(dir, name string) (types.ReadableFile, error) {
+	return os.Open(filepath.Join(dir, name))
+}
+
+func (*disk) Delete(dir, name string) error {
+	if err := os.Remove(filepath.Join(dir, name)); err != nil {
+		return err
+	}
+	return Sync(dir)
+}
+
+func (*disk) ListDir(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		names = append(names, e.Name())
+	}
+	return names, err
 }
 
 // zeros is written ahead of the entries. A sync of blocks that were written before takes about half
@@ -101,7 +117,7 @@ func (f *segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
 		}
 		f.zeroed = end + int64(len(ahead))
 	}
-	err = f.disk.withRoom(func() error {
+	err = f.disk.withSpace(func() error {
 		if _, err = f.File.WriteAt(ahead, end); err == nil {
 			n, err = f.File.WriteAt(p, offset)
 		}
@@ -113,7 +129,7 @@ func (f *segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
 // Sync is never repeated: after a failure the kernel may have dropped the pages.
 //
 // INVARIANT(synced-before-reply): An entry is on the disk before this node acknowledges it.
-func (f *segmentFile) Sync() error { return fileutil.Fdatasync(f.File) }
+func (f *segmentFile) Sync() error { return syncData(f.File) }
 
 // Sync makes a file's content, or the names in a folder, durable.
 func Sync(path string) error {
@@ -127,6 +143,14 @@ func Sync(path string) error {
 // withChecksum appends a checksum, which checked verifies and removes.
 func withChecksum(record []byte) []byte {
 	return binary.BigEndian.AppendUint32(record, crc32.Checksum(record, castagnoli))
+}
+
+func readChecked(path string) ([]byte, error) {
+	stored, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return checked(stored)
 }
 
 func checked(stored []byte) ([]byte, error) {

@@ -1,20 +1,16 @@
-// Package raftlog keeps Raft's entries on raft-wal and its term and vote on raft-boltdb, and adds
+// Package raftlog keeps Raft's entries in raft-wal's segments and its term and vote on raft-boltdb, and adds
 // what a node needs to trust them: checksums, proof that nothing was lost, and no panics.
 package raftlog
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
-	wal "github.com/hashicorp/raft-wal"
 
 	"github.com/keyload/keyload/internal/memfault"
 )
@@ -40,19 +36,17 @@ type Position struct{ Index, Term uint64 }
 
 // Log implements raft.LogStore.
 type Log struct {
+	dir       string
 	options   Options
 	disk      *disk
-	manifest  *manifest
-	filer     *filer
-	wal       *wal.WAL
+	segments  *segments
 	watermark *watermark
 	stable    *Stable
 
 	failOnce sync.Once
 	failure  atomic.Pointer[error]
 
-	// files is held to delete entries, and shared to read or append them: raft-wal can close a
-	// segment under a reader.
+	// files is held to delete entries, and shared to read or append them.
 	files sync.RWMutex
 	// appending is held from the start of an append to its sync, and unsynced is then its first index.
 	appending sync.Mutex
@@ -176,21 +170,17 @@ func (l *Log) fromMemory(index uint64, entry *raft.Log) bool {
 }
 
 func (l *Log) read(index uint64, entry *raft.Log) error {
-	err := memfault.Guard(ErrDamaged, func() error { return l.wal.GetLog(index, entry) })
-	// INVARIANT(log-entries-are-checked): A damaged entry is never applied or sent.
-	if err == nil && (entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry))) {
-		err = errors.New("wrong checksum")
-	}
+	err := memfault.Guard(ErrDamaged, func() error {
+		record, err := l.segments.read(index)
+		if err == nil {
+			*entry, err = decodeRecord(index, record)
+		}
+		return err
+	})
 	if err != nil {
-		return damaged(fmt.Sprintf("entry %d in %s", index, l.manifest.dir), err)
+		return damaged(fmt.Sprintf("entry %d in %s", index, l.dir), err)
 	}
 	return nil
-}
-
-func checksum(entry *raft.Log) []byte {
-	head := make([]byte, 0, 17)
-	head = append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(head, entry.Index), entry.Term), byte(entry.Type))
-	return binary.BigEndian.AppendUint32(head[:0], crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, entry.Data))
 }
 
 func (l *Log) write(change func() error) error {
@@ -198,7 +188,7 @@ func (l *Log) write(change func() error) error {
 		return err
 	}
 	if err := l.disk.watched(change); err != nil {
-		return l.fail(fmt.Errorf("write the log in %s: %w", l.manifest.dir, err))
+		return l.fail(fmt.Errorf("write the log in %s: %w", l.dir, err))
 	}
 	return nil
 }
@@ -220,11 +210,11 @@ func (l *Log) keep(from, to uint64) error {
 	case last == 0:
 		return nil
 	case kept == 0:
-		return l.wal.DeleteRange(first, last)
+		return l.segments.startAfter(nil, last+1)
 	case kept < last:
-		return l.wal.DeleteRange(kept+1, last)
+		return l.segments.keepThrough(kept)
 	}
-	return l.wal.DeleteRange(first, from-1)
+	return l.segments.keepFrom(from)
 }
 
 // DeleteRange implements raft.LogStore. Raft takes no snapshots of its own here, so it only ever
@@ -278,11 +268,11 @@ func (l *Log) Cut(index uint64) error {
 
 // EndSegment makes the next append the last of its file, so that a Cut at or after it leaves no
 // byte of any earlier entry on the disk.
-func (l *Log) EndSegment() { l.filer.endSoon.Store(true) }
+func (l *Log) EndSegment() { l.segments.endSoon.Store(true) }
 
-// Bytes is about how much room the log takes.
+// Bytes is about how much space the log takes.
 func (l *Log) Bytes() (total int64) {
-	for _, s := range l.manifest.segments() {
+	for _, s := range l.segments.files() {
 		total += int64(s.SizeLimit)
 	}
 	return total
@@ -290,7 +280,7 @@ func (l *Log) Bytes() (total int64) {
 
 // Excess returns the last index to Cut so that about keep bytes of whole files remain, or 0.
 func (l *Log) Excess(keep int64) uint64 {
-	segments := l.manifest.segments()
+	segments := l.segments.files()
 	for i := len(segments) - 2; i >= 0; i-- {
 		if keep -= int64(segments[i+1].SizeLimit); keep <= 0 {
 			return segments[i].MaxIndex
@@ -302,5 +292,5 @@ func (l *Log) Excess(keep int64) uint64 {
 // SyncWatermark makes the record of how far the log reaches, and is committed, survive a loss of
 // power. It writes nothing if neither has moved.
 func (l *Log) SyncWatermark(committed uint64) {
-	_ = l.fail(l.disk.withRoom(func() error { return l.watermark.sync(committed) })) // OnFailure reports it.
+	_ = l.fail(l.disk.withSpace(func() error { return l.watermark.sync(committed) })) // OnFailure reports it.
 }

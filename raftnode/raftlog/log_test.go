@@ -334,7 +334,7 @@ func TestAFileThatCannotBeDeletedFailsTheCut(t *testing.T) {
 	add(t, l, 1, 1, 1)
 	add(t, l, 2, 2, 1)
 	// The log keeps the file open, and a folder that holds something cannot be removed in its place.
-	first := filepath.Join(dir, segment.FileName(l.manifest.segments()[0]))
+	first := filepath.Join(dir, segment.FileName(l.segments.files()[0].SegmentInfo))
 	check(t, os.Remove(first))
 	check(t, os.MkdirAll(filepath.Join(first, "held"), 0o700))
 	same(t, errors.Is(l.Cut(1), syscall.ENOTEMPTY), true)
@@ -390,23 +390,23 @@ func TestAFailedVoteFailsTheLogAndNotRaft(t *testing.T) {
 
 func TestAFullDiskIsWaitedOut(t *testing.T) {
 	_, l := created(t)
-	var room atomic.Bool
+	var space atomic.Bool
 	write := func() error {
 		if _, full := l.Stalled(); full {
-			room.Store(true) // Only a log that says it is waiting gets any.
+			space.Store(true) // Only a log that says it is waiting gets any.
 		}
-		if !room.Load() {
+		if !space.Load() {
 			return &os.PathError{Op: "write", Err: syscall.ENOSPC}
 		}
 		return nil
 	}
-	check(t, l.disk.withRoom(write))
+	check(t, l.disk.withSpace(write))
 	_, full := l.Stalled()
 	same(t, full, false)
 
-	room.Store(false)
+	space.Store(false)
 	l.Abandon()
-	same(t, errors.Is(l.disk.withRoom(write), syscall.ENOSPC), true)
+	same(t, errors.Is(l.disk.withSpace(write), syscall.ENOSPC), true)
 }
 
 func TestAnOverlappedEntryIsReadableAtOnceAndDurableOnceSynced(t *testing.T) {
@@ -467,7 +467,7 @@ func FuzzSegment(f *testing.F) {
 	f.Fuzz(func(t *testing.T, offset uint16, patch []byte) {
 		dir, l := created(t)
 		add(t, l, 1, 3, 1)
-		path := filepath.Join(dir, segment.FileName(l.manifest.segments()[0]))
+		path := filepath.Join(dir, segment.FileName(l.segments.files()[0].SegmentInfo))
 		file, err := os.OpenFile(path, os.O_WRONLY, 0)
 		check(t, errors.Join(err, l.Close()))
 		_, err = file.WriteAt(patch, int64(offset%256))

@@ -1,18 +1,13 @@
 package raftlog
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	wal "github.com/hashicorp/raft-wal"
-	"github.com/hashicorp/raft-wal/segment"
-	"github.com/hashicorp/raft-wal/types"
 
 	"github.com/keyload/keyload/internal/memfault"
 )
@@ -26,7 +21,6 @@ type Options struct {
 	// Overlap reports whether an append may return before its sync. Nothing may then count on the
 	// entry until Synced has returned. Nil is never.
 	Overlap func() bool
-	Logger  hclog.Logger
 }
 
 // Create makes an empty log at the given term in dir, in place of whatever is there.
@@ -45,7 +39,7 @@ func Create(dir string, term uint64) error {
 		writeStable(db, stableState{Term: term}),
 		db.Close(),
 		renameio.WriteFile(filepath.Join(dir, watermarkFile), encodeWatermark(0, 0), 0o600, renameio.WithTempDir(dir)),
-		(&manifest{dir: dir, disk: &disk{}}).CommitState(types.PersistentState{}),
+		newSegments(dir, &disk{}, 0).writeManifest(nil),
 	)
 }
 
@@ -61,16 +55,14 @@ func Open(dir string, applied Position, o Options) (*Log, error) {
 }
 
 func newLog(dir string, applied Position, o Options) *Log {
-	o.Logger = cmp.Or(o.Logger, hclog.NewNullLogger())
 	d := &disk{}
-	l := &Log{options: o, disk: d, floor: applied, manifest: &manifest{dir: dir, disk: d}, filer: &filer{Filer: segment.NewFiler(dir, d)}}
-	l.filer.fail = l.fail
+	l := &Log{dir: dir, options: o, disk: d, floor: applied, segments: newSegments(dir, d, o.SegmentBytes)}
 	l.stable = &Stable{disk: d, fail: func(err error) { _ = l.fail(err) }}
 	return l
 }
 
 func (l *Log) open() (err error) {
-	dir := l.manifest.dir
+	dir := l.dir
 	if err := memfault.Guard(ErrDamaged, func() error { return l.stable.open(dir) }); err != nil {
 		return damaged(filepath.Join(dir, stableFile), err)
 	}
@@ -101,22 +93,11 @@ func (l *Log) open() (err error) {
 	return l.watermark.setHeld(l.last)
 }
 
-func (l *Log) openEntries() (err error) {
-	if err := l.manifest.read(); err != nil {
-		return err
+func (l *Log) openEntries() error {
+	err := l.segments.open()
+	if err == nil {
+		l.first, l.last = l.segments.bounds()
 	}
-	if err := replaceSealedTail(l.manifest, l.filer.Filer); err != nil {
-		return err
-	}
-	l.wal, err = wal.Open(l.manifest.dir, wal.WithMetaStore(l.manifest), wal.WithSegmentFiler(l.filer),
-		wal.WithSegmentSize(l.options.SegmentBytes), wal.WithLogger(l.options.Logger))
-	if err != nil {
-		return err
-	}
-	if l.last, err = l.wal.LastIndex(); err != nil {
-		return err
-	}
-	l.first, err = l.wal.FirstIndex()
 	return err
 }
 
@@ -147,7 +128,7 @@ type Salvaged struct {
 // Salvage visits the entries that follow the applied state, as far as they can be read. It may
 // change the files in dir.
 func Salvage(dir string, applied Position, visit func(*raft.Log) error) (s Salvaged, err error) {
-	l := newLog(dir, applied, Options{})
+	l := newLog(dir, applied, Options{SegmentBytes: os.Getpagesize()})
 	defer func() { err = errors.Join(err, l.Close()) }()
 	if err := memfault.Guard(ErrDamaged, l.openEntries); err != nil {
 		return s, damaged(dir, err)
@@ -172,7 +153,7 @@ func Salvage(dir string, applied Position, visit func(*raft.Log) error) (s Salva
 	return Salvaged{Unconfirmed: end - min(end, committed), Missing: held - min(held, end)}, nil
 }
 
-// Abandon ends any wait for room on the disk, so that Raft can shut down.
+// Abandon ends any wait for space on the disk, so that Raft can shut down.
 func (l *Log) Abandon() { l.disk.patient.Store(false) }
 
 // Close closes the files. Nothing may use the log any more.
@@ -180,10 +161,7 @@ func (l *Log) Close() error {
 	l.Abandon()
 	l.appending.Lock()
 	defer l.appending.Unlock()
-	var errs []error
-	if l.wal != nil {
-		errs = append(errs, l.wal.Close())
-	}
+	errs := []error{l.segments.close()}
 	if l.watermark != nil {
 		errs = append(errs, l.watermark.sync(0), l.watermark.file.Close())
 	}

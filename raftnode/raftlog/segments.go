@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,155 +16,251 @@ import (
 	"github.com/hashicorp/raft-wal/types"
 )
 
-const manifestFile = "segments"
+const (
+	manifestFile = "segments"
+	// recordCodec is raft-wal's number for the encoding in record.go.
+	recordCodec = 1
+)
 
-// manifest is raft-wal's list of segments, in a checksummed file. The library's own has no
-// checksum, and it deletes every segment that the list does not name.
-type manifest struct {
-	dir   string
-	disk  *disk
-	state atomic.Pointer[types.PersistentState]
+// segments is the sequence of files that hold the entries, and the manifest that lists them. Each
+// file is one of raft-wal's segments. That library's own sequence is not used, because importing it
+// redirects the standard logger of the whole program.
+//
+// Reads may run beside one append. A truncation excludes both.
+type segments struct {
+	dir     string
+	disk    *disk
+	filer   *segment.Filer
+	size    uint32
+	endSoon atomic.Bool
+	nextID  uint64
+	// list is in order, and never changed in place. Only its last file, the tail, is unsealed.
+	list atomic.Pointer[[]file]
 }
 
-func (m *manifest) read() error {
-	stored, err := os.ReadFile(filepath.Join(m.dir, manifestFile))
-	if err != nil {
-		return err
-	}
-	record, err := checked(stored)
-	if err != nil {
-		return err
-	}
-	var state types.PersistentState
-	m.state.Store(&state)
-	return json.Unmarshal(record, &state)
+type file struct {
+	types.SegmentInfo
+	reader types.SegmentReader
 }
 
-func (m *manifest) segments() []types.SegmentInfo { return m.state.Load().Segments }
+func (f file) writer() types.SegmentWriter { return f.reader.(types.SegmentWriter) }
 
-func (m *manifest) Load(string) (types.PersistentState, error) { return *m.state.Load(), nil }
+func newSegments(dir string, d *disk, size int) *segments {
+	s := &segments{dir: dir, disk: d, filer: segment.NewFiler(dir, d), size: uint32(size)}
+	s.list.Store(new([]file))
+	return s
+}
 
-func (m *manifest) CommitState(state types.PersistentState) error {
-	record, err := json.Marshal(state)
+func (s *segments) files() []file { return *s.list.Load() }
+
+func (s *segments) tail() file {
+	files := s.files()
+	return files[len(files)-1]
+}
+
+func (s *segments) open() error {
+	record, err := readChecked(filepath.Join(s.dir, manifestFile))
 	if err != nil {
 		return err
 	}
-	err = m.disk.withRoom(func() error {
-		return renameio.WriteFile(filepath.Join(m.dir, manifestFile), withChecksum(record), 0o600, renameio.WithTempDir(m.dir))
+	var manifest types.PersistentState
+	if err := json.Unmarshal(record, &manifest); err != nil {
+		return err
+	}
+	s.nextID = manifest.NextSegmentID
+	for _, info := range manifest.Segments {
+		reader, err := s.openFile(info)
+		if err != nil {
+			return err
+		}
+		s.list.Store(new(append(s.files(), file{info, reader})))
+	}
+	if len(s.files()) == 0 {
+		return s.startAfter(nil, 1)
+	}
+	// INVARIANT(sealed-tail-reopens): A log takes appends after a stop at any moment.
+	if sealed, _, _ := s.tail().writer().Sealed(); sealed {
+		return s.replaceSealedTail()
+	}
+	return s.deleteUnlisted()
+}
+
+func (s *segments) openFile(info types.SegmentInfo) (types.SegmentReader, error) {
+	if !info.SealTime.IsZero() {
+		return s.filer.Open(info)
+	}
+	tail, err := s.filer.RecoverTail(info)
+	if errors.Is(err, os.ErrNotExist) { // It is listed before it is made.
+		return s.filer.Create(info)
+	}
+	return tail, err
+}
+
+// replaceSealedTail mends a log that stopped between filling a file and starting the next. It copies
+// the entries, as their index may be torn.
+func (s *segments) replaceSealedTail() error {
+	files, tail := s.files(), s.tail()
+	earlier := slices.Clip(files[:len(files)-1])
+	var entries []types.LogEntry
+	for index := tail.MinIndex; index <= tail.writer().LastIndex(); index++ {
+		record, err := s.read(index)
+		if err != nil {
+			return err
+		}
+		entries = append(entries, types.LogEntry{Index: index, Data: record})
+	}
+	if len(entries) == 0 {
+		return s.startAfter(earlier, tail.MinIndex)
+	}
+	info := s.newInfo(tail.MinIndex)
+	writer, err := s.filer.Create(info)
+	if err != nil {
+		return err
+	}
+	if err := writer.Append(entries); err != nil {
+		return errors.Join(err, writer.Close())
+	}
+	return s.sealAt(append(earlier, file{info, writer}), writer.LastIndex())
+}
+
+// bounds returns the first and the last index, which are 0 if there are no entries.
+func (s *segments) bounds() (first, last uint64) {
+	files, tail := s.files(), s.tail()
+	if last = tail.writer().LastIndex(); last == 0 && len(files) == 1 {
+		return 0, 0
+	}
+	return files[0].MinIndex, max(last, tail.BaseIndex-1)
+}
+
+func (s *segments) read(index uint64) ([]byte, error) {
+	for _, f := range slices.Backward(s.files()) {
+		if f.BaseIndex <= index {
+			lent, err := f.reader.GetLog(index)
+			if err != nil {
+				return nil, err
+			}
+			defer lent.Close()
+			return bytes.Clone(lent.Bs), nil
+		}
+	}
+	return nil, types.ErrNotFound
+}
+
+// append returns once the entries are synced. In an empty log they may start at any index.
+func (s *segments) append(entries []types.LogEntry) error {
+	if _, last := s.bounds(); last == 0 && s.tail().BaseIndex != entries[0].Index {
+		if err := s.startAfter(nil, entries[0].Index); err != nil {
+			return err
+		}
+	}
+	tail := s.tail().writer()
+	if err := tail.Append(entries); err != nil {
+		return err
+	}
+	full, _, err := tail.Sealed()
+	// INVARIANT(cut-leaves-no-bytes): Only whole files are deleted, so a cut that must leave nothing
+	// behind ends the file first.
+	if s.endSoon.Swap(false) || full {
+		return s.sealAt(s.files(), tail.LastIndex())
+	}
+	return err
+}
+
+// keepFrom drops the entries before first.
+func (s *segments) keepFrom(first uint64) error {
+	kept := slices.DeleteFunc(slices.Clone(s.files()), func(f file) bool { return !f.SealTime.IsZero() && f.MaxIndex < first })
+	kept[0].MinIndex = first
+	if err := s.writeManifest(kept); err != nil {
+		return err
+	}
+	return s.adopt(kept)
+}
+
+// keepThrough drops the entries after last.
+func (s *segments) keepThrough(last uint64) error {
+	return s.sealAt(slices.DeleteFunc(slices.Clone(s.files()), func(f file) bool { return f.BaseIndex > last }), last)
+}
+
+// sealAt ends the last of the files with an entry, and starts a new tail.
+func (s *segments) sealAt(files []file, last uint64) (err error) {
+	files = slices.Clone(files)
+	f := &files[len(files)-1]
+	if f.MaxIndex = last; f.SealTime.IsZero() {
+		if f.IndexStart, err = f.writer().ForceSeal(); err != nil {
+			return err
+		}
+		f.SealTime = time.Now()
+	}
+	return s.startAfter(files, last+1)
+}
+
+// startAfter keeps just the given sealed files, and adds a tail that starts at an index.
+func (s *segments) startAfter(sealed []file, next uint64) (err error) {
+	files := append(slices.Clip(sealed), file{SegmentInfo: s.newInfo(next)})
+	if err := s.writeManifest(files); err != nil {
+		return err
+	}
+	tail := &files[len(sealed)]
+	if tail.reader, err = s.filer.Create(tail.SegmentInfo); err != nil {
+		return err
+	}
+	return s.adopt(files)
+}
+
+func (s *segments) newInfo(first uint64) types.SegmentInfo {
+	s.nextID++
+	return types.SegmentInfo{ID: s.nextID - 1, BaseIndex: first, MinIndex: first, Codec: recordCodec, SizeLimit: s.size, CreateTime: time.Now()}
+}
+
+func (s *segments) writeManifest(files []file) error {
+	manifest := types.PersistentState{NextSegmentID: s.nextID}
+	for _, f := range files {
+		manifest.Segments = append(manifest.Segments, f.SegmentInfo)
+	}
+	record, err := json.Marshal(manifest)
+	if err != nil {
+		return err
+	}
+	err = s.disk.withSpace(func() error {
+		return renameio.WriteFile(filepath.Join(s.dir, manifestFile), withChecksum(record), 0o600, renameio.WithTempDir(s.dir))
 	})
 	if err != nil {
 		return err
 	}
-	m.state.Store(&state)
-	return Sync(m.dir)
+	return Sync(s.dir)
 }
 
-func (*manifest) GetStable([]byte) ([]byte, error) { return nil, errors.ErrUnsupported }
-func (*manifest) SetStable(_, _ []byte) error      { return errors.ErrUnsupported }
-func (*manifest) Close() error                     { return nil }
-
-// filer lets a segment be ended before it is full, and reports one that cannot be deleted.
-type filer struct {
-	*segment.Filer
-	endSoon atomic.Bool
-	fail    func(error) error
-}
-
-func (f *filer) Delete(baseIndex, id uint64) error {
-	err := f.Filer.Delete(baseIndex, id)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	// INVARIANT(cut-files-are-gone): raft-wal only logs this failure, and a compaction would then
-	// vouch for a node that still has the bytes.
-	return f.fail(err)
-}
-
-func (f *filer) Create(info types.SegmentInfo) (types.SegmentWriter, error) {
-	w, err := f.Filer.Create(info)
-	return tail{w, f}, err
-}
-
-func (f *filer) RecoverTail(info types.SegmentInfo) (types.SegmentWriter, error) {
-	w, err := f.Filer.RecoverTail(info)
-	return tail{w, f}, err
-}
-
-type tail struct {
-	types.SegmentWriter
-	filer *filer
-}
-
-// Sealed is what raft-wal asks after each append, to learn whether to start a new segment.
-func (t tail) Sealed() (bool, uint64, error) {
-	// INVARIANT(cut-leaves-no-bytes): Only whole segments are deleted, so a cut that must leave
-	// nothing behind ends the segment first.
-	if t.filer.endSoon.Swap(false) {
-		indexStart, err := t.ForceSeal()
-		return true, indexStart, err
-	}
-	return t.SegmentWriter.Sealed()
-}
-
-// replaceSealedTail mends a log that stopped between filling a segment and starting the next, which
-// raft-wal would open unwritable for good. It copies the entries, as their index may be torn.
-func replaceSealedTail(m *manifest, files *segment.Filer) error {
-	state := *m.state.Load()
-	if len(state.Segments) == 0 {
-		return nil
-	}
-	end := len(state.Segments) - 1
-	info := state.Segments[end]
-	entries, sealed, err := readIfSealed(files, info)
-	// INVARIANT(sealed-tail-reopens): A log takes appends after a stop at any moment.
-	if err != nil || !sealed {
-		return err
-	}
-	state.Segments = state.Segments[:end:end]
-	next := info
-	next.ID = state.NextSegmentID + 1
-	if len(entries) > 0 {
-		info.ID, info.BaseIndex = state.NextSegmentID, entries[0].Index
-		if info.IndexStart, err = writeSealed(files, info, entries); err != nil {
-			return err
+// adopt switches to the files that the manifest now lists, and deletes the others.
+func (s *segments) adopt(files []file) error {
+	for _, old := range *s.list.Swap(&files) {
+		if !s.lists(old.ID) {
+			_ = old.reader.Close() // Its content is no longer needed.
 		}
-		info.MaxIndex, info.SealTime = entries[len(entries)-1].Index, time.Now()
-		next.BaseIndex, next.MinIndex = info.MaxIndex+1, info.MaxIndex+1
-		state.Segments = append(state.Segments, info)
 	}
-	state.Segments, state.NextSegmentID = append(state.Segments, next), next.ID+1
-	return m.CommitState(state)
+	return s.deleteUnlisted()
 }
 
-func readIfSealed(files *segment.Filer, info types.SegmentInfo) (entries []types.LogEntry, sealed bool, err error) {
-	w, err := files.RecoverTail(info)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, false, nil
-	} else if err != nil {
-		return nil, false, err
-	}
-	defer func() { err = errors.Join(err, w.Close()) }()
-	if sealed, _, err = w.Sealed(); !sealed {
-		return nil, false, err
-	}
-	for index := info.MinIndex; index <= w.LastIndex(); index++ {
-		buf, err := w.GetLog(index)
-		if err != nil {
-			return nil, false, err
+func (s *segments) lists(id uint64) bool {
+	return slices.ContainsFunc(s.files(), func(f file) bool { return f.ID == id })
+}
+
+func (s *segments) deleteUnlisted() error {
+	present, err := s.filer.List()
+	for id, first := range present {
+		if s.lists(id) {
+			continue
 		}
-		entries = append(entries, types.LogEntry{Index: index, Data: bytes.Clone(buf.Bs)})
-		_ = buf.Close() // It only returns the buffer to a pool.
+		// INVARIANT(cut-files-are-gone): A compaction never vouches for a node that still has the bytes.
+		if err := s.filer.Delete(first, id); err != nil {
+			return fmt.Errorf("delete a segment: %w", err)
+		}
 	}
-	return entries, true, nil
+	return err
 }
 
-func writeSealed(files *segment.Filer, info types.SegmentInfo, entries []types.LogEntry) (indexStart uint64, err error) {
-	w, err := files.Create(info)
-	if err != nil {
-		return 0, err
+func (s *segments) close() (err error) {
+	for _, f := range *s.list.Swap(new([]file)) {
+		err = errors.Join(err, f.reader.Close())
 	}
-	if err = w.Append(entries); err == nil {
-		indexStart, err = w.ForceSeal()
-	}
-	return indexStart, errors.Join(err, w.Close())
+	return err
 }

@@ -99,7 +99,7 @@ func (s *Stable) update(change func(*stableState)) {
 	defer s.writing.Unlock()
 	state := s.current()
 	change(&state)
-	err := s.disk.withRoom(func() error { return memfault.Guard(ErrDamaged, func() error { return writeStable(s.db, state) }) })
+	err := s.disk.withSpace(func() error { return memfault.Guard(ErrDamaged, func() error { return writeStable(s.db, state) }) })
 	if err != nil {
 		s.fail(fmt.Errorf("store the term and vote: %w", err))
 	}

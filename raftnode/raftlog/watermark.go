@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-
-	"github.com/coreos/etcd/pkg/fileutil"
 )
 
 const watermarkFile = "watermark"
@@ -27,13 +25,11 @@ type watermark struct {
 
 func openWatermark(dir string) (*watermark, error) {
 	path := filepath.Join(dir, watermarkFile)
-	stored, err := os.ReadFile(path)
+	record, err := readChecked(path)
 	if err != nil {
 		return nil, err
-	}
-	record, err := checked(stored)
-	if err != nil || len(record) != 16 {
-		return nil, errors.New("wrong checksum or size")
+	} else if len(record) != 16 {
+		return nil, errors.New("wrong size")
 	}
 	w := &watermark{held: binary.BigEndian.Uint64(record), committed: binary.BigEndian.Uint64(record[8:])}
 	w.file, err = os.OpenFile(path, os.O_WRONLY, 0)
@@ -62,7 +58,7 @@ func (w *watermark) lower(index uint64) error {
 	if err := w.setHeld(index); err != nil {
 		return err
 	}
-	return fileutil.Fdatasync(w.file)
+	return syncData(w.file)
 }
 
 func (w *watermark) sync(committed uint64) (err error) {
@@ -77,5 +73,5 @@ func (w *watermark) sync(committed uint64) (err error) {
 	if err != nil || !dirty {
 		return err
 	}
-	return fileutil.Fdatasync(w.file)
+	return syncData(w.file)
 }

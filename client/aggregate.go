@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/keyload/keyload/client/internal/conn"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -59,7 +60,7 @@ func (a *Aggregate[S, E]) StoreSnapshot(stream string, state State[S]) Mutation 
 	return a.set.client.mutation(&commands.Mutation{StoreSnapshot: &commands.StoreSnapshot{
 		Set: a.set.name, Stream: stream, Generation: &state.Generation, Revision: &state.Revision,
 		ExpectedVersion: &state.snapshotVersion, Reducer: a.reducer.Name, StateSchema: a.reducer.StateSchema, State: state.encoded,
-	}}, err, nil)
+	}}, err)
 }
 
 // Rebuild computes a stream's state from its first event, however long it is, and replaces
@@ -116,10 +117,10 @@ func (a *Aggregate[S, E]) Execute(ctx context.Context, id, stream string, decide
 	tries := tries{id: cmp.Or(id, rand.Text())}
 	for {
 		state, err := a.load(ctx, c, stream, false)
-		// The look comes after the load, so that decide never sees the effect of its own command.
+		// The receipt lookup comes after the load, so that decide never sees the effect of its own command.
 		// A decision that was committed keeps its receipt, even if the stream no longer loads.
 		if id != "" {
-			if receipt, err := tries.skipSpent(ctx, c); !unheardOf(err) {
+			if receipt, err := tries.skipSpent(ctx, c); !hasNoOutcome(err) {
 				return receipt, err
 			}
 		}
@@ -142,7 +143,7 @@ func (a *Aggregate[S, E]) Execute(ctx context.Context, id, stream string, decide
 		default:
 			return receipt, err
 		}
-		if err := c.router.wait(ctx, backoff(start), nil); err != nil {
+		if err := c.conn.Sleep(ctx, conn.Backoff(start), nil); err != nil {
 			return nil, fmt.Errorf("%w: %w", commands.Unavailable.Errorf("other writers kept coming first, and nothing was appended; try again"), err)
 		}
 	}
@@ -158,7 +159,7 @@ func (t *tries) current() string {
 	if t.lost == 0 {
 		return t.id
 	}
-	return stepID(t.id, t.lost)
+	return conn.StepID(t.id, t.lost)
 }
 
 // skipSpent returns the outcome of the first try that has not lost a race.

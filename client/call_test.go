@@ -33,7 +33,7 @@ func TestLinksNeitherRaftNorBbolt(t *testing.T) {
 			own = append(own, name)
 		}
 	}
-	same(t, own, []string{"internal/optionspb", "commands", "internal/wire", "client", "client/outbox"})
+	same(t, own, []string{"internal/optionspb", "commands", "internal/wire", "client/internal/conn", "client/internal/worker", "client", "client/outbox"})
 }
 
 func TestScopeFillsInAndRequestStaysUnchanged(t *testing.T) {

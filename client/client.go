@@ -8,28 +8,25 @@
 //   - commands.UnknownWriteOutcome: it may have. commands.AsProblem(err).CommandId is the ID under
 //     which to send it again.
 //
+// What a call returns is the caller's own, to keep or to change.
+//
 // Collection, Queue, Set and Topic work with the caller's own types. Call reaches every operation.
 package client
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
+	"github.com/keyload/keyload/client/internal/conn"
 	"github.com/keyload/keyload/commands"
 )
 
 // ErrClosed is in the error of a call that Close cut short, or that came after it.
-var ErrClosed = errors.New("the client is closed")
+var ErrClosed = conn.ErrClosed
 
 // A Client talks to one cluster, in one scope. It is safe for concurrent use, and is fastest when
 // a whole program shares it.
 type Client struct {
-	router      *router
-	scope       Scope
-	incarnation string
-	local       bool
-	minPosition uint64
+	conn conn.Conn
 }
 
 // Scope is where requests act, unless they say otherwise. An empty field means the default.
@@ -37,17 +34,17 @@ type Scope struct {
 	Tenant, Database, Partition string
 }
 
-func (s Scope) normal() Scope {
-	return Scope{s.Tenant, cmp.Or(s.Database, commands.Default), cmp.Or(s.Partition, commands.Default)}
-}
-
 // New returns a client, which connects when it is first used.
 func New(config Config) (*Client, error) {
-	d, err := newDialer(config)
+	c, err := conn.New(conn.Config{
+		Addresses: config.Addresses, Key: config.Key, CAFile: config.CAFile, TLS: config.TLS,
+		Plaintext: config.Plaintext, StayPut: config.StayPut,
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &Client{router: newRouter(d, !config.StayPut), scope: config.Scope}, nil
+	c.Scope = conn.Scope(config.Scope)
+	return &Client{*c}, nil
 }
 
 // Dial is New, and then waits until a node has accepted the key.
@@ -66,31 +63,31 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 // Close ends the connections, which a client shares with all that were derived from it. Its error
 // is always nil.
 func (c *Client) Close() error {
-	c.router.close()
+	c.conn.Close()
 	return nil
 }
 
 // Scope returns the client's scope.
-func (c *Client) Scope() Scope { return c.scope }
+func (c *Client) Scope() Scope { return Scope(c.conn.Scope) }
 
 // Tenant derives a client for another tenant. Deriving a client costs next to nothing.
 func (c *Client) Tenant(name string) *Client {
 	derived := *c
-	derived.scope.Tenant = name
+	derived.conn.Scope.Tenant = name
 	return &derived
 }
 
 // Database derives a client for another database.
 func (c *Client) Database(name string) *Client {
 	derived := *c
-	derived.scope.Database = name
+	derived.conn.Scope.Database = name
 	return &derived
 }
 
 // Partition derives a client for another partition.
 func (c *Client) Partition(name string) *Client {
 	derived := *c
-	derived.scope.Partition = name
+	derived.conn.Scope.Partition = name
 	return &derived
 }
 
@@ -98,7 +95,7 @@ func (c *Client) Partition(name string) *Client {
 // this incarnation, which only a restore changes.
 func (c *Client) Incarnation(incarnation string) *Client {
 	derived := *c
-	derived.incarnation = incarnation
+	derived.conn.Incarnation = incarnation
 	return &derived
 }
 
@@ -106,13 +103,24 @@ func (c *Client) Incarnation(incarnation string) *Client {
 // minPosition. Such reads may be stale.
 func (c *Client) Local(minPosition uint64) *Client {
 	derived := *c
-	derived.local, derived.minPosition = true, minPosition
+	derived.conn.Local, derived.conn.MinPosition = true, minPosition
 	return &derived
 }
 
 // linearizable undoes Local, for reads on which a write depends.
-func (c *Client) linearizable() *Client {
-	derived := *c
-	derived.local = false
-	return &derived
+func (c *Client) linearizable() *Client { return &Client{*c.conn.Linearizable()} }
+
+// Call runs any operation that has one reply:
+//
+//	page, err := client.Call(ctx, c, commands.OpReadStream, &commands.ReadStreamRequest{…})
+//
+// The client's scope fills in what the request's Meta leaves empty, and a write without a command
+// ID gets a new one. The request itself is never changed.
+func Call[Q commands.Request, R commands.Message](ctx context.Context, c *Client, op commands.Op[Q, R], request Q) (R, error) {
+	return conn.Call(ctx, &c.conn, op, request, conn.CallOptions{})
+}
+
+// Do is Call for an operation that is chosen at run time. The request must be of op's type.
+func (c *Client) Do(ctx context.Context, op *commands.Operation, request commands.Request) (commands.Message, error) {
+	return c.conn.Do(ctx, op, request, conn.CallOptions{})
 }

@@ -31,15 +31,17 @@ func NewCollection[T any](c *Client, name string) *Collection[T] {
 	return &Collection[T]{client: c, name: name}
 }
 
-// Put creates or replaces a document. It takes Expect.
-func (c *Collection[T]) Put(id string, value T, options ...Option) Mutation {
+// Put creates or replaces a document.
+func (c *Collection[T]) Put(id string, value T, options ...PutOption) Mutation {
 	data, err := encodeJSON(value)
-	return c.client.mutation(&commands.Mutation{PutDocument: &commands.PutDocument{Collection: c.name, Id: id, Data: data}}, err, options)
+	put := &commands.PutDocument{Collection: c.name, Id: id, Data: data, ExpectedRevision: collect(options).revision}
+	return c.client.mutation(&commands.Mutation{PutDocument: put}, err)
 }
 
-// Delete removes a document, and fails with NotFound if there is none. It takes Expect.
-func (c *Collection[T]) Delete(id string, options ...Option) Mutation {
-	return c.client.mutation(&commands.Mutation{DeleteDocument: &commands.DeleteDocument{Collection: c.name, Id: id}}, nil, options)
+// Delete removes a document, and fails with NotFound if there is none.
+func (c *Collection[T]) Delete(id string, options ...DeleteOption) Mutation {
+	deletion := &commands.DeleteDocument{Collection: c.name, Id: id, ExpectedRevision: collect(options).revision}
+	return c.client.mutation(&commands.Mutation{DeleteDocument: deletion}, nil)
 }
 
 // Get reads a document. With NotFound it returns the zero Document, whose Revision is the one to

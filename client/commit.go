@@ -16,6 +16,11 @@ type Mutation struct {
 	err  error
 }
 
+// mutation ties a mutation to the client's scope.
+func (c *Client) mutation(wire *commands.Mutation, err error) Mutation {
+	return Mutation{wire: wire, from: c, err: err}
+}
+
 // Raw wraps a mutation that the caller built.
 func Raw(mutation *commands.Mutation) Mutation { return Mutation{wire: mutation} }
 
@@ -28,17 +33,11 @@ func Inbox(consumer, messageID string) Mutation {
 // Commit applies all the mutations, in order, or none. Sent again under the same ID it returns the
 // same receipt, and does nothing twice. An empty ID stands for a new one.
 func (c *Client) Commit(ctx context.Context, id string, mutations ...Mutation) (*commands.Receipt, error) {
-	wire, err := c.unwrap(make([]*commands.Mutation, 0, len(mutations)), mutations)
+	wire, err := c.unwrap(mutations)
 	if err != nil {
 		return nil, err
 	}
-	return c.commit(ctx, id, wire...)
-}
-
-func (c *Client) commit(ctx context.Context, id string, mutations ...*commands.Mutation) (*commands.Receipt, error) {
-	reply, err := c.do(ctx, commands.OpCommit.Operation, &commands.CommitRequest{Mutations: mutations}, id, nil)
-	receipt, _ := reply.(*commands.Receipt)
-	return receipt, err
+	return c.conn.Commit(ctx, id, wire...)
 }
 
 // Receipt returns what one of the caller's commits came to: its receipt, or the problem that it
@@ -58,24 +57,25 @@ func (c *Client) Receipt(ctx context.Context, id string) (*commands.Receipt, err
 	return receipt, commands.DecodeJSON(outcome.Receipt, receipt)
 }
 
-// unheardOf reports whether an error from Receipt says that the command has no outcome.
-func unheardOf(err error) bool {
+// hasNoOutcome reports whether an error from Receipt says that the command has no outcome.
+func hasNoOutcome(err error) bool {
 	return errors.Is(err, commands.NotFound) && !commands.AsProblem(err).Stored
 }
 
-func (c *Client) unwrap(wire []*commands.Mutation, mutations []Mutation) ([]*commands.Mutation, error) {
+func (c *Client) unwrap(mutations []Mutation) ([]*commands.Mutation, error) {
+	wire := make([]*commands.Mutation, len(mutations))
 	for i, m := range mutations {
 		err := m.err
 		// INVARIANT(mutation-keeps-its-scope): What was made for one partition is never written to another.
-		if m.from != nil && m.from != c && m.from.scope.normal() != c.scope.normal() {
-			err = fmt.Errorf("it was made for %+v, but the commit is in %+v; make both from the same client", m.from.scope.normal(), c.scope.normal())
+		if m.from != nil && m.from != c && m.from.conn.Scope.OrDefault() != c.conn.Scope.OrDefault() {
+			err = fmt.Errorf("it was made for %+v, but the commit is in %+v; make both from the same client", m.from.conn.Scope.OrDefault(), c.conn.Scope.OrDefault())
 		}
 		if err != nil {
 			problem := commands.Validation.Errorf("mutations[%d]: %v", i, err)
 			problem.Mutation = new(uint32(i))
 			return nil, problem
 		}
-		wire = append(wire, m.wire)
+		wire[i] = m.wire
 	}
 	return wire, nil
 }

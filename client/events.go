@@ -83,7 +83,10 @@ func declareTypes[E Typed](examples []E) eventTypes[E] {
 
 func (t eventTypes[E]) knows(s schema) bool { return t.open || t.types[s] != nil }
 
-func (t eventTypes[E]) encode(events []E) ([]*commands.NewEvent, error) {
+func (t eventTypes[E]) encode(events []E, o mutationOptions) ([]*commands.NewEvent, error) {
+	if err := o.check(len(events)); err != nil {
+		return nil, err
+	}
 	encoded := make([]*commands.NewEvent, len(events))
 	for i, event := range events {
 		if Typed(event) == nil {
@@ -100,7 +103,7 @@ func (t eventTypes[E]) encode(events []E) ([]*commands.NewEvent, error) {
 		} else if data, err = encodeJSON(event); err != nil {
 			return nil, err
 		}
-		encoded[i] = &commands.NewEvent{Type: s.name, SchemaVersion: s.version, Data: data}
+		encoded[i] = &commands.NewEvent{Id: o.id(i), Type: s.name, SchemaVersion: s.version, Key: o.key, Occurred: o.occurred, Data: data, Headers: o.headers}
 	}
 	return encoded, nil
 }

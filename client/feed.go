@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/keyload/keyload/client/internal/conn"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -17,21 +18,58 @@ type Feed struct {
 // NewFeed names one of the caller's feeds in the client's database.
 func NewFeed(c *Client, name string) *Feed { return &Feed{client: c, name: name} }
 
+// Coverage is what a feed reads.
+type Coverage struct {
+	// Revision rises with each change of the feed.
+	Revision uint64
+	Sources  []CoveredSource
+}
+
+// A CoveredSource is a set or a topic in one partition.
+type CoveredSource struct {
+	Partition, Set, Topic string
+	// Checkpoint is the sequence up to which the feed has acknowledged it.
+	Checkpoint uint64
+}
+
+func newCoverage(reply *commands.FeedCoverage, err error) (Coverage, error) {
+	coverage := Coverage{Revision: reply.GetRevision()}
+	for _, c := range reply.GetCoverage() {
+		coverage.Sources = append(coverage.Sources, CoveredSource{Partition: c.Partition, Set: c.Source.GetSet(), Topic: c.Source.GetTopic(), Checkpoint: c.Checkpoint})
+	}
+	return coverage, err
+}
+
+// An Offer is a page of a feed.
+type Offer struct {
+	Events []*commands.Event
+	// Token is empty if there is nothing to acknowledge.
+	Token string
+	// Revision is the feed's.
+	Revision uint64
+	// Incomplete says that the search stopped early, so that another offer may find events at once.
+	Incomplete bool
+}
+
+func newOffer(reply *commands.Offer, err error) (Offer, error) {
+	return Offer{Events: reply.GetEvents(), Token: reply.GetToken(), Revision: reply.GetRevision(), Incomplete: reply.GetIncomplete()}, err
+}
+
 // Open creates the feed, from the first retained events of the sources in all partitions that
 // exist now. For more choices, Call commands.OpOpenEventFeed.
-func (f *Feed) Open(ctx context.Context, sources ...*commands.Source) (*commands.FeedCoverage, error) {
-	return Call(ctx, f.client, commands.OpOpenEventFeed, &commands.OpenFeedRequest{Feed: f.name, Sources: sources})
+func (f *Feed) Open(ctx context.Context, sources ...*commands.Source) (Coverage, error) {
+	return newCoverage(Call(ctx, f.client, commands.OpOpenEventFeed, &commands.OpenFeedRequest{Feed: f.name, Sources: sources}))
 }
 
 // Offer returns the next page, of at most limit events, and the same again until it is
 // acknowledged. If there is nothing new, it has no token.
-func (f *Feed) Offer(ctx context.Context, limit uint32) (*commands.Offer, error) {
-	return Call(ctx, f.client, commands.OpOfferEventFeed, &commands.OfferRequest{Feed: f.name, Limit: limit})
+func (f *Feed) Offer(ctx context.Context, limit uint32) (Offer, error) {
+	return newOffer(Call(ctx, f.client, commands.OpOfferEventFeed, &commands.OfferRequest{Feed: f.name, Limit: limit}))
 }
 
 // Ack moves the feed past an offer.
-func (f *Feed) Ack(ctx context.Context, offer *commands.Offer) error {
-	_, err := Call(ctx, f.client, commands.OpAckEventFeed, &commands.AckFeedRequest{Feed: f.name, Token: offer.GetToken()})
+func (f *Feed) Ack(ctx context.Context, offer Offer) error {
+	_, err := Call(ctx, f.client, commands.OpAckEventFeed, &commands.AckFeedRequest{Feed: f.name, Token: offer.Token})
 	return err
 }
 
@@ -42,9 +80,9 @@ func (f *Feed) Consume(ctx context.Context, limit uint32, handle func(context.Co
 		offer, err := f.Offer(ctx, limit)
 		switch {
 		case err != nil:
-		case offer.GetIncomplete():
+		case offer.Incomplete:
 		case offer.Token == "":
-			err = f.client.router.wait(ctx, backoff(idleSince), nil)
+			err = f.client.conn.Sleep(ctx, conn.Backoff(idleSince), nil)
 		default:
 			if err = handle(ctx, offer.Events); err == nil {
 				err = f.Ack(ctx, offer)
@@ -58,13 +96,19 @@ func (f *Feed) Consume(ctx context.Context, limit uint32, handle func(context.Co
 }
 
 // Tail watches the offers that others take. See Client.Tail.
-func (f *Feed) Tail(ctx context.Context) iter.Seq2[*commands.Offer, error] {
-	return f.client.Tail(ctx, &commands.TailRequest{Feed: f.name})
+func (f *Feed) Tail(ctx context.Context) iter.Seq2[Offer, error] {
+	return func(yield func(Offer, error) bool) {
+		for offer, err := range f.client.Tail(ctx, &commands.TailRequest{Feed: f.name}) {
+			if !yield(newOffer(offer, err)) {
+				return
+			}
+		}
+	}
 }
 
 // Refresh recomputes what the feed covers, from today's partitions and grants.
-func (f *Feed) Refresh(ctx context.Context) (*commands.FeedCoverage, error) {
-	return Call(ctx, f.client, commands.OpRefreshEventFeed, &commands.RefreshFeedRequest{Feed: f.name})
+func (f *Feed) Refresh(ctx context.Context) (Coverage, error) {
+	return newCoverage(Call(ctx, f.client, commands.OpRefreshEventFeed, &commands.RefreshFeedRequest{Feed: f.name}))
 }
 
 // Release ends the feed and its pins.

@@ -3,9 +3,10 @@ package client
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
+	"github.com/keyload/keyload/client/internal/conn"
+	"github.com/keyload/keyload/client/internal/worker"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -19,8 +20,8 @@ type Handler[T any] func(ctx context.Context, job *Job[T]) error
 // The causes with which a handler's context ends. A job that then fails is released, and the
 // attempt is not counted. A handler can also return ErrStopped to release its job.
 var (
-	ErrLeaseLost = errors.New("the job's lease could not be renewed")
-	ErrStopped   = errors.New("the worker has stopped")
+	ErrLeaseLost = worker.ErrLeaseLost
+	ErrStopped   = worker.ErrStopped
 )
 
 // A Job is one delivery of a queue's message or a group's event.
@@ -47,36 +48,36 @@ type Job[T any] struct {
 // failed. The next job of the same key starts only after they are committed.
 func (j *Job[T]) WithAck(mutations ...Mutation) { j.effects = append(j.effects, mutations...) }
 
-// A task is a Handler without its type. It returns the effects to commit with the ack.
-type task func(ctx context.Context, c *Client, claim *claim) ([]Mutation, error)
-
-func adapt[T any](handle Handler[T], decode func(*claim) (T, error)) task {
-	return func(ctx context.Context, client *Client, c *claim) ([]Mutation, error) {
-		data, err := decode(c)
-		if err != nil {
-			return nil, err
-		}
-		job := &Job[T]{ID: c.id, Key: c.key, Data: data, Headers: c.headers, Attempt: c.attempt, Redacted: c.redacted, Event: c.event, Client: client}
-		err = handle(ctx, job)
-		return job.effects, err
+// work runs a worker whose jobs are decoded for handle.
+func work[T any](ctx context.Context, c *Client, config worker.Config, source worker.Source, decode func(*worker.Job) (T, error), handle Handler[T]) error {
+	switch {
+	case config.Concurrency < 1:
+		return commands.Validation.Errorf("the concurrency is %d; it must be at least 1", config.Concurrency)
+	case config.Lease < 0 || config.Grace < 0:
+		return commands.Validation.Errorf("the lease and the grace must not be negative")
 	}
+	return worker.Run(ctx, &c.conn, config, source, func(partition *conn.Conn) worker.Handler {
+		client := &Client{*partition}
+		return func(ctx context.Context, j *worker.Job) ([]*commands.Mutation, error) {
+			data, err := decode(j)
+			if err != nil {
+				return nil, err
+			}
+			job := &Job[T]{ID: j.ID, Key: j.Key, Data: data, Headers: j.Headers, Attempt: j.Attempt, Redacted: j.Redacted, Event: j.Event, Client: client}
+			if err := handle(ctx, job); err != nil {
+				return nil, err
+			}
+			return client.unwrap(job.effects)
+		}
+	})
 }
-
-// jobError is a handler's error, with what should become of the job.
-type jobError struct {
-	error
-	final bool
-	delay time.Duration
-}
-
-func (e *jobError) Unwrap() error { return e.error }
 
 // Permanent wraps a handler's error so that the job is dead at once.
 func Permanent(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &jobError{error: err, final: true}
+	return &worker.Failure{Err: err, Final: true}
 }
 
 // RetryAfter wraps a handler's error so that the job comes back after delay, not after the backoff.
@@ -84,5 +85,5 @@ func RetryAfter(delay time.Duration, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &jobError{error: err, delay: min(max(delay, 0), commands.MaxDuration)}
+	return &worker.Failure{Err: err, Delay: min(max(delay, 0), commands.MaxDuration)}
 }

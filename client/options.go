@@ -6,161 +6,170 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"github.com/keyload/keyload/commands"
 )
 
-// An Option refines a mutation. One that does not apply to it fails the commit, and is never ignored.
-type Option func(*commands.Mutation) error
-
-func misplaced(option, uses string) error {
-	return fmt.Errorf("the option %s applies only to %s", option, uses)
+// A PutOption refines Collection.Put: Expect.
+type PutOption interface {
+	mutationOption
+	appliesToPut()
 }
 
-// mutation finishes a mutation that belongs to the client's scope.
-func (c *Client) mutation(wire *commands.Mutation, err error, options []Option) Mutation {
-	for _, option := range options {
-		if err == nil {
-			err = option(wire)
-		}
-	}
-	return Mutation{wire: wire, from: c, err: err}
+// A DeleteOption refines Collection.Delete and Stream.Delete: Expect.
+type DeleteOption interface {
+	mutationOption
+	appliesToDelete()
+}
+
+// An AppendOption refines Stream.Append: Expect, Generation, ID, SkipKnown, Key, Headers and Occurred.
+type AppendOption interface {
+	mutationOption
+	appliesToAppend()
+}
+
+// A PublishOption refines Topic.Publish: Generation, ID, SkipKnown, Key, Headers and Occurred.
+type PublishOption interface {
+	mutationOption
+	appliesToPublish()
+}
+
+// An EnqueueOption refines Queue.Enqueue: ID, SkipKnown, Key, Headers, Delay, Due and Expires.
+type EnqueueOption interface {
+	mutationOption
+	appliesToEnqueue()
+}
+
+// A PurgeOption refines Log.Purge and Log.Erase: Generation.
+type PurgeOption interface {
+	mutationOption
+	appliesToPurge()
+}
+
+// A RevisionOption applies to whatever changes a document or a stream.
+type RevisionOption interface {
+	PutOption
+	DeleteOption
+	AppendOption
+}
+
+// An EventOption applies to whatever adds events.
+type EventOption interface {
+	AppendOption
+	PublishOption
+}
+
+// A LogOption applies to whatever adds events or removes some.
+type LogOption interface {
+	EventOption
+	PurgeOption
+}
+
+// An ItemOption applies to whatever adds events or a message.
+type ItemOption interface {
+	EventOption
+	EnqueueOption
 }
 
 // Expect fails the commit with RevisionConflict unless the document or stream is at this revision.
-// Zero means that it does not exist.
-func Expect(revision uint64) Option {
-	return func(m *commands.Mutation) error {
-		switch {
-		case m.Append != nil:
-			m.Append.ExpectedRevision = &revision
-		case m.PutDocument != nil:
-			m.PutDocument.ExpectedRevision = &revision
-		case m.DeleteDocument != nil:
-			m.DeleteDocument.ExpectedRevision = &revision
-		case m.DeleteStream != nil:
-			m.DeleteStream.ExpectedRevision = &revision
-		default:
-			return misplaced("Expect", "Append, Put and Delete")
-		}
-		return nil
-	}
+// Zero means that it does not exist. Default: any revision.
+func Expect(revision uint64) RevisionOption {
+	return option(func(o *mutationOptions) { o.revision = &revision })
 }
 
-// Generation fails the commit with TokenInvalidated unless the stream is in this generation.
-func Generation(generation uint64) Option {
-	return func(m *commands.Mutation) error {
-		switch {
-		case m.Append != nil:
-			m.Append.Generation = &generation
-		case m.Publish != nil:
-			m.Publish.Generation = &generation
-		case m.Purge != nil:
-			m.Purge.Log.Generation = &generation
-		case m.Erase != nil:
-			m.Erase.Log.Generation = &generation
-		default:
-			return misplaced("Generation", "Append, Publish, Purge and Erase")
-		}
-		return nil
-	}
+// Generation fails the commit with TokenInvalidated unless the stream or topic is in this
+// generation. Default: any generation.
+func Generation(generation uint64) LogOption {
+	return option(func(o *mutationOptions) { o.generation = &generation })
 }
 
-// SkipKnown leaves out events and messages whose IDs are known, instead of failing the commit.
-func SkipKnown() Option {
-	return func(m *commands.Mutation) error {
-		switch {
-		case m.Append != nil:
-			m.Append.SkipKnown = true
-		case m.Publish != nil:
-			m.Publish.SkipKnown = true
-		case m.Enqueue != nil:
-			m.Enqueue.SkipKnown = true
-		default:
-			return misplaced("SkipKnown", "Append, Publish and Enqueue")
-		}
-		return nil
-	}
+// ID names a message, or each of a mutation's events in turn. Default: the server makes up IDs.
+func ID(ids ...string) ItemOption {
+	return option(func(o *mutationOptions) { o.ids, o.hasIDs = ids, true })
 }
 
-// onItems makes an option that sets a field of a message, or of every event.
-func onItems(name string, message func(*commands.Enqueue), event func(int, *commands.NewEvent)) Option {
-	return func(m *commands.Mutation) error {
-		switch {
-		case m.Enqueue != nil:
-			message(m.Enqueue)
-		case m.Append == nil && m.Publish == nil:
-			return misplaced(name, "Append, Publish and Enqueue")
-		}
-		for i, e := range m.Events() {
-			event(i, e)
-		}
-		return nil
-	}
-}
+// SkipKnown leaves out events and messages whose IDs are known. By default they fail the commit.
+func SkipKnown() ItemOption { return option(func(o *mutationOptions) { o.skipKnown = true }) }
 
-// ID names a message, or each of a mutation's events in turn.
-func ID(ids ...string) Option {
-	set := onItems("ID", func(e *commands.Enqueue) { e.Id = ids[0] }, func(i int, e *commands.NewEvent) { e.Id = ids[i] })
-	return func(m *commands.Mutation) error {
-		if want := max(len(m.Events()), 1); len(ids) != want {
-			return fmt.Errorf("the option ID has %d IDs for %d items; give one for each", len(ids), want)
-		}
-		return set(m)
-	}
-}
+// Key makes the messages of a queue, or the events of a topic, that share it go out in order. By
+// default they go out side by side. A stream's events only carry it: they are always in order.
+func Key(key string) ItemOption { return option(func(o *mutationOptions) { o.key = key }) }
 
-// Key makes the messages of a queue, or the events of a topic, that share it go out in order.
-func Key(key string) Option {
-	return onItems("Key", func(e *commands.Enqueue) { e.Key = key }, func(_ int, e *commands.NewEvent) { e.Key = key })
-}
-
-// Headers gives a message, or each event, headers. They must encode as a JSON object.
-func Headers[T any](headers T) Option {
+// Headers gives a message, or each event, headers. They must encode as a JSON object. Default: none.
+func Headers[T any](headers T) ItemOption {
 	encoded, err := encodeJSON(headers)
-	if err != nil {
-		return func(*commands.Mutation) error { return err }
-	}
 	if string(encoded) == "null" {
 		encoded = nil
 	}
-	return onItems("Headers", func(e *commands.Enqueue) { e.Headers = encoded }, func(_ int, e *commands.NewEvent) { e.Headers = encoded })
+	return option(func(o *mutationOptions) { o.headers, o.err = encoded, err })
 }
 
-// Occurred says when the events happened, by the caller's clock.
-func Occurred(t time.Time) Option {
-	return func(m *commands.Mutation) error {
-		if m.Append == nil && m.Publish == nil {
-			return misplaced("Occurred", "Append and Publish")
-		}
-		for _, e := range m.Events() {
-			e.Occurred = timestamppb.New(t)
-		}
-		return nil
+// Occurred says when the events happened, by the caller's clock. By default they have only the
+// time of their commit.
+func Occurred(t time.Time) EventOption {
+	return option(func(o *mutationOptions) { o.occurred = timestamppb.New(t) })
+}
+
+// Delay holds a message back for this long. By default it is due at once.
+func Delay(d time.Duration) EnqueueOption {
+	return option(func(o *mutationOptions) { o.delay = durationpb.New(d) })
+}
+
+// Due holds a message back until this time, instead of a Delay.
+func Due(t time.Time) EnqueueOption {
+	return option(func(o *mutationOptions) { o.due = timestamppb.New(t) })
+}
+
+// Expires makes a message dead if it is not finished by this time. Default: never.
+func Expires(t time.Time) EnqueueOption {
+	return option(func(o *mutationOptions) { o.expires = timestamppb.New(t) })
+}
+
+// mutationOptions is what the options of one mutation have set.
+type mutationOptions struct {
+	revision, generation   *uint64
+	ids                    []string
+	hasIDs, skipKnown      bool
+	key                    string
+	headers                []byte
+	delay                  *durationpb.Duration
+	occurred, due, expires *timestamppb.Timestamp
+	err                    error
+}
+
+type mutationOption interface{ apply(*mutationOptions) }
+
+// An option fits every mutation. Each constructor narrows it, by the type that it returns.
+type option func(*mutationOptions)
+
+func (set option) apply(o *mutationOptions) { set(o) }
+func (option) appliesToPut()                {}
+func (option) appliesToDelete()             {}
+func (option) appliesToAppend()             {}
+func (option) appliesToPublish()            {}
+func (option) appliesToEnqueue()            {}
+func (option) appliesToPurge()              {}
+
+func collect[O mutationOption](options []O) mutationOptions {
+	if len(options) == 0 {
+		return mutationOptions{} // The usual case allocates nothing.
 	}
-}
-
-func onMessage(name string, set func(*commands.Enqueue)) Option {
-	return func(m *commands.Mutation) error {
-		if m.Enqueue == nil {
-			return misplaced(name, "Enqueue")
-		}
-		set(m.Enqueue)
-		return nil
+	var o mutationOptions
+	for _, option := range options {
+		option.apply(&o)
 	}
+	return o
 }
 
-// Delay holds a message back for this long.
-func Delay(d time.Duration) Option {
-	return onMessage("Delay", func(e *commands.Enqueue) { e.Delay = durationpb.New(d) })
+// check reports whether the options suit a mutation that adds this many items.
+func (o mutationOptions) check(items int) error {
+	if o.hasIDs && len(o.ids) != items {
+		return fmt.Errorf("the option ID has %d IDs for %d items; give one for each", len(o.ids), items)
+	}
+	return o.err
 }
 
-// Due holds a message back until this time.
-func Due(t time.Time) Option {
-	return onMessage("Due", func(e *commands.Enqueue) { e.Due = timestamppb.New(t) })
-}
-
-// Expires makes a message dead if it is not finished by this time.
-func Expires(t time.Time) Option {
-	return onMessage("Expires", func(e *commands.Enqueue) { e.Expires = timestamppb.New(t) })
+func (o mutationOptions) id(item int) string {
+	if !o.hasIDs {
+		return ""
+	}
+	return o.ids[item]
 }

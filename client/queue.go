@@ -1,9 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"iter"
+	"log/slog"
+	"time"
 
+	"github.com/keyload/keyload/client/internal/worker"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -16,15 +21,22 @@ type Queue[T any] struct {
 // NewQueue names a queue in the client's scope. It exists from its first write.
 func NewQueue[T any](c *Client, name string) *Queue[T] { return &Queue[T]{client: c, name: name} }
 
-// Enqueue adds a message. It takes ID, SkipKnown, Key, Headers, Delay, Due and Expires.
-func (q *Queue[T]) Enqueue(value T, options ...Option) Mutation {
+// Enqueue adds a message.
+func (q *Queue[T]) Enqueue(value T, options ...EnqueueOption) Mutation {
 	data, err := encodeJSON(value)
-	return q.client.mutation(&commands.Mutation{Enqueue: &commands.Enqueue{Queue: q.name, Data: data}}, err, options)
+	o := collect(options)
+	if err := cmp.Or(err, o.check(1)); err != nil {
+		return Mutation{err: err}
+	}
+	return q.client.mutation(&commands.Mutation{Enqueue: &commands.Enqueue{
+		Queue: q.name, Id: o.id(0), Key: o.key, Data: data, Headers: o.headers,
+		Delay: o.delay, Due: o.due, Expires: o.expires, SkipKnown: o.skipKnown,
+	}}, nil)
 }
 
 // Cancel removes a message in any state. One that is gone is no error.
 func (q *Queue[T]) Cancel(id string) Mutation {
-	return q.client.mutation(&commands.Mutation{Cancel: &commands.Cancel{Queue: q.name, Id: id}}, nil, nil)
+	return q.client.mutation(&commands.Mutation{Cancel: &commands.Cancel{Queue: q.name, Id: id}}, nil)
 }
 
 // Configure changes the settings that are given, and keeps the rest.
@@ -32,15 +44,52 @@ func (q *Queue[T]) Configure(ctx context.Context, settings *commands.Settings) e
 	return q.client.configure(ctx, "queue", q.name, settings)
 }
 
-// Info counts the queue's messages by state.
-func (q *Queue[T]) Info(ctx context.Context) (*commands.QueueInfo, error) {
-	return Call(ctx, q.client, commands.OpGetQueue, &commands.QueueRequest{Queue: q.name})
+// QueueInfo counts a queue's messages by state.
+type QueueInfo struct {
+	Ready, Scheduled, Leased, Dead uint64
+	// Oldest is how long the oldest ready message has been due.
+	Oldest time.Duration
+}
+
+// Info counts the queue's messages.
+func (q *Queue[T]) Info(ctx context.Context) (QueueInfo, error) {
+	info, err := Call(ctx, q.client, commands.OpGetQueue, &commands.QueueRequest{Queue: q.name})
+	if err != nil {
+		return QueueInfo{}, err
+	}
+	return QueueInfo{Ready: info.Ready, Scheduled: info.Scheduled, Leased: info.Leased, Dead: info.Dead, Oldest: info.Oldest.AsDuration()}, nil
+}
+
+// A Message is a queued message, as List shows it.
+type Message[T any] struct {
+	ID, Key string
+	// Data is left as JSON, so that a message that died because it does not decode can be listed.
+	Data, Headers json.RawMessage
+	// Due is when it can next be claimed.
+	Due time.Time
+	// Attempt counts the deliveries so far.
+	Attempt uint32
+	// Error is why its last attempt failed, or why it is dead.
+	Error string
+	// Redacted says that protected fields were left out.
+	Redacted bool
+}
+
+// Decode returns the message's data as its handler would get it.
+func (m Message[T]) Decode() (T, error) { return decodeJSON[T](m.Data) }
+
+func newMessage[T any](m *commands.QueuedMessage) (Message[T], error) {
+	message := Message[T]{ID: m.Id, Key: m.Key, Data: m.Data, Headers: m.Headers, Attempt: m.Attempt, Error: m.Error, Redacted: m.Redacted}
+	if m.Due != nil {
+		message.Due = m.Due.AsTime()
+	}
+	return message, nil
 }
 
 // List yields the messages that are "ready", "scheduled", "leased" or "dead", and claims none.
-func (q *Queue[T]) List(ctx context.Context, state string) iter.Seq2[*commands.QueuedMessage, error] {
+func (q *Queue[T]) List(ctx context.Context, state string) iter.Seq2[Message[T], error] {
 	request := &commands.ListMessagesRequest{Queue: q.name, State: state}
-	return Items(Pages(ctx, q.client, commands.OpListMessages, request), (*commands.MessageList).GetMessages)
+	return items(Pages(ctx, q.client, commands.OpListMessages, request), (*commands.MessageList).GetMessages, newMessage[T])
 }
 
 // RedriveAll makes every dead message due again, and returns how many that were.
@@ -59,15 +108,22 @@ func (q *Queue[T]) DiscardAll(ctx context.Context) (uint64, error) {
 // When ctx ends it takes no more, releases what it has not started, waits for the running handlers,
 // acknowledges what they finished and returns nil. It stops in the same way, but with an error, if
 // the cluster refuses it.
-func (q *Queue[T]) Work(ctx context.Context, handle Handler[T], options ...WorkOption) error {
-	o, err := newWorkOptions(options)
-	if err != nil {
-		return err
-	}
-	source := q.receive
+func (q *Queue[T]) Work(ctx context.Context, handle Handler[T], options ...QueueWorkOption) error {
+	o, source := collectWork(options, slog.String("queue", q.name)), worker.Queue(q.name)
 	if o.singleClaims {
-		source = q.claimSingly
+		source = worker.SingleClaims(q.name)
 	}
-	o.log = o.log.With("queue", q.name)
-	return work(ctx, q.client, o, source, adapt(handle, func(c *claim) (T, error) { return decodeJSON[T](c.data) }))
+	return work(ctx, q.client, o.Config, source, func(j *worker.Job) (T, error) { return decodeJSON[T](j.Data) }, handle)
+}
+
+// countAll runs a redrive or a discard to its end, and returns how many items it dealt with.
+func countAll[Q commands.Request](ctx context.Context, c *Client, op commands.Op[Q, *commands.Count], request Q) (uint64, error) {
+	var total uint64
+	for reply, err := range Pages(ctx, c, op, request) {
+		if err != nil {
+			return total, err
+		}
+		total += reply.Count
+	}
+	return total, nil
 }

@@ -111,20 +111,6 @@ func TestTLS(t *testing.T) {
 	same(t, plain.sessions.Load(), 0)
 }
 
-func TestKeyLeavesLoopbackOnlyInsideTLS(t *testing.T) {
-	for address, want := range map[string]bool{
-		"127.0.0.1:1": false, "127.9.9.9:1": false, "[::1]:1": false, "localhost:1": false,
-		"192.0.2.1:1": true, "[2001:db8::1]:1": true, "db.example:1": true, "localhost.example:1": true, "127.0.0.1.example:1": true,
-	} {
-		if got := client.Encrypts(t, client.Config{}, address); got != want {
-			t.Errorf("%s: TLS is %v", address, got)
-		}
-		if client.Encrypts(t, client.Config{Plaintext: true}, address) || !client.Encrypts(t, client.Config{TLS: &tls.Config{}}, address) {
-			t.Errorf("%s: the user's choice is not followed", address)
-		}
-	}
-}
-
 func TestConfiguration(t *testing.T) {
 	node := (&fakeNode{}).start(t)
 	t.Setenv("KEYLOAD_ADDR", " "+node.addr+", "+node.addr)

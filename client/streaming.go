@@ -6,28 +6,23 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/keyload/keyload/client/internal/conn"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
 )
-
-// errEnough is how the consumer of a stream ends it.
-var errEnough = errors.New("the consumer has had enough")
 
 // Follow yields a partition's events page by page: first the past, then each new one. It goes on
 // across failures of nodes with no gap or repeat. A page may be empty. It ends only with an error,
 // such as the context's, or TokenInvalidated if the cluster was restored meanwhile.
 func (c *Client) Follow(ctx context.Context, request *commands.ReadEventsRequest) iter.Seq2[*commands.EventPage, error] {
 	return func(yield func(*commands.EventPage, error) bool) {
-		c, rest := c, &commands.ReadEventsRequest{}
+		cc, rest := c.conn, &commands.ReadEventsRequest{}
 		proto.Merge(rest, request)
-		err := c.resume(ctx, commands.OpFollowEvents.Operation, func(s *session) error {
-			return serverStream(ctx, c, s, commands.OpFollowEvents.Operation, rest, func(message *commands.FollowMessage) error {
+		err := cc.Resume(ctx, commands.OpFollowEvents.Operation, func(attempt conn.StreamAttempt) error {
+			return conn.ReadStream(attempt, rest, func(message *commands.FollowMessage) error {
 				page := message.Page
 				if page == nil {
 					return endOf(message.End)
@@ -35,11 +30,11 @@ func (c *Client) Follow(ctx context.Context, request *commands.ReadEventsRequest
 				// INVARIANT(follow-resumes-exactly): A follow goes on after the last page that it
 				// yielded, and in the same incarnation.
 				rest.After, rest.Start = page.Next, ""
-				c = c.Incarnation(page.Cut.GetIncarnation())
+				cc.Incarnation = page.Cut.GetIncarnation()
 				return emit(yield, page)
 			})
 		})
-		finish(yield, err)
+		yieldError(yield, err)
 	}
 }
 
@@ -51,8 +46,8 @@ func (c *Client) Tail(ctx context.Context, request *commands.TailRequest) iter.S
 		unlimited := &commands.TailRequest{Meta: request.GetMeta(), Feed: request.GetFeed()}
 		var delivered uint32
 		var lastToken string
-		err := c.resume(ctx, commands.OpTailEventFeed.Operation, func(s *session) error {
-			return serverStream(ctx, c, s, commands.OpTailEventFeed.Operation, unlimited, func(message *commands.TailMessage) error {
+		err := c.conn.Resume(ctx, commands.OpTailEventFeed.Operation, func(attempt conn.StreamAttempt) error {
+			return conn.ReadStream(attempt, unlimited, func(message *commands.TailMessage) error {
 				offer := message.Offer
 				if offer == nil {
 					return endOf(message.End)
@@ -61,12 +56,12 @@ func (c *Client) Tail(ctx context.Context, request *commands.TailRequest) iter.S
 				}
 				lastToken = offer.Token
 				if delivered++; !yield(offer, nil) || delivered == request.GetLimit() {
-					return errEnough
+					return conn.ErrDone
 				}
 				return nil
 			})
 		})
-		finish(yield, err)
+		yieldError(yield, err)
 	}
 }
 
@@ -75,8 +70,8 @@ func (c *Client) Tail(ctx context.Context, request *commands.TailRequest) iter.S
 func (c *Client) Backup(ctx context.Context, w io.Writer) (size int64, err error) {
 	op := &commands.Operation{Name: "backup", Path: wire.BackupPath, Method: commands.OpGetClusterStatus.Method}
 	var failure error
-	err = c.resume(ctx, op, func(s *session) error {
-		err := serverStream(ctx, c, s, op, &commands.PlainRequest{}, func(chunk *wire.BackupChunk) error {
+	err = c.conn.Resume(ctx, op, func(attempt conn.StreamAttempt) error {
+		err := conn.ReadStream(attempt, &commands.PlainRequest{}, func(chunk *wire.BackupChunk) error {
 			n, err := w.Write(chunk.Data)
 			size += int64(n)
 			failure = err
@@ -84,11 +79,11 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (size int64, err error
 		})
 		switch {
 		case failure != nil, errors.Is(err, io.EOF):
-			return errEnough
-		case size > 0 && !isRefusal(err):
+			return conn.ErrDone
+		case size > 0 && !conn.IsRefusal(err):
 			// INVARIANT(backup-is-one-cut): A backup that broke off is never continued from another cut.
 			failure = errors.Join(commands.Unavailable.Errorf("the backup broke off (%v); discard it and start again", err), ctx.Err())
-			return errEnough
+			return conn.ErrDone
 		}
 		return err
 	})
@@ -97,12 +92,12 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (size int64, err error
 
 func emit[T any](yield func(T, error) bool, item T) error {
 	if !yield(item, nil) {
-		return errEnough
+		return conn.ErrDone
 	}
 	return nil
 }
 
-func finish[T any](yield func(T, error) bool, err error) {
+func yieldError[T any](yield func(T, error) bool, err error) {
 	if err != nil {
 		var none T
 		yield(none, err)
@@ -114,64 +109,4 @@ func endOf(end *commands.End) error {
 		return problem
 	}
 	return io.EOF
-}
-
-// resume runs attempt on node after node, until it stops, is refused or ctx ends.
-func (c *Client) resume(ctx context.Context, op *commands.Operation, attempt func(*session) error) error {
-	e := exchange{router: c.router, op: op}
-	for failingSince := time.Now(); ; {
-		s, err := c.router.session(ctx, nil)
-		began := time.Now()
-		if err == nil {
-			err = attempt(s)
-		}
-		switch {
-		case errors.Is(err, errEnough):
-			return nil
-		case isRefusal(err):
-			return err
-		case s != nil && ctx.Err() == nil:
-			e.last = err
-		}
-		if s != nil && time.Since(began) > time.Second {
-			failingSince = time.Now()
-		}
-		if err := c.router.wait(ctx, backoff(failingSince), nil); err != nil {
-			return e.giveUp(err)
-		}
-	}
-}
-
-// serverStream hands each message of one call to handle. It returns io.EOF at the proper end.
-func serverStream[M any](ctx context.Context, c *Client, s *session, op *commands.Operation, request commands.Request, handle func(*M) error) error {
-	encoded, err := c.encode(op, request, "")
-	if err != nil {
-		return err
-	}
-	merged := request.ProtoReflect().New().Interface()
-	if err := proto.Unmarshal(encoded, merged); err != nil {
-		return commands.Validation.Errorf("the request cannot be encoded: %v", err)
-	}
-	s.addStreams(1)
-	defer s.addStreams(-1)
-	key, _ := metadata.FromOutgoingContext(s.ctx)
-	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(ctx, key))
-	defer cancel()
-	stream, err := s.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, op.Path)
-	if err != nil {
-		return fromStatus(s.address, err)
-	}
-	_ = stream.SendMsg(merged) // RecvMsg reports a failure, with its cause.
-	for {
-		message := new(M)
-		if err := stream.RecvMsg(message); errors.Is(err, io.EOF) {
-			return io.EOF
-		} else if err != nil {
-			return fromStatus(s.address, err)
-		}
-		s.heard.Store(true)
-		if err := handle(message); err != nil {
-			return err
-		}
-	}
 }

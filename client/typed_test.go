@@ -117,13 +117,13 @@ func TestBadMutationsAreRefused(t *testing.T) {
 	c := keyloadtest.Start(t)
 	numbers, stream := client.NewCollection[any](c, "numbers"), accountsIn(c).Stream("a")
 	for hint, mutation := range map[string]client.Mutation{
-		"applies only to Enqueue": numbers.Put("a", 1, client.Delay(time.Second)),
-		"applies only to Append":  client.NewQueue[int](c, "q").Enqueue(1, client.Expect(0)),
-		"unsupported type":        numbers.Put("a", func() {}),
-		"1 IDs for 2 items":       stream.AppendAll([]accountEvent{deposited{}, deposited{}}, client.ID("x")),
-		"is not declared":         stream.Append(client.RawEvent{Type: "Other"}),
-		"is nil":                  stream.Append(nil),
-		"from the same client":    client.NewCollection[int](c.Partition("other"), "numbers").Put("a", 1),
+		"0 IDs for 1 items":    client.NewQueue[int](c, "q").Enqueue(1, client.ID()),
+		"chan int":             stream.Append(deposited{}, client.Headers(make(chan int))),
+		"unsupported type":     numbers.Put("a", func() {}),
+		"1 IDs for 2 items":    stream.AppendAll([]accountEvent{deposited{}, deposited{}}, client.ID("x")),
+		"is not declared":      stream.Append(client.RawEvent{Type: "Other"}),
+		"is nil":               stream.Append(nil),
+		"from the same client": client.NewCollection[int](c.Partition("other"), "numbers").Put("a", 1),
 	} {
 		_, err := c.Commit(patient(t), "", numbers.Put("first", 1), mutation)
 		if !errors.Is(err, commands.Validation) || commands.AsProblem(err).GetMutation() != 1 || !strings.Contains(err.Error(), hint) {
@@ -190,8 +190,8 @@ func TestIteratorsCrossPages(t *testing.T) {
 		commit(t, c, mutations...)
 	}
 	same(t, collect(t, documents.List(ctx, ""), func(d client.Document[int]) int { return d.Data }), want[:1100])
-	same(t, len(collect(t, accounts.Streams(ctx, "n"), (*commands.StreamInfo).GetStream)), 1100)
-	same(t, len(collect(t, queue.List(ctx, "ready"), (*commands.QueuedMessage).GetId)), 1100)
+	same(t, len(collect(t, accounts.Streams(ctx, "n"), func(s client.StreamInfo) string { return s.Stream })), 1100)
+	same(t, len(collect(t, queue.List(ctx, "ready"), func(m client.Message[int]) string { return m.ID })), 1100)
 	same(t, len(collect(t, client.Pages(ctx, c, commands.OpListDocuments, &commands.ListDocumentsRequest{Collection: "d"}), (*commands.DocumentList).GetMore)), 11)
 }
 
@@ -278,3 +278,51 @@ func TestAnEmptyStreamNameSelectsNoOtherStream(t *testing.T) {
 		break
 	}
 }
+
+func TestHandlesDescribeTheirState(t *testing.T) {
+	t.Parallel()
+	c, ctx := keyloadtest.Start(t), patient(t)
+	accounts, queue, due := accountsIn(c), client.NewQueue[int](c, "q"), time.Now().Add(time.Hour).Truncate(time.Second).UTC()
+	deposit(t, c, "a", 3)
+	commit(t, c, accounts.Stream("a").Purge(1),
+		queue.Enqueue(7, client.ID("later"), client.Key("k"), client.Due(due), client.Headers(map[string]int{"h": 1})),
+		client.NewQueue[string](c, "q").Enqueue("no number"))
+
+	head, err := accounts.Stream("a").Head(ctx)
+	check(t, err)
+	same(t, head, client.Head{Generation: 1, FirstRevision: 2, Revision: 3})
+	same(t, collect(t, accounts.Streams(ctx, ""), itself), []client.StreamInfo{{Stream: "a", Head: head}})
+
+	once := &commands.Retry{MaxAttempts: new(uint32(1))}
+	check(t, queue.Configure(ctx, &commands.Settings{Retry: once}))
+	check(t, queue.Work(ctx, func(context.Context, *client.Job[int]) error { return nil }, client.UntilIdle(), quiet))
+	info, err := queue.Info(ctx)
+	check(t, err)
+	same(t, info, client.QueueInfo{Scheduled: 1, Dead: 1})
+	scheduled := collect(t, queue.List(ctx, "scheduled"), itself)
+	same(t, scheduled, []client.Message[int]{{ID: "later", Key: "k", Data: []byte("7"), Headers: []byte(`{"h":1}`), Due: due}})
+	number, err := scheduled[0].Decode()
+	check(t, err)
+	same(t, number, 7)
+	undecodable := collect(t, queue.List(ctx, "dead"), itself)[0]
+	_, err = undecodable.Decode()
+	wantError(t, err, commands.FormatUnsupported)
+	same(t, []any{string(undecodable.Data), undecodable.Attempt, undecodable.Error}, []any{`"no number"`, uint32(1), err.Error()})
+
+	group := accounts.Group("g")
+	check(t, group.Create(ctx, client.GroupConfig{Types: []string{"Deposited"}, Retry: once}))
+	check(t, group.Work(ctx, func(context.Context, *client.Job[accountEvent]) error { return errors.New("no") }, client.UntilIdle(), quiet))
+	dead := collect(t, group.Dead(ctx), itself)[0]
+	event, err := dead.Decode()
+	check(t, err)
+	same(t, []any{event, dead.Event.Revision, dead.Attempt, dead.Error}, []any{deposited{2}, uint64(2), uint32(1), "no"})
+	status, err := group.Info(ctx)
+	check(t, err)
+	same(t, []any{status.Lag, status.Dead, status.Paused, status.Config.Types}, []any{uint64(2), uint64(1), false, []string{"Deposited"}})
+
+	coverage, err := client.NewFeed(c, "f").Open(ctx, &commands.Source{Set: "accounts"})
+	check(t, err)
+	same(t, coverage, client.Coverage{Revision: 1, Sources: []client.CoveredSource{{Partition: "default", Set: "accounts"}}})
+}
+
+func itself[T any](item T) T { return item }

@@ -22,15 +22,15 @@ import (
 
 var quiet = client.Logger(slog.New(slog.DiscardHandler))
 
-type workable[T any] interface {
-	Work(context.Context, client.Handler[T], ...client.WorkOption) error
+// startWorker returns a function that stops the worker and waits for it.
+func startWorker[T any](t *testing.T, queue *client.Queue[T], handle client.Handler[T], options ...client.QueueWorkOption) (stop func()) {
+	return start(t, func(ctx context.Context) error { return queue.Work(ctx, handle, append(options, quiet)...) })
 }
 
-// startWorker returns a function that stops the worker and waits for it.
-func startWorker[T any](t *testing.T, w workable[T], handle client.Handler[T], options ...client.WorkOption) (stop func()) {
+func start(t *testing.T, work func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- w.Work(ctx, handle, append(options, quiet)...) }()
+	go func() { done <- work(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {
@@ -48,7 +48,7 @@ func fill(t *testing.T, c *client.Client, n, keys int) *client.Queue[int] {
 	for numbers := range slices.Chunk(upTo(n), commands.MaxMutations) {
 		var mutations []client.Mutation
 		for _, i := range numbers {
-			options := []client.Option{client.ID(fmt.Sprint(i))}
+			options := []client.EnqueueOption{client.ID(fmt.Sprint(i))}
 			if keys > 0 {
 				options = append(options, client.Key(fmt.Sprint(i%keys)))
 			}
@@ -72,13 +72,13 @@ func awaitCounts(t *testing.T, queue *client.Queue[int], want string) {
 	eventually(t, "the queue has "+want, func() bool { return counts(t, queue) == want })
 }
 
-// A diary notes what handlers saw.
-type diary struct {
+// A recorder notes what handlers saw.
+type recorder struct {
 	mu    sync.Mutex
 	byKey map[string][]int
 }
 
-func (d *diary) note(key string, n int) {
+func (d *recorder) note(key string, n int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.byKey == nil {
@@ -92,7 +92,7 @@ func TestWorkerBatchesAndKeepsToItsConcurrency(t *testing.T) {
 	const jobs = 3000
 	c := keyloadtest.Start(t)
 	queue := fill(t, c, jobs, 0)
-	var seen diary
+	var seen recorder
 	var running atomic.Int32
 	var together sync.WaitGroup
 	together.Add(8)
@@ -117,11 +117,11 @@ func TestWorkerBatchesAndKeepsToItsConcurrency(t *testing.T) {
 
 func TestWorkerKeepsKeyOrderThroughFailures(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string][]client.WorkOption{"by range": nil, "singly": {client.SingleClaims()}} {
+	for name, options := range map[string][]client.QueueWorkOption{"by range": nil, "singly": {client.SingleClaims()}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			queue := fill(t, keyloadtest.Start(t), 120, 3)
-			var done diary
+			var done recorder
 			for range 2 {
 				startWorker(t, queue, func(_ context.Context, job *client.Job[int]) error {
 					if job.Data%25 == 1 && job.Attempt == 1 {
@@ -167,8 +167,8 @@ func TestFailuresBecomeNacks(t *testing.T) {
 	}, client.Concurrency(1))
 	awaitCounts(t, queue, "ready=0 scheduled=1 leased=0 dead=6")
 	stop()
-	same(t, slices.Sorted(slices.Values(collect(t, queue.List(ctx, "dead"), func(m *commands.QueuedMessage) string {
-		return fmt.Sprintf("%s %d %.17s", m.Id, m.Attempt, m.Error)
+	same(t, slices.Sorted(slices.Values(collect(t, queue.List(ctx, "dead"), func(m client.Message[int]) string {
+		return fmt.Sprintf("%s %d %.17s", m.ID, m.Attempt, m.Error)
 	}))), []string{
 		"1 2 panic: boom", "2 2 the handler ended", "3 1 wrapped: hopeless",
 		"5 2 ?éééééééééééééééé", "6 2 RevisionConflict:", "8 2 FormatUnsupported",
@@ -184,7 +184,7 @@ func TestStaleTokenSparesTheOtherAcks(t *testing.T) {
 		c := keyloadtest.Start(t)
 		queue := fill(t, c, 200, keys)
 		var claimed sync.Once
-		var seen diary
+		var seen recorder
 		check(t, queue.Work(patient(t), func(_ context.Context, job *client.Job[int]) error {
 			claimed.Do(func() { commit(t, c, queue.Cancel("3"), queue.Cancel("20"), queue.Cancel("199")) })
 			seen.note(job.ID, int(job.Attempt))
@@ -238,7 +238,7 @@ func TestStopInterruptsHandlersAfterTheGrace(t *testing.T) {
 	}, client.Grace(10*time.Millisecond))
 	<-started
 	stop()
-	left := collect(t, queue.List(patient(t), "ready"), func(m *commands.QueuedMessage) string { return fmt.Sprint(m.Id, ":", m.Attempt) })
+	left := collect(t, queue.List(patient(t), "ready"), func(m client.Message[int]) string { return fmt.Sprint(m.ID, ":", m.Attempt) })
 	same(t, slices.Sorted(slices.Values(left)), []string{"2:0", "3:0", "4:0", "5:0"})
 }
 
@@ -269,7 +269,7 @@ func TestSlowHandlerLeavesWaitingJobsToOthers(t *testing.T) {
 
 func TestALeaseShorterThanAReceiveIsStretched(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string][]client.WorkOption{
+	for name, options := range map[string][]client.QueueWorkOption{
 		"the queue's": nil, "the worker's": {client.Lease(time.Microsecond)}, "singly": {client.SingleClaims()},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -289,7 +289,7 @@ func TestGroupWorker(t *testing.T) {
 	t.Parallel()
 	c, ctx := keyloadtest.Start(t), patient(t)
 	group := accountsIn(c).Group("g")
-	var seen diary
+	var seen recorder
 	handle := func(_ context.Context, job *client.Job[accountEvent]) error {
 		seen.note(job.Key, job.Data.(deposited).Amount)
 		return nil
@@ -299,7 +299,7 @@ func TestGroupWorker(t *testing.T) {
 	check(t, group.Create(ctx, client.GroupConfig{Types: []string{"Deposited"}}))
 	_, err := client.Call(ctx, c, commands.OpPauseGroup, &commands.GroupRequest{Group: "g"})
 	check(t, err)
-	stop := startWorker(t, group, handle)
+	stop := start(t, func(ctx context.Context) error { return group.Work(ctx, handle, quiet) })
 	deposit(t, c, "a", 300)
 	commit(t, c, accountsIn(c).Stream("a").Append(withdrawn{1}))
 	deposit(t, c, "b", 200)

@@ -5,18 +5,28 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/client/internal/worker"
 )
 
-// A WorkOption changes how a worker runs.
-type WorkOption func(*workOptions)
+// A QueueWorkOption changes how a queue's worker runs. Every WorkOption is one too.
+type QueueWorkOption interface{ applyToWorker(*workOptions) }
+
+// A WorkOption changes how any worker runs, a queue's or a group's.
+type WorkOption interface {
+	QueueWorkOption
+	appliesToGroups()
+}
 
 type workOptions struct {
-	concurrency                            int
-	lease, grace                           time.Duration
-	log                                    *slog.Logger
-	allPartitions, singleClaims, untilIdle bool
+	worker.Config
+	singleClaims bool
 }
+
+// A workOption fits every worker. Each constructor narrows it, by the type that it returns.
+type workOption func(*workOptions)
+
+func (set workOption) applyToWorker(o *workOptions) { set(o) }
+func (workOption) appliesToGroups()                 {}
 
 // The defaults of a worker.
 const (
@@ -24,41 +34,39 @@ const (
 	DefaultGrace       = 20 * time.Second
 )
 
-func newWorkOptions(options []WorkOption) (workOptions, error) {
-	o := workOptions{concurrency: DefaultConcurrency, grace: DefaultGrace}
+func collectWork[O QueueWorkOption](options []O, subject slog.Attr) workOptions {
+	o := workOptions{Config: worker.Config{Concurrency: DefaultConcurrency, Grace: DefaultGrace}}
 	for _, option := range options {
-		option(&o)
+		option.applyToWorker(&o)
 	}
-	o.log = cmp.Or(o.log, slog.Default())
-	switch {
-	case o.concurrency < 1:
-		return o, commands.Validation.Errorf("the concurrency is %d; it must be at least 1", o.concurrency)
-	case o.lease < 0 || o.grace < 0:
-		return o, commands.Validation.Errorf("the lease and the grace must not be negative")
-	}
-	return o, nil
+	o.Log = cmp.Or(o.Log, slog.Default()).With(subject)
+	return o
 }
 
-// Concurrency is how many handlers run at once, at most.
-func Concurrency(n int) WorkOption { return func(o *workOptions) { o.concurrency = n } }
+// Concurrency is how many handlers run at once, at most. Default: DefaultConcurrency.
+func Concurrency(n int) WorkOption { return workOption(func(o *workOptions) { o.Concurrency = n }) }
 
 // Lease is how long the jobs of a worker that has died stay with it. A living worker renews its
 // leases. Zero, the default, is the queue's or the group's setting.
-func Lease(d time.Duration) WorkOption { return func(o *workOptions) { o.lease = d } }
+func Lease(d time.Duration) WorkOption { return workOption(func(o *workOptions) { o.Lease = d }) }
 
-// Grace is how long running handlers may go on once the worker is told to stop.
-func Grace(d time.Duration) WorkOption { return func(o *workOptions) { o.grace = d } }
+// Grace is how long running handlers may go on once the worker is told to stop. Default: DefaultGrace.
+func Grace(d time.Duration) WorkOption { return workOption(func(o *workOptions) { o.Grace = d }) }
 
-// Logger receives the worker's warnings, instead of slog.Default.
-func Logger(log *slog.Logger) WorkOption { return func(o *workOptions) { o.log = log } }
+// Logger receives the worker's warnings. Default: slog.Default.
+func Logger(log *slog.Logger) WorkOption { return workOption(func(o *workOptions) { o.Log = log }) }
 
-// AllPartitions works the queue in every partition of the database, new ones included. The
-// concurrency is shared among them.
-func AllPartitions() WorkOption { return func(o *workOptions) { o.allPartitions = true } }
+// UntilIdle stops the worker once it holds no job and none is due. By default it waits for more.
+func UntilIdle() WorkOption { return workOption(func(o *workOptions) { o.UntilIdle = true }) }
+
+// AllPartitions works the queue in every partition of the database, new ones included, instead of
+// in the client's own. The concurrency is shared among them.
+func AllPartitions() QueueWorkOption {
+	return workOption(func(o *workOptions) { o.AllPartitions = true })
+}
 
 // SingleClaims lists a queue's ready messages and claims them one by one, instead of by range. It
 // is slower, polls while idle, and also needs the read permission.
-func SingleClaims() WorkOption { return func(o *workOptions) { o.singleClaims = true } }
-
-// UntilIdle stops the worker once it holds no job and none is due.
-func UntilIdle() WorkOption { return func(o *workOptions) { o.untilIdle = true } }
+func SingleClaims() QueueWorkOption {
+	return workOption(func(o *workOptions) { o.singleClaims = true })
+}

@@ -95,7 +95,7 @@ func (p *Publisher) events(topic string, messages []*message.Message) ([]*comman
 	return events, nil
 }
 
-// fitting counts the first events that one command can hold. It leaves room for their envelopes.
+// fitting counts the first events that one command can hold. It leaves 64 KiB for their envelopes.
 func fitting(events []*commands.NewEvent) int {
 	size := 0
 	for i, event := range events {

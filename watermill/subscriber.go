@@ -133,7 +133,7 @@ func (s *Subscriber) deliver(ctx context.Context, event *commands.Event, out cha
 	case <-msg.Nacked():
 	case <-ctx.Done():
 	}
-	// An ack counts even if it came together with the order to stop.
+	// An ack counts even if it came together with the stop.
 	select {
 	case <-msg.Acked():
 		return nil

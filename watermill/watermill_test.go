@@ -147,3 +147,28 @@ func TestRefusesWhatWouldNotComeBack(t *testing.T) {
 		}
 	}
 }
+
+// The calls are those of the first release's manual, which must keep working.
+func TestProgramOfTheFirstManual(t *testing.T) {
+	c, ctx := keyloadtest.Start(t), t.Context()
+	publisher := watermill.NewPublisher(c, watermill.PublisherConfig{})
+	subscriber, err := watermill.NewSubscriber(c, watermill.SubscriberConfig{ConsumerGroup: "billing"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer subscriber.Close()
+	announce, err := publisher.Mutation("orders", message.NewMessage("1", []byte("placed")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err = c.Commit(ctx, "request-1", client.NewCollection[int](c, "orders").Put("order-1", 42), announce); err != nil {
+		t.Fatal(err)
+	}
+	messages, err := subscriber.Subscribe(ctx, "orders")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := string(receive(t, messages).Payload); got != "placed" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -35,7 +35,7 @@ type Publisher func(ctx context.Context, message Message) error
 //
 // If a message lacks its protected fields, because the key has no raw permission, Drain releases
 // it and stops with PermissionDenied.
-func Drain(ctx context.Context, c *client.Client, queue string, publish Publisher, options ...client.WorkOption) error {
+func Drain(ctx context.Context, c *client.Client, queue string, publish Publisher, options ...client.QueueWorkOption) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	refusal := commands.PermissionDenied.Errorf("messages of the queue %q have protected fields, and would be published without them; use a key with the raw permission", queue)

@@ -61,7 +61,7 @@ func drainProcess(url string) error {
 	if err != nil {
 		return err
 	}
-	options := []client.WorkOption{quiet, client.Concurrency(4)}
+	options := []client.QueueWorkOption{quiet, client.Concurrency(4)}
 	if os.Getenv("TEST_SINGLY") == "true" {
 		options = append(options, client.SingleClaims())
 	}
@@ -89,7 +89,7 @@ func setUp(t *testing.T, lease time.Duration) *fixture {
 	return f
 }
 
-func (f *fixture) enqueue(n int, options ...client.Option) {
+func (f *fixture) enqueue(n int, options ...client.EnqueueOption) {
 	var mutations []client.Mutation
 	for i := range n {
 		mutations = append(mutations, f.queue.Enqueue(i, append(options, client.ID(strconv.Itoa(i)))...))
@@ -103,7 +103,7 @@ func (f *fixture) left() (left []string) {
 	for _, state := range []string{"ready", "scheduled", "leased", "dead"} {
 		for m, err := range f.queue.List(f.Context(), state) {
 			check(f.T, err)
-			left = append(left, fmt.Sprintf("%s %s %d", m.Id, state, m.Attempt))
+			left = append(left, fmt.Sprintf("%s %s %d", m.ID, state, m.Attempt))
 		}
 	}
 	slices.Sort(left)

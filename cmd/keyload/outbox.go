@@ -48,7 +48,7 @@ can share a queue.`,
 				return err
 			}
 			defer cluster.Close()
-			work := []client.WorkOption{client.Concurrency(concurrency), client.Lease(lease), client.Grace(grace), client.Logger(slog.New(slog.NewTextHandler(os.Stderr, nil)))}
+			work := []client.QueueWorkOption{client.Concurrency(concurrency), client.Lease(lease), client.Grace(grace), client.Logger(slog.New(slog.NewTextHandler(os.Stderr, nil)))}
 			if allPartitions {
 				work = append(work, client.AllPartitions())
 			}

@@ -1,4 +1,4 @@
-package client
+package conn
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 // batchBytes is where a message stops taking more calls. A larger call travels alone.
 const batchBytes = 512 << 10
 
-var errRetired = errors.New("the client has moved to another node")
+var errSwitched = errors.New("the client has moved to another node")
 
 // A session carries calls to one node over one stream, until the first failure.
 type session struct {
@@ -31,17 +31,17 @@ type session struct {
 	cancel context.CancelCauseFunc
 	wake   chan struct{}
 
-	identity atomic.Pointer[wire.Answer] // the last good answer to a ping
-	heard    atomic.Bool                 // something has arrived since the monitor last looked
-	sick     atomic.Bool                 // the node is silent, or knows no leader
-	crowded  atomic.Bool                 // the last message answered several callers
+	lastPong     atomic.Pointer[wire.Answer] // the last good answer to a ping
+	received     atomic.Bool                 // something has arrived since the monitor last looked
+	unhealthy    atomic.Bool                 // the node is silent, or knows no leader
+	lastWasBatch atomic.Bool                 // the last message answered several callers
 
-	mu      sync.Mutex
-	lastTag uint64
-	open    map[uint64]*call // queued or sent
-	queue   []*call
-	streams int
-	retired bool
+	mu       sync.Mutex
+	lastTag  uint64
+	open     map[uint64]*call // queued or sent
+	queue    []*call
+	streams  int
+	draining bool
 }
 
 // A call is one attempt at a request.
@@ -57,8 +57,8 @@ var callPool = sync.Pool{New: func() any { return &call{done: make(chan *wire.An
 
 // openSession connects in the background. Calls can be queued at once.
 func (r *router) openSession(address string) (*session, error) {
-	var mismatch atomic.Pointer[commands.Problem]
-	conn, err := r.dialer.dial(address, &mismatch)
+	var tlsProblem atomic.Pointer[commands.Problem]
+	conn, err := r.dialer.dial(address, &tlsProblem)
 	if err != nil {
 		return nil, err
 	}
@@ -69,9 +69,9 @@ func (r *router) openSession(address string) (*session, error) {
 		stream, err := conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.SessionPath)
 		if err == nil {
 			r.running.Go(func() { s.send(stream) })
-			err = s.receive(stream, r.follow)
+			err = s.receive(stream, r.followLeader)
 		}
-		if problem := mismatch.Load(); problem != nil {
+		if problem := tlsProblem.Load(); problem != nil {
 			s.cancel(problem)
 		}
 		s.end(fromStatus(address, err))
@@ -169,7 +169,7 @@ func (s *session) send(stream grpc.ClientStream) {
 		case <-s.ctx.Done():
 			return
 		}
-		if s.crowded.Load() {
+		if s.lastWasBatch.Load() {
 			// The first caller to come back wakes this goroutine. The others are about to run.
 			runtime.Gosched()
 		}
@@ -200,7 +200,7 @@ func (s *session) take(batch []*wire.Call) []*wire.Call {
 	return batch
 }
 
-func (s *session) receive(stream grpc.ClientStream, follow func(from *session, leader string)) error {
+func (s *session) receive(stream grpc.ClientStream, followLeader func(from *session, leader string)) error {
 	var message wire.Answers
 	for {
 		clear(message.Answers)
@@ -208,10 +208,10 @@ func (s *session) receive(stream grpc.ClientStream, follow func(from *session, l
 		if err := stream.RecvMsg(&message); err != nil {
 			return err
 		}
-		s.heard.Store(true)
-		s.crowded.Store(len(message.Answers) > 1)
+		s.received.Store(true)
+		s.lastWasBatch.Store(len(message.Answers) > 1)
 		if message.Leader != "" {
-			follow(s, message.Leader)
+			followLeader(s, message.Leader)
 		}
 		s.mu.Lock()
 		for _, answer := range message.Answers {
@@ -231,15 +231,15 @@ func (s *session) addStreams(n int) {
 	s.streams += n
 }
 
-// retire lets the session finish what it carries.
-func (s *session) retire() {
+// drain lets the session finish what it carries.
+func (s *session) drain() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.retired = true
+	s.draining = true
 }
 
-func (s *session) state() (busy, retired bool) {
+func (s *session) state() (busy, draining bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.open)+s.streams > 0, s.retired
+	return len(s.open)+s.streams > 0, s.draining
 }

@@ -1,4 +1,4 @@
-package client
+package worker
 
 import (
 	"context"
@@ -8,18 +8,21 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/keyload/keyload/client/internal/conn"
+	"github.com/keyload/keyload/commands"
 )
 
-// cutOffRun is a run of two jobs under a lease of 10 s, whose lane never reaches the cluster.
+// cutOffRun is a run of two jobs under a lease of 10 s, whose poller never reaches the cluster.
 func cutOffRun(t *testing.T, handle func(context.Context) error) *run {
-	w := &worker{taking: t.Context(), handling: t.Context(), workOptions: workOptions{log: slog.New(slog.DiscardHandler)}}
-	w.task = func(ctx context.Context, _ *Client, _ *claim) ([]Mutation, error) { return nil, handle(ctx) }
-	r := &run{lane: &lane{worker: w, flushing: true}, claims: []claim{{token: "1"}, {token: "2"}}, lease: 10 * time.Second, since: time.Now()}
-	r.users.Store(1)
+	w := &worker{receiving: t.Context(), handling: t.Context(), Config: Config{Log: slog.New(slog.DiscardHandler)}}
+	handler := func(ctx context.Context, _ *Job) ([]*commands.Mutation, error) { return nil, handle(ctx) }
+	r := &run{poller: &partitionPoller{worker: w, handler: handler, flushing: true}, jobs: []Job{{token: "1"}, {token: "2"}}, lease: 10 * time.Second, since: time.Now()}
+	r.refs.Store(1)
 	t.Cleanup(func() {
-		for _, s := range r.lane.backlog {
+		for _, s := range r.poller.backlog {
 			if s.done != nil {
-				s.done <- ErrClosed
+				s.done <- conn.ErrClosed
 			}
 		}
 	})
@@ -41,7 +44,7 @@ func TestHandlerIsCancelledBeforeItsLeaseLapses(t *testing.T) {
 			return ctx.Err()
 		})
 		var log strings.Builder
-		r.lane.worker.log = slog.New(slog.NewTextHandler(&log, nil))
+		r.poller.worker.Log = slog.New(slog.NewTextHandler(&log, nil))
 		if r.execute(); !strings.Contains(log.String(), "could not be renewed") {
 			t.Errorf("the log has %q", log.String())
 		}
@@ -57,7 +60,7 @@ func TestNoJobStartsLateInItsLease(t *testing.T) {
 			return nil
 		})
 		r.execute()
-		if last := r.lane.backlog[len(r.lane.backlog)-1].mutation.GetNack(); started != 1 || last.GetToken() != "2" || !last.Release {
+		if last := r.poller.backlog[len(r.poller.backlog)-1].mutation.GetNack(); started != 1 || last.GetToken() != "2" || !last.Release {
 			t.Errorf("%d jobs were started, and the last nack is %v", started, last)
 		}
 	})

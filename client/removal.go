@@ -4,31 +4,31 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 
+	"github.com/keyload/keyload/client/internal/conn"
 	"github.com/keyload/keyload/commands"
 )
 
 // Purge drops a log's oldest events, however many they are, and returns the last receipt.
 //
-// A job that is too large for one command takes several, and then also needs the read permission.
+// A purge that is too large for one command takes several, and then also needs the read permission.
 // It is not atomic: after an error a part may be done. Run it again under the same ID to finish it.
 func (c *Client) Purge(ctx context.Context, id string, purge *commands.Purge) (*commands.Receipt, error) {
 	whole := &commands.Mutation{Purge: purge}
-	return c.inSteps(ctx, id, whole, purge.GetLog(), func(head *commands.Head) (plan, error) {
+	return c.inSteps(ctx, id, whole, purge.GetLog(), func(head Head) (plan, error) {
 		if purge.Through > head.Revision {
 			return plan{}, commands.Validation.Errorf("through is above the last revision, %d; purge less", head.Revision)
 		}
-		last := &commands.Purge{Log: pinned(purge.Log, head), Through: purge.Through}
+		last := &commands.Purge{Log: inGeneration(purge.Log, head), Through: purge.Through}
 		return plan{head.FirstRevision, purge.Through, purgeStep, &commands.Mutation{Purge: last}}, nil
 	})
 }
 
 // Erase removes the bodies of events, however many they are. See Purge.
 func (c *Client) Erase(ctx context.Context, id string, erase *commands.Erase) (*commands.Receipt, error) {
-	return c.inSteps(ctx, id, &commands.Mutation{Erase: erase}, erase.GetLog(), func(head *commands.Head) (plan, error) {
+	return c.inSteps(ctx, id, &commands.Mutation{Erase: erase}, erase.GetLog(), func(head Head) (plan, error) {
 		end := min(cmp.Or(erase.GetThrough(), head.Revision), head.Revision)
 		step := func(log *commands.Log, from, through uint64) *commands.Mutation {
 			if from == head.FirstRevision {
@@ -36,16 +36,16 @@ func (c *Client) Erase(ctx context.Context, id string, erase *commands.Erase) (*
 			}
 			return &commands.Mutation{Erase: &commands.Erase{Log: log, From: &from, Through: &through}}
 		}
-		last := &commands.Erase{Log: pinned(erase.Log, head), From: new(max(end, erase.GetFrom(), 1)), Through: erase.Through}
+		last := &commands.Erase{Log: inGeneration(erase.Log, head), From: new(max(end, erase.GetFrom(), 1)), Through: erase.Through}
 		return plan{max(erase.GetFrom(), head.FirstRevision), end, step, &commands.Mutation{Erase: last}}, nil
 	})
 }
 
 // DeleteStream deletes a stream, however long it is. See Purge. If an event is appended to a long
-// stream meanwhile, an expected revision stops the job, but what was purged by then is gone.
+// stream meanwhile, an expected revision stops the deletion, but what was purged by then is gone.
 func (c *Client) DeleteStream(ctx context.Context, id string, deletion *commands.DeleteStream) (*commands.Receipt, error) {
 	whole, log := &commands.Mutation{DeleteStream: deletion}, &commands.Log{Set: deletion.GetSet(), Stream: deletion.GetStream()}
-	return c.inSteps(ctx, id, whole, log, func(head *commands.Head) (plan, error) {
+	return c.inSteps(ctx, id, whole, log, func(head Head) (plan, error) {
 		if want := deletion.ExpectedRevision; want != nil && *want != head.Revision {
 			problem := commands.RevisionConflict.Errorf("the stream is at revision %d; read it again", head.Revision)
 			problem.CurrentRevision = &head.Revision
@@ -67,13 +67,13 @@ func purgeStep(log *commands.Log, _, through uint64) *commands.Mutation {
 	return &commands.Mutation{Purge: &commands.Purge{Log: log, Through: through}}
 }
 
-func pinned(log *commands.Log, head *commands.Head) *commands.Log {
+func inGeneration(log *commands.Log, head Head) *commands.Log {
 	return &commands.Log{Set: log.Set, Stream: log.Stream, Topic: log.Topic, Generation: &head.Generation}
 }
 
-func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutation, log *commands.Log, makePlan func(*commands.Head) (plan, error)) (*commands.Receipt, error) {
+func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutation, log *commands.Log, makePlan func(Head) (plan, error)) (*commands.Receipt, error) {
 	id = cmp.Or(id, rand.Text())
-	receipt, err := c.commit(ctx, id, whole)
+	receipt, err := c.conn.Commit(ctx, id, whole)
 	if !errors.Is(err, commands.BudgetExceeded) {
 		return receipt, err
 	}
@@ -82,10 +82,10 @@ func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutatio
 	if err != nil {
 		return nil, err
 	}
-	// INVARIANT(long-job-runs-once): A job that has finished is not run again on what the stream
+	// INVARIANT(stepped-removal-runs-once): A removal that has finished is not run again on what the stream
 	// has come to hold since.
-	lastID := stepID(id, 0)
-	if receipt, err := c.Receipt(ctx, lastID); !unheardOf(err) {
+	lastID := conn.StepID(id, 0)
+	if receipt, err := c.Receipt(ctx, lastID); !hasNoOutcome(err) {
 		return receipt, err
 	}
 	p, err := makePlan(head)
@@ -94,33 +94,15 @@ func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutatio
 	}
 	for from, size := p.first, uint64(commands.MaxWork); from < p.end; {
 		through := min(from+size, p.end) - 1
-		_, err := c.commit(ctx, "", p.step(pinned(log, head), from, through))
+		_, err := c.conn.Commit(ctx, "", p.step(inGeneration(log, head), from, through))
 		switch {
 		case errors.Is(err, commands.BudgetExceeded) && size > 1:
 			size /= 2
 		case err != nil:
-			return nil, fmt.Errorf("the job %q is done below revision %d: %w", id, from, err)
+			return nil, fmt.Errorf("the removal %q is done below revision %d: %w", id, from, err)
 		default:
 			from = through + 1
 		}
 	}
-	return c.commit(ctx, lastID, p.last)
-}
-
-// stepID derives the ID of a later command of a job, so that the whole job can be sent again.
-func stepID(id string, step int) string {
-	sum := sha256.Sum256([]byte(id))
-	return fmt.Sprintf("%x-%d", sum[:16], step)
-}
-
-// countAll runs a redrive or a discard to its end, and returns how many rows it dealt with.
-func countAll[Q commands.Request](ctx context.Context, c *Client, op commands.Op[Q, *commands.Count], request Q) (uint64, error) {
-	var total uint64
-	for reply, err := range Pages(ctx, c, op, request) {
-		if err != nil {
-			return total, err
-		}
-		total += reply.Count
-	}
-	return total, nil
+	return c.conn.Commit(ctx, lastID, p.last)
 }

@@ -1,10 +1,9 @@
-package client
+package conn
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -24,18 +23,18 @@ const (
 
 // A router keeps one session current: with the leader if it can, else with any node that works.
 type router struct {
-	dialer  *dialer
-	follows bool
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	running sync.WaitGroup
-	current atomic.Pointer[session]
+	dialer        *dialer
+	followsLeader bool
+	ctx           context.Context
+	cancel        context.CancelCauseFunc
+	running       sync.WaitGroup
+	current       atomic.Pointer[session]
 
 	mu         sync.Mutex
 	nodes      map[string]*node
 	lastLeader string        // one more place to look when the current node fails
 	changed    chan struct{} // closed when a probe ends
-	patience   patience
+	threshold  failureThreshold
 }
 
 // A node is what the probes of one address have found.
@@ -46,8 +45,8 @@ type node struct {
 	err          error
 }
 
-func newRouter(d *dialer, follows bool) *router {
-	r := &router{dialer: d, follows: follows, nodes: map[string]*node{}, changed: make(chan struct{})}
+func newRouter(d *dialer, followsLeader bool) *router {
+	r := &router{dialer: d, followsLeader: followsLeader, nodes: map[string]*node{}, changed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
 	return r
 }
@@ -66,7 +65,7 @@ func (r *router) session(ctx context.Context, interrupt <-chan struct{}) (*sessi
 		return s, nil
 	}
 	for start := time.Now(); ; {
-		changed, refusal := r.seek()
+		changed, refusal := r.probeAll()
 		if s := r.current.Load(); s.alive() {
 			return s, nil
 		} else if refusal != nil {
@@ -74,22 +73,13 @@ func (r *router) session(ctx context.Context, interrupt <-chan struct{}) (*sessi
 		} else if isReady(interrupt) && time.Since(start) > time.Second {
 			return nil, errInterrupted
 		}
-		if err := r.wait(ctx, backoff(start), changed); err != nil {
+		if err := r.sleep(ctx, Backoff(start), changed); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// backoff is the pause before trying again what has been failing since start. It stays short for
-// as long as an election can take.
-func backoff(start time.Time) time.Duration {
-	pause := min(max(time.Since(start)/16, 4*time.Millisecond), time.Second)
-	return pause/2 + rand.N(pause)
-}
-
-// wait pauses until the time is up or early is ready. Its error says why there is no point in
-// going on.
-func (r *router) wait(ctx context.Context, pause time.Duration, early <-chan struct{}) error {
+func (r *router) sleep(ctx context.Context, pause time.Duration, early <-chan struct{}) error {
 	select {
 	case <-time.After(pause):
 	case <-early:
@@ -102,11 +92,11 @@ func (r *router) wait(ctx context.Context, pause time.Duration, early <-chan str
 	return ctx.Err()
 }
 
-// seek probes all nodes at once, so that a silent one holds up nothing.
-func (r *router) seek() (changed <-chan struct{}, refusal error) {
+// probeAll probes all nodes at once, so that a silent one holds up nothing.
+func (r *router) probeAll() (changed <-chan struct{}, refusal error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s := r.current.Load(); s.alive() && !s.sick.Load() {
+	if s := r.current.Load(); s.alive() && !s.unhealthy.Load() {
 		return nil, nil
 	}
 	if r.lastLeader != "" {
@@ -114,7 +104,7 @@ func (r *router) seek() (changed <-chan struct{}, refusal error) {
 	}
 	refusals := 0
 	for _, address := range r.dialer.addresses {
-		if n := r.probe(address, nil); !n.probing && isRefusal(n.err) {
+		if n := r.probe(address, nil); !n.probing && IsRefusal(n.err) {
 			refusal = n.err
 			refusals++
 		}
@@ -125,18 +115,17 @@ func (r *router) seek() (changed <-chan struct{}, refusal error) {
 	return r.changed, refusal
 }
 
-func isRefusal(err error) bool { return commands.AsProblem(err) != nil && !commands.Retryable(err) }
-
-// follow tries to move from a working node to the leader that it names.
-func (r *router) follow(from *session, leader string) {
-	if r.follows && leader != from.address && r.current.Load() == from && r.dialer.mayGreet(leader) {
+// followLeader tries to move from a working node to the leader that it names.
+func (r *router) followLeader(from *session, leader string) {
+	if r.followsLeader && leader != from.address && r.current.Load() == from && r.dialer.trusts(leader) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.probe(leader, from)
+		r.probe(strings.Clone(leader), from) // It points into a message of any size.
 	}
 }
 
-// probe opens a session in the background and offers it to adopt, unless that was just tried.
+// probe opens a session in the background and switches to it if it is better, unless the address
+// was just tried.
 func (r *router) probe(address string, referrer *session) *node {
 	n := r.nodes[address]
 	if n == nil {
@@ -152,38 +141,38 @@ func (r *router) probe(address string, referrer *session) *node {
 	}
 	n.probing = true
 	r.running.Go(func() {
-		s, err := r.greet(address)
+		s, err := r.handshake(address)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if s != nil {
 			if err == nil {
-				err = r.checkIdentity(s, referrer)
+				err = r.checkCluster(s, referrer)
 			}
-			if r.wants(s, err, referrer) {
-				r.adopt(s, referrer != nil)
+			if r.prefers(s, err, referrer) {
+				r.switchTo(s, referrer != nil)
 			} else {
-				s.cancel(errRetired)
+				s.cancel(errSwitched)
 			}
 		}
-		n.note(err)
+		n.recordProbe(err)
 		close(r.changed)
 		r.changed = make(chan struct{})
 	})
 	return n
 }
 
-func (n *node) note(err error) {
+func (n *node) recordProbe(err error) {
 	if n.err == nil || err == nil {
 		n.failingSince = time.Now()
 	}
-	n.probing, n.err, n.notBefore = false, err, time.Now().Add(backoff(n.failingSince))
-	if isRefusal(err) {
+	n.probing, n.err, n.notBefore = false, err, time.Now().Add(Backoff(n.failingSince))
+	if IsRefusal(err) {
 		n.notBefore = time.Now().Add(refusalPause)
 	}
 }
 
-// greet returns a session if the node answers a ping, and an error unless the node is well.
-func (r *router) greet(address string) (*session, error) {
+// handshake returns a session if the node answers a ping, and an error unless the node is healthy.
+func (r *router) handshake(address string) (*session, error) {
 	s, err := r.openSession(address)
 	if err != nil {
 		return nil, err
@@ -197,7 +186,7 @@ func (r *router) greet(address string) (*session, error) {
 	case answer.Problem != nil:
 		return s, answer.Problem
 	}
-	s.identity.Store(answer)
+	s.lastPong.Store(answer)
 	return s, nil
 }
 
@@ -205,7 +194,7 @@ var errOtherCluster = errors.New("another cluster listens at the leader's addres
 
 // INVARIANT(follows-only-own-cluster): An address that the user did not give is used only if the
 // same cluster answers there. Through a tunnel, the leader's address can belong to another.
-func (r *router) checkIdentity(s, referrer *session) error {
+func (r *router) checkCluster(s, referrer *session) error {
 	if referrer == nil {
 		referrer = r.current.Load()
 	}
@@ -215,34 +204,34 @@ func (r *router) checkIdentity(s, referrer *session) error {
 	return nil
 }
 
-// wants decides whether a probed session is better than the current one.
-func (r *router) wants(s *session, trouble error, referrer *session) bool {
+// prefers decides whether a probed session is better than the current one.
+func (r *router) prefers(s *session, probeErr error, referrer *session) bool {
 	current := r.current.Load()
 	switch {
 	case r.ctx.Err() != nil:
 		return false
 	case !current.alive():
 		// A node without a leader still serves local reads and its status, and may soon have one.
-		return trouble == nil || errors.Is(trouble, commands.Unavailable) && slices.Contains(r.dialer.addresses, s.address)
+		return probeErr == nil || errors.Is(probeErr, commands.Unavailable) && slices.Contains(r.dialer.addresses, s.address)
 	}
-	return trouble == nil && (current == referrer || current.sick.Load())
+	return probeErr == nil && (current == referrer || current.unhealthy.Load())
 }
 
-func (r *router) adopt(s *session, leads bool) {
+func (r *router) switchTo(s *session, leads bool) {
 	if leads {
 		r.lastLeader = s.address
 	}
-	if old := r.current.Swap(s); old.alive() && old.sick.Load() {
-		r.patience.spend()
+	if old := r.current.Swap(s); old.alive() && old.unhealthy.Load() {
+		r.threshold.double()
 		old.cancel(fmt.Errorf("%s: silent, or without a leader", old.address))
 	} else if old != nil {
-		old.retire()
+		old.drain()
 	}
 	r.running.Go(func() { r.monitor(s) })
 }
 
-// troubles says what is known to be wrong with the configured nodes.
-func (r *router) troubles() string {
+// probeErrors says what is known to be wrong with the configured nodes.
+func (r *router) probeErrors() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var found []string

@@ -1,0 +1,132 @@
+// Package conn carries requests to a cluster. It finds the leader, batches calls on one stream,
+// watches the node's health, and retries under the same command ID.
+package conn
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
+)
+
+// ErrClosed is in the error of a call that Close cut short, or that came after it.
+var ErrClosed = errors.New("the client is closed")
+
+// A Conn sends requests to one cluster. Its fields fill in what a request's Meta leaves empty. A
+// copy shares the connections, and can have other defaults.
+type Conn struct {
+	Scope       Scope
+	Incarnation string
+	// Local reads the connected node's own copy, once that has reached MinPosition.
+	Local       bool
+	MinPosition uint64
+
+	router *router
+}
+
+// Scope is where requests act. An empty field means the default.
+type Scope struct {
+	Tenant, Database, Partition string
+}
+
+// OrDefault spells out the default database and partition. Only a node knows the default tenant.
+func (s Scope) OrDefault() Scope {
+	return Scope{s.Tenant, cmp.Or(s.Database, commands.Default), cmp.Or(s.Partition, commands.Default)}
+}
+
+// New returns a Conn, which connects when it is first used.
+func New(config Config) (*Conn, error) {
+	d, err := newDialer(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{router: newRouter(d, !config.StayPut)}, nil
+}
+
+// Close ends the connections of c and of all its copies.
+func (c *Conn) Close() { c.router.close() }
+
+// Linearizable returns a copy that is not Local.
+func (c *Conn) Linearizable() *Conn {
+	derived := *c
+	derived.Local = false
+	return &derived
+}
+
+// Sleep pauses until the time is up or wake is ready. It fails if ctx ends or c is closed.
+func (c *Conn) Sleep(ctx context.Context, pause time.Duration, wake <-chan struct{}) error {
+	return c.router.sleep(ctx, pause, wake)
+}
+
+// CallOptions refine one call.
+type CallOptions struct {
+	// CommandID is used if the request has none. Default for a write: a new one.
+	CommandID string
+	// Once Interrupt is ready, the node is asked to answer without waiting any longer, and only a
+	// call whose outcome is unknown is tried again.
+	Interrupt <-chan struct{}
+}
+
+// Call is Do with the operation's own types.
+func Call[Q commands.Request, R commands.Message](ctx context.Context, c *Conn, op commands.Op[Q, R], request Q, options CallOptions) (R, error) {
+	reply, err := c.Do(ctx, op.Operation, request, options)
+	typed, _ := reply.(R)
+	return typed, err
+}
+
+// Commit applies mutations under a command ID, or under a new one if that is empty.
+func (c *Conn) Commit(ctx context.Context, id string, mutations ...*commands.Mutation) (*commands.Receipt, error) {
+	return Call(ctx, c, commands.OpCommit, &commands.CommitRequest{Mutations: mutations}, CallOptions{CommandID: id})
+}
+
+// Do sends a request until it is answered or ctx ends. It does not change the request.
+func (c *Conn) Do(ctx context.Context, op *commands.Operation, request commands.Request, options CallOptions) (commands.Message, error) {
+	if op.Kind == commands.KindStream {
+		return nil, commands.Validation.Errorf("%s is a stream; use Follow or Tail", op.Name)
+	}
+	id := cmp.Or(request.GetMeta().GetCommandId(), options.CommandID)
+	if id == "" && op.Kind == commands.KindWrite {
+		id = rand.Text()
+	}
+	encoded, err := c.encode(op, request, id)
+	if err != nil {
+		return nil, err
+	}
+	r := retrier{router: c.router, op: op, id: id, request: encoded, interrupt: options.Interrupt}
+	answer, err := r.run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reply := op.NewReply()
+	if err := decode(answer, reply); err != nil {
+		r.unknown = true
+		return nil, r.giveUp(fmt.Errorf("decode the reply: %w", err))
+	}
+	return reply, nil
+}
+
+// encode writes the defaults as a Meta of their own, in front of the request. Protobuf merges the
+// two, and what the request says wins.
+func (c *Conn) encode(op *commands.Operation, request commands.Request, id string) ([]byte, error) {
+	if given, want := request.ProtoReflect().Descriptor(), op.Method.Input(); given != want {
+		return nil, commands.Validation.Errorf("%s takes a %s, not a %s", op.Name, want.Name(), given.Name())
+	}
+	meta := &commands.Meta{
+		Tenant: c.Scope.Tenant, Database: c.Scope.Database, Partition: c.Scope.Partition,
+		Incarnation: c.Incarnation, CommandId: id,
+	}
+	if c.Local && op.Kind != commands.KindWrite {
+		meta.Consistency, meta.MinPosition = "local", c.MinPosition
+	}
+	encoded := wire.AppendMessage(wire.AppendMessage(nil, &commands.PlainRequest{Meta: meta}), request)
+	// A node ends the whole session over a message that is too large. It refuses smaller excesses itself.
+	if len(encoded) > (commands.MaxCommandBytes+commands.MaxMessageBytes)/2 {
+		return nil, commands.BudgetExceeded.Errorf("the request is larger than %d bytes; split it into several", commands.MaxCommandBytes)
+	}
+	return encoded, nil
+}

@@ -22,6 +22,7 @@ import (
 
 type Email struct{ Order string }
 
+//nolint:revive // The manual names a parameter that it does not use.
 func run(ctx context.Context) error {
 	c, err := client.New(client.Config{}) // KEYLOAD_ADDR, KEYLOAD_KEY
 	if err != nil {

@@ -94,7 +94,7 @@ func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err err
 
 func (d *dispatcher) look(ctx context.Context) (ready bool, wait fsm.Wait, err error) {
 	s := d.service
-	ready, wait, err = s.machine.Look(ctx, d.call, s.node.Now())
+	ready, wait, err = s.machine.PeekReady(ctx, d.call, s.node.Now())
 	// INVARIANT(receive-sees-earlier-commits): A copy that may be behind never turns a receive away.
 	if ready || d.current {
 		return ready, wait, err
@@ -145,7 +145,7 @@ func inspect(receipt commands.Message) (found, incomplete bool) {
 func (d *dispatcher) fill(ctx context.Context) ([]byte, error) {
 	ctx = context.WithoutCancel(ctx)
 	encoded, err := d.build(ctx, func() ([]byte, error) {
-		return d.service.machine.Fill(ctx, d.call, d.receipt, d.service.node.Now())
+		return d.service.machine.LoadBodies(ctx, d.call, d.receipt, d.service.node.Now())
 	})
 	if err != nil && (commands.AsProblem(err) == nil || errors.Is(err, commands.Unavailable)) {
 		return nil, d.unsure(err)

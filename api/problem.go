@@ -36,7 +36,7 @@ func (s *Service) problem(err error) *commands.Problem {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return commands.Unavailable.Errorf("the request was cancelled or ran out of time; try again")
 	case errors.Is(err, store.ErrCorrupt):
-		return s.problem(fsm.Damaged(err))
+		return s.problem(commands.Corruption.Errorf("%v; use another node. Mend this one from its peers if they are healthy, and otherwise restore a backup", err))
 	case errors.Is(err, raftnode.ErrNoMember):
 		return commands.NotFound.Errorf("%v; cluster/status lists the members", err)
 	case errors.Is(err, raftnode.ErrRefused):

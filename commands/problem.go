@@ -31,6 +31,7 @@ const (
 	PermissionDenied    Code = "PermissionDenied"
 	DispatchPaused      Code = "DispatchPaused"
 	FormatUnsupported   Code = "FormatUnsupported"
+	CommandSkipped      Code = "CommandSkipped"
 	Corruption          Code = "Corruption"
 	RecoveryRequired    Code = "RecoveryRequired"
 	Unavailable         Code = "Unavailable"         // certainly not applied
@@ -54,6 +55,7 @@ var statuses = map[Code]uint32{
 	PermissionDenied:    http.StatusForbidden,
 	DispatchPaused:      http.StatusConflict,
 	FormatUnsupported:   http.StatusUnprocessableEntity,
+	CommandSkipped:      http.StatusUnprocessableEntity,
 	Corruption:          http.StatusInternalServerError,
 	RecoveryRequired:    http.StatusServiceUnavailable,
 	Unavailable:         http.StatusServiceUnavailable,

@@ -3,6 +3,7 @@ package fsm
 import (
 	"bytes"
 
+	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -13,48 +14,48 @@ type Census struct {
 
 	Partitions, Streams, Events, Documents, Messages, Principals uint64
 
-	kinds map[string]kind // by encoded resource number
+	kinds map[string]kernel.Kind // by encoded resource number
 }
 
 // Add counts one table entry.
 func (c *Census) Add(k, value []byte) error {
-	var v view
+	var v kernel.View
 	switch {
-	case bytes.Equal(k, clusterKey):
-		v.cluster = new(statepb.Cluster)
-		v.decodeCopy(value, v.cluster)
-		c.Incarnation = v.incarnation()
-	case bytes.Equal(k, positionKey):
+	case bytes.Equal(k, kernel.ClusterKey):
+		v.Cluster = new(statepb.Cluster)
+		v.DecodeCopy(value, v.Cluster)
+		c.Incarnation = v.Incarnation()
+	case bytes.Equal(k, kernel.PositionKey):
 		var position statepb.Counter
-		v.decode(value, &position)
+		v.Decode(value, &position)
 		c.Position = position.Value
-	case bytes.HasPrefix(k, key{principalTable}):
+	case bytes.HasPrefix(k, kernel.Key{kernel.PrincipalTable}):
 		c.Principals++
-	case bytes.HasPrefix(k, key{partitionTable}):
+	case bytes.HasPrefix(k, kernel.Key{kernel.PartitionTable}):
 		c.Partitions++
-	case bytes.HasPrefix(k, key{nameTable}):
+	case bytes.HasPrefix(k, kernel.Key{kernel.NameTable}):
 		var name statepb.ResourceName
-		v.decode(value, &name)
+		v.Decode(value, &name)
 		if c.kinds == nil {
-			c.kinds = map[string]kind{}
+			c.kinds = map[string]kernel.Kind{}
 		}
-		c.kinds[string(k[1:])] = kind(name.Kind)
-	case bytes.HasPrefix(k, key{statsTable}):
+		c.kinds[string(k[1:])] = kernel.Kind(name.Kind)
+	case bytes.HasPrefix(k, kernel.Key{kernel.StatsTable}):
 		var stats statepb.Stats
-		v.decode(value, &stats)
-		_, resource := cutNumber(k[1:])
+		v.Decode(value, &stats)
+		_, resource := kernel.CutNumber(k[1:])
 		c.count(c.kinds[string(resource)], &stats)
 	}
-	return v.err
+	return v.Err
 }
 
-func (c *Census) count(k kind, stats *statepb.Stats) {
+func (c *Census) count(k kernel.Kind, stats *statepb.Stats) {
 	switch k {
-	case collectionKind:
+	case kernel.CollectionKind:
 		c.Documents += stats.Count
-	case queueKind:
+	case kernel.QueueKind:
 		c.Messages += stats.Count
-	case setKind, topicKind:
+	case kernel.SetKind, kernel.TopicKind:
 		c.Events += stats.Count
 		c.Streams += stats.Streams
 	}

@@ -10,9 +10,6 @@ import (
 	"github.com/keyload/keyload/internal/wire"
 )
 
-// Version is the newest version whose rules this program has.
-const Version = 1
-
 const (
 	fingerprintVersion = 1
 	// A fingerprint is compared only with the one other under the same principal and command ID.

@@ -35,3 +35,20 @@ func TestFingerprintsAreStable(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUnfoundedClusterAndATakenKeyIDAreRefused(t *testing.T) {
+	r := emptyReplica(t, t.TempDir())
+	defer r.close()
+	r.startRecording()
+	if _, err := r.send("cluster/resume", "{}"); !errors.Is(err, commands.Unavailable) {
+		t.Errorf("before the founding: %v", err)
+	}
+	_, err := r.apply(fsm.Found(r.identity("first")))
+	r.must(err)
+	call, err := r.prepare(commands.OpCreateKey.Operation, &commands.CreateKeyRequest{Principal: "admin"})
+	r.must(err)
+	outcomes, err := r.apply(r.encode(call, r.keys["admin"]))
+	if r.must(err); answersOf(outcomes)[0].Code != "Conflict" {
+		t.Errorf("a second key with the admin key's ID: %v", answersOf(outcomes))
+	}
+}

@@ -333,7 +333,7 @@ func (o *office) look(name string) bool {
 	call, err := o.prepare(op, request)
 	o.must(err)
 	ticket := o.machine.Hub().Subscribe()
-	ready, wait, err := o.machine.Look(context.Background(), call, o.now)
+	ready, wait, err := o.machine.PeekReady(context.Background(), call, o.now)
 	o.must(err)
 	if delete(o.sleepers, name); !ready {
 		o.sleepers[name] = sleeper{ticket, wait}

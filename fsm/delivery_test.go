@@ -359,3 +359,19 @@ func FuzzToken(f *testing.F) {
 		o.t = f
 	})
 }
+
+func TestNamedRemediesHaveOneBudget(t *testing.T) {
+	o := newOffice(t)
+	o.ask("resources/put", `{"kind":"queue","name":"q","max_attempts":1}`)
+	var heads []string
+	for key := range 11 {
+		o.enqueueMany(1000, func(int) *commands.Enqueue {
+			return &commands.Enqueue{Queue: "q", Key: fmt.Sprint(key), Data: []byte("1")}
+		})
+		heads = append(heads, o.ask("queues/receive", `{"queue":"q","max":1000}`).(*commands.Deliveries).Deliveries[0].Id)
+	}
+	o.now = o.now.Add(time.Minute)
+	if _, err := call(o.replica, commands.OpRedriveQueue, &commands.DeadMessagesRequest{Queue: "q", Ids: heads}); !errors.Is(err, commands.BudgetExceeded) {
+		t.Errorf("redriving the heads of 11,000 rows: %v", err)
+	}
+}

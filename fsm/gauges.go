@@ -7,6 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keyload/keyload/fsm/internal/groups"
+	"github.com/keyload/keyload/fsm/internal/queues"
+
+	"github.com/keyload/keyload/fsm/internal/delivery"
+	"github.com/keyload/keyload/fsm/internal/feeds"
+	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -27,25 +33,20 @@ type Gauges struct {
 
 // Gauges reads this node's state.
 func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err error) {
-	err = m.inspect(ctx, now, func(v *view) error {
-		queues, groups := backlogSums{}, backlogSums{}
-		v.eachQueue(func(d *definition, prefix key) {
-			queues.add(v, [3]string{d.tenant, d.database, d.name}, v.table(prefix, 0), 0)
+	err = m.inspect(ctx, now, func(v *kernel.View) error {
+		ofQueues, ofGroups := backlogSums{}, backlogSums{}
+		queues.Each(v, func(d *kernel.Definition, prefix kernel.Key) {
+			ofQueues.add(v, [3]string{d.Tenant, d.Database, d.Name}, delivery.OpenTable(v, prefix, 0), 0)
 		})
-		v.eachGroup(func(p partitionName, name string, _ *statepb.Group) {
-			v.tenant, v.database = p.tenant, p.database
-			if g := v.group(v.partitionNamed(p.name), name); g != nil {
-				groups.add(v, [3]string{p.tenant, p.database, name}, v.groupRows(g.Epoch), g.unread(g.Place))
+		groups.Each(v, func(p kernel.PartitionName, name string, _ *statepb.Group) {
+			v.Tenant, v.Database = p.Tenant, p.Database
+			if g := groups.Find(v, v.PartitionNamed(p.Name), name); g != nil {
+				ofGroups.add(v, [3]string{p.Tenant, p.Database, name}, delivery.GroupRows(v, g.Epoch), g.Unread(g.Offset))
 				gauges.Pins++
 			}
 		})
-		v.scan(key{feedTable}, func(_, value []byte) bool {
-			var f statepb.Feed
-			v.decode(value, &f)
-			gauges.Pins += f.Pins
-			return true
-		})
-		gauges.Queues, gauges.Groups = queues.largest(), groups.largest()
+		gauges.Pins += feeds.CountPins(v)
+		gauges.Queues, gauges.Groups = ofQueues.largest(), ofGroups.largest()
 		return nil
 	})
 	return gauges, err
@@ -54,10 +55,10 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 // backlogSums is by tenant, database and name.
 type backlogSums map[[3]string]Backlog
 
-func (s backlogSums) add(v *view, name [3]string, t table, unread uint64) {
-	v.spend(0) // It notices the end of the context.
+func (s backlogSums) add(v *kernel.View, name [3]string, t delivery.Table, unread uint64) {
+	v.Spend(0) // It notices the end of the context.
 	dead, err := t.CountDead()
-	v.fail(err)
+	v.Fail(err)
 	s[name] = Backlog{name[0], name[1], name[2], s[name].Lag + t.Len() + unread, s[name].Dead + dead}
 }
 

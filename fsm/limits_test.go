@@ -187,8 +187,8 @@ func TestAnEndedReadPublishesNothing(t *testing.T) {
 		r.must(err)
 		call, err := r.prepare(op, request)
 		r.must(err)
-		for cause, want := range map[error]commands.Code{context.Canceled: commands.Unavailable, context.DeadlineExceeded: commands.BudgetExceeded} {
-			if reply, err := r.machine.Read(endingContext{t.Context(), new(5), cause}, call, r.now); reply != nil || !errors.Is(err, want) {
+		for _, cause := range []error{context.Canceled, context.DeadlineExceeded} {
+			if reply, err := r.machine.Read(endingContext{t.Context(), new(5), cause}, call, r.now); reply != nil || !errors.Is(err, cause) {
 				t.Errorf("%s, %v: got a reply: %t, and %v", read[0], cause, reply != nil, err)
 			}
 		}
@@ -212,4 +212,24 @@ func TestRetentionWorksThroughALargeBacklog(t *testing.T) {
 	if r.must(err); fmt.Sprint(chores, page.Head.FirstRevision) != "3 11001" {
 		t.Errorf("%d chores left %v", chores, page.Head)
 	}
+}
+
+func TestReplacedDocumentsSpendTheBudget(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	put := func(id int, data string) *commands.Mutation {
+		return &commands.Mutation{PutDocument: &commands.PutDocument{Collection: "c", Id: fmt.Sprint(id), Data: []byte(data)}}
+	}
+	large := `"` + strings.Repeat("x", commands.MaxPayloadBytes-2) + `"`
+	var replacements []*commands.Mutation
+	for id := range 129 {
+		_, err := r.commit(put(id, large))
+		r.must(err)
+		replacements = append(replacements, put(id, "1"))
+	}
+	if _, err := r.commit(replacements...); !errors.Is(err, commands.BudgetExceeded) {
+		t.Errorf("replacing 129 MiB: %v", err)
+	}
+	_, err := r.commit(replacements[1:]...)
+	r.must(err)
 }

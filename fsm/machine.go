@@ -1,19 +1,26 @@
 // Package fsm holds keyload's rules: what each command does to the store, what each read sees, and
 // who may do either. Given the same entries, every replica reaches the same state, so nothing here
 // reads a clock, draws a random number or depends on the order of a map.
+//
+// This package dispatches. Each subject, such as streams or queues, is a package in internal, built
+// on internal/kernel. internal/rule lists what each version changed.
 package fsm
 
 import (
-	"fmt"
-	"sync"
+	"context"
 	"sync/atomic"
+	"time"
 
-	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
-	"github.com/keyload/keyload/internal/logentry"
+	"github.com/keyload/keyload/internal/apikey"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
 )
+
+// Version is the newest version whose rules this program has.
+const Version = rule.Latest
 
 // Machine is the state machine over one store. Apply, Published and Replaced are for one goroutine;
 // the other methods are safe for any.
@@ -21,9 +28,13 @@ type Machine struct {
 	store *store.Store
 	hub   watch.Hub
 
-	callers       sync.Map      // key ID → *caller
+	callers       kernel.CallerCache
 	accessVersion atomic.Uint64 // of the last Apply; 0 if unknown
-	tx            txn           // of the last Apply
+
+	// Apply reuses these.
+	tx      kernel.Txn
+	command statepb.Command
+	reply   []byte
 }
 
 // New returns the machine over a store.
@@ -32,79 +43,28 @@ func New(s *store.Store) *Machine { return &Machine{store: s} }
 // Hub signals what commands have changed, once it is visible.
 func (m *Machine) Hub() *watch.Hub { return &m.hub }
 
-// Apply decides the commands of one entry, and returns an encoded statepb.Outcome for each. An
-// error means damage or an unknown format: the caller stores nothing of the entry, and stops.
-func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) ([][]byte, error) {
-	tx := &m.tx
-	tx.begin(m, writes, entry.Time)
-	defer tx.scratch.release()
-	before := tx.position
-	outcomes := make([][]byte, len(entry.Commands))
-	for i, encoded := range entry.Commands {
-		outcomes[i] = tx.decide(encoded)
-		// INVARIANT(damage-is-no-outcome): What a replica decides on damaged data is never stored.
-		if tx.err != nil {
-			return nil, tx.err
-		}
-	}
-	if tx.position != before {
-		tx.save(positionKey, &statepb.Counter{Value: tx.position})
-		writes.Keep()
-	}
-	tx.signal(AnyChange)
-	m.accessVersion.Store(tx.cluster.AccessVersion)
-	return outcomes, tx.err
-}
-
 // Published wakes those who wait for what the last Apply changed.
-func (m *Machine) Published() { m.hub.Signal(m.tx.signals...) }
+func (m *Machine) Published() { m.hub.Signal(m.tx.Signals...) }
 
 // Replaced wakes every waiter, after a snapshot has replaced the store's content.
 func (m *Machine) Replaced() {
 	m.accessVersion.Store(0)
-	m.hub.Signal(AnyChange, accessChange)
+	m.hub.Signal(AnyChange, kernel.AccessChange)
 }
 
-// decide runs one command, whose writes are then kept whole or dropped whole.
-func (tx *txn) decide(encoded []byte) []byte {
-	var command statepb.Command
-	if err := command.UnmarshalVTUnsafe(encoded); err != nil {
-		tx.damaged("a command in the log cannot be decoded: %v", err)
-		return nil
+// Authenticate finds a key in this node's state. Every call checks it again, in its own view.
+func (m *Machine) Authenticate(secret string) (Caller, error) {
+	hash := apikey.Hash(secret)
+	id := apikey.ID(hash)
+	c := m.callers.Get(id, m.accessVersion.Load())
+	if c == nil {
+		err := m.inspect(context.Background(), time.Time{}, func(v *kernel.View) (err error) {
+			c, err = v.Identify(id)
+			return err
+		})
+		if err != nil {
+			return Caller{}, err
+		}
 	}
-	chore, write := chores[command.Operation], handlers[command.Operation].write
-	// INVARIANT(unknown-format-stops): A replica never guesses at a command from a later release.
-	if command.Version != Version || chore == nil && write == nil {
-		tx.fail(fmt.Errorf("%w: the log holds operation %d in format %d; upgrade this node",
-			store.ErrFormat, command.Operation, command.Version))
-		return nil
-	}
-	tx.reset(command.NewKeyHash)
-	if chore != nil {
-		chore(tx, command.Request)
-		tx.keep()
-		return nil
-	}
-	op := commands.ByNumber(command.Operation)
-	request := op.NewRequest()
-	if !tx.decode(command.Request, request) {
-		return nil
-	}
-	receipt, err := tx.once(Call{Op: op, Request: request, KeyID: command.KeyId}, command.Fingerprint, write)
-	if err != nil {
-		tx.drop()
-		return tx.encodeOutcome(&statepb.Outcome{Problem: tx.refusal(err)})
-	}
-	tx.keep()
-	if receipt.Problem != nil {
-		return tx.encodeOutcome(&statepb.Outcome{Problem: receipt.Problem})
-	}
-	tx.buffer = tx.appendReply(tx.buffer[:0], receipt)
-	return tx.encodeOutcome(&statepb.Outcome{Reply: tx.buffer})
-}
-
-func (tx *txn) encodeOutcome(outcome *statepb.Outcome) []byte {
-	encoded, err := outcome.MarshalVT()
-	tx.fail(err)
-	return encoded
+	return c.Verify(hash)
 }

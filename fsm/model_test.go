@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"maps"
 	"os"
 	"slices"
@@ -20,7 +21,13 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.nofailfile", "true")
-	os.Exit(m.Run())
+	code := m.Run()
+	if *record {
+		if err := saveRecordings(); err != nil {
+			log.Fatal(err)
+		}
+	}
+	os.Exit(code)
 }
 
 // TestAgainstAModel runs random commands and reads on two replicas, which checkpoint, reopen and

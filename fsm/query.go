@@ -7,20 +7,10 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/receipts"
 	"github.com/keyload/keyload/internal/schema"
-	"github.com/keyload/keyload/internal/wire"
 )
-
-// Call is a request that has passed its operation's Check, with who sent it and how.
-type Call struct {
-	Op       *commands.Operation
-	Request  commands.Request
-	KeyID    string
-	Encoding wire.Encoding
-	// Spare is memory that the reply may use.
-	Spare []byte
-}
 
 // Bug is a panic in a read. It says nothing about the data.
 type Bug struct {
@@ -30,41 +20,40 @@ type Bug struct {
 
 func (b *Bug) Error() string { return "internal error: " + b.Cause }
 
-// inspect runs look on the latest state. Any error is a *commands.Problem or a *Bug.
-func (m *Machine) inspect(ctx context.Context, now time.Time, look func(*view) error) (err error) {
+// inspect runs look on the latest state. An error is a refusal, a *Bug, or that of the context or the store.
+func (m *Machine) inspect(ctx context.Context, now time.Time, look func(*kernel.View) error) (err error) {
 	defer func() {
 		// A bug in one handler must not take down a program that embeds the server.
 		if cause := recover(); cause != nil {
 			err = &Bug{fmt.Sprint(cause), debug.Stack()}
 		}
-		err = explain(err)
 	}()
 	reader, err := m.store.View()
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	v := new(view)
-	v.begin(ctx, m, reader, now)
-	defer v.scratch.release()
-	v.fail(ctx.Err())
+	v := new(kernel.View)
+	v.Begin(ctx, &m.callers, reader, reader.Applied().Version, now)
+	defer v.End()
+	v.Fail(ctx.Err())
 	err = look(v)
 	// INVARIANT(no-partial-page): A read that met damage or was cancelled gives nothing but that.
-	if v.err != nil {
-		return v.err
+	if v.Err != nil {
+		return v.Err
 	}
 	return err
 }
 
 // query runs look for a caller who may make the call.
-func query[R any](ctx context.Context, m *Machine, call Call, now time.Time, look func(*view) (R, error)) (R, error) {
+func query[R any](ctx context.Context, m *Machine, call Call, now time.Time, look func(*kernel.View) (R, error)) (R, error) {
 	var result, none R
-	err := m.inspect(ctx, now, func(v *view) (err error) {
-		if err := v.enter(call); err != nil {
+	err := m.inspect(ctx, now, func(v *kernel.View) (err error) {
+		if err := v.Enter(call); err != nil {
 			return err
 		}
 		if call.Op.Kind != commands.KindWrite {
-			if err := v.checkIncarnation(); err != nil {
+			if err := v.CheckIncarnation(); err != nil {
 				return err
 			}
 		}
@@ -79,10 +68,10 @@ func query[R any](ctx context.Context, m *Machine, call Call, now time.Time, loo
 
 // answer is query for a reply, which borrows from the view and so is encoded within it. No reply
 // gives no bytes.
-func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose func(*view) (commands.Message, error)) ([]byte, error) {
-	return query(ctx, m, call, now, func(v *view) ([]byte, error) {
+func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose func(*kernel.View) (commands.Message, error)) ([]byte, error) {
+	return query(ctx, m, call, now, func(v *kernel.View) ([]byte, error) {
 		reply, err := compose(v)
-		if reply == nil || err != nil || v.err != nil {
+		if reply == nil || err != nil || v.Err != nil {
 			return nil, err
 		}
 		return call.Encoding.EncodeIn(call.Spare, reply)
@@ -91,72 +80,67 @@ func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose 
 
 // Admit refuses a call that its caller may not make at all.
 func (m *Machine) Admit(call Call) error {
-	_, err := query(context.Background(), m, call, time.Time{}, func(*view) (bool, error) { return true, nil })
+	_, err := query(context.Background(), m, call, time.Time{}, func(*kernel.View) (bool, error) { return true, nil })
 	return err
 }
 
 // Read answers a read from this node's state, in the call's encoding.
 func (m *Machine) Read(ctx context.Context, call Call, now time.Time) ([]byte, error) {
-	return m.answer(ctx, call, now, func(v *view) (commands.Message, error) {
-		return handlers[call.Op.Number].read(v, call.Request)
+	return m.answer(ctx, call, now, func(v *kernel.View) (commands.Message, error) {
+		return operations[call.Op.Number].Read(v, call.Request)
 	})
 }
 
-// Look reports whether proposing a receive now would have an outcome or an effect, and otherwise
+// PeekReady reports whether proposing a receive now would have an outcome or an effect, and otherwise
 // what to wait for.
-func (m *Machine) Look(ctx context.Context, call Call, now time.Time) (ready bool, wait Wait, err error) {
-	ready, err = query(ctx, m, call, now, func(v *view) (ready bool, err error) {
-		if v.receipt(v.commandDigest()) != nil {
+func (m *Machine) PeekReady(ctx context.Context, call Call, now time.Time) (ready bool, wait Wait, err error) {
+	ready, err = query(ctx, m, call, now, func(v *kernel.View) (ready bool, err error) {
+		if receipts.HasOutcome(v) {
 			return true, nil
 		}
-		if err = v.checkIncarnation(); err == nil {
-			ready, wait, err = v.look(call.Request)
+		if err = v.CheckIncarnation(); err == nil {
+			ready, wait, err = operations[call.Op.Number].PeekReady(v, call.Request)
 		}
 		if problem := commands.AsProblem(err); problem != nil && schema.Storable(commands.Code(problem.Code)) {
 			return true, nil
 		}
 		return ready, err
 	})
-	return ready, wait.orAccessChange(), err
+	return ready, wait.OrAccessChange(), err
 }
 
-// Empty is the reply to a receive that Look found nothing for.
+// Empty is the reply to a receive that PeekReady found nothing for.
 func (m *Machine) Empty(call Call, now time.Time) ([]byte, error) {
-	return m.answer(context.Background(), call, now, func(v *view) (commands.Message, error) {
-		reply := call.Op.NewReply()
-		v.decode(v.appendReply(nil, v.blankReceipt(new(statepb.Receipt))), reply)
-		return reply, nil
+	return m.answer(context.Background(), call, now, func(v *kernel.View) (commands.Message, error) {
+		return receipts.EmptyReply(v), nil
 	})
 }
 
-// Fill encodes the reply of a receive, a claim or an offer, with the bodies that its caller may see
+// LoadBodies encodes the reply of a receive, a claim or an offer, with the bodies that its caller may see
 // now. The command must have been applied on this node. The message is of no use afterwards.
-func (m *Machine) Fill(ctx context.Context, call Call, reply commands.Message, now time.Time) ([]byte, error) {
-	return m.answer(ctx, call, now, func(v *view) (commands.Message, error) { return reply, v.fill(call.Request, reply) })
+func (m *Machine) LoadBodies(ctx context.Context, call Call, reply commands.Message, now time.Time) ([]byte, error) {
+	return m.answer(ctx, call, now, func(v *kernel.View) (commands.Message, error) {
+		return reply, operations[call.Op.Number].LoadBodies(v, call.Request, reply)
+	})
 }
 
 // Stream is an open events/follow or event-feeds/tail. It holds nothing but its place.
 type Stream struct {
 	machine *Machine
 	call    Call
-	source  itemSource
-}
-
-// itemSource gives the next item of a stream, or else what to wait for.
-type itemSource interface {
-	next(v *view) (commands.Message, Wait, error)
+	source  kernel.ItemSource
 }
 
 // Open starts a stream. Its first Next says whether it is refused.
 func (m *Machine) Open(call Call) *Stream {
-	return &Stream{machine: m, call: call, source: handlers[call.Op.Number].open(call.Request)}
+	return &Stream{machine: m, call: call, source: operations[call.Op.Number].Open(call.Request)}
 }
 
 // Next returns an encoded page or offer, or else what to wait for. Access is checked anew each time.
 func (s *Stream) Next(ctx context.Context, now time.Time) (item []byte, wait Wait, err error) {
-	item, err = s.machine.answer(ctx, s.call, now, func(v *view) (item commands.Message, err error) {
-		item, wait, err = s.source.next(v)
+	item, err = s.machine.answer(ctx, s.call, now, func(v *kernel.View) (item commands.Message, err error) {
+		item, wait, err = s.source.Next(v)
 		return item, err
 	})
-	return item, wait.orAccessChange(), err
+	return item, wait.OrAccessChange(), err
 }

@@ -20,6 +20,7 @@ import (
 // fataler is a *testing.T, a *testing.B or a *rapid.T.
 type fataler interface {
 	Helper()
+	Name() string
 	Fatalf(format string, args ...any)
 }
 
@@ -28,11 +29,13 @@ var epoch = time.Date(2027, 1, 2, 9, 0, 0, 0, time.UTC)
 // replica is a state machine on a real store, driven as a node would drive it. Its clock moves
 // only when told to.
 type replica struct {
-	t       fataler
-	path    string
-	store   *store.Store
-	machine *fsm.Machine
-	now     time.Time
+	t        fataler
+	path     string
+	store    *store.Store
+	machine  *fsm.Machine
+	now      time.Time
+	version  uint32
+	checksum uint64 // of the last entry
 
 	encoding  wire.Encoding
 	principal string            // who calls
@@ -40,11 +43,18 @@ type replica struct {
 	made      int               // command IDs and keys so far
 	// followers are given every entry too.
 	followers []*replica
+	recording *recording
+}
+
+func emptyReplica(t fataler, dir string) *replica {
+	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, version: fsm.Version, encoding: wire.JSON, principal: "admin", keys: map[string]string{}}
+	r.open()
+	return r
 }
 
 func newReplica(t fataler, dir string) *replica {
-	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, encoding: wire.JSON, principal: "admin", keys: map[string]string{}}
-	r.open()
+	r := emptyReplica(t, dir)
+	r.startRecording()
 	_, err := r.apply(fsm.Found(r.identity("first")))
 	r.must(err)
 	return r
@@ -69,15 +79,23 @@ func (r *replica) open() {
 	r.machine = fsm.New(r.store)
 }
 
-func (r *replica) close() { r.must(r.store.Close()) }
+func (r *replica) close() {
+	r.endRecording()
+	r.must(r.store.Close())
+}
 
 func (r *replica) reopen() {
-	r.close()
+	r.must(r.store.Close())
 	r.open()
 }
 
-// write changes the store as one entry would.
+// write changes the store as no command could.
 func (r *replica) write(change func(*store.Txn) error) error {
+	r.recording = nil
+	return r.publish(change)
+}
+
+func (r *replica) publish(change func(*store.Txn) error) error {
 	tx, err := r.store.Begin()
 	r.must(err)
 	defer tx.Abort()
@@ -85,33 +103,56 @@ func (r *replica) write(change func(*store.Txn) error) error {
 		return err
 	}
 	tx.Keep()
-	tx.Publish(store.AppliedState{Index: r.store.Applied().Index + 1, Term: 1, Time: r.now.UnixNano()})
+	tx.Publish(store.AppliedState{Index: r.store.Applied().Index + 1, Term: 1, Time: r.now.UnixNano(), Version: r.version})
 	return nil
 }
 
-func (r *replica) apply(entry ...[]byte) (outcomes [][]byte, err error) {
-	err = r.write(func(tx *store.Txn) (err error) {
+func (r *replica) apply(commands ...[]byte) (outcomes [][]byte, err error) {
+	return r.applyEntry(logentry.Entry{Version: r.version, Commands: commands})
+}
+
+// applyEntry gives the entry the replica's time.
+func (r *replica) applyEntry(entry logentry.Entry) (outcomes [][]byte, err error) {
+	r.version, entry.Time = entry.Version, r.now
+	err = r.publish(func(tx *store.Txn) (err error) {
 		// A node lends its commands only for the call.
-		lent := make([][]byte, len(entry))
-		for i, command := range entry {
-			lent[i] = bytes.Clone(command)
-			defer clear(lent[i])
+		lent := entry
+		lent.Commands = make([][]byte, len(entry.Commands))
+		for i, command := range entry.Commands {
+			lent.Commands[i] = bytes.Clone(command)
+			defer clear(lent.Commands[i])
 		}
-		outcomes, err = r.machine.Apply(tx, logentry.Entry{Version: 1, Time: r.now, Commands: lent})
+		if outcomes, err = r.machine.Apply(tx, lent); err == nil {
+			r.checksum = tx.Checksum()
+		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	r.machine.Published()
+	r.note(step{Version: entry.Version, Commands: entry.Commands, Skipped: entry.Skipped, Checksum: r.checksum, Answers: answersOf(outcomes)})
 	for _, follower := range r.followers {
-		follower.now = r.now
-		theirs, err := follower.apply(entry...)
+		follower.now, follower.recording = r.now, nil
+		theirs, err := follower.applyEntry(entry)
 		if r.must(err); !bytes.Equal(bytes.Join(theirs, nil), bytes.Join(outcomes, nil)) {
 			r.t.Fatalf("replicas decided differently:\n%q\n%q", outcomes, theirs)
 		}
 	}
 	return outcomes, nil
+}
+
+// read answers a read, or else loads the bodies of a receipt.
+func (r *replica) read(call fsm.Call, receipt []byte) (encoded []byte, err error) {
+	if receipt == nil {
+		encoded, err = r.machine.Read(context.Background(), call, r.now)
+	} else {
+		reply := call.Op.NewReply()
+		r.must(reply.UnmarshalVTUnsafe(receipt))
+		encoded, err = r.machine.LoadBodies(context.Background(), call, reply, r.now)
+	}
+	r.noteRead(call, receipt, encoded, err)
+	return encoded, err
 }
 
 // install replaces the store with a snapshot of itself.
@@ -131,7 +172,8 @@ func (r *replica) install() {
 // restore starts a new life from a backup.
 func (r *replica) restore(life string) {
 	r.install()
-	r.must(r.write(func(tx *store.Txn) error { return fsm.Reincarnate(tx, r.now, r.identity(life)) }))
+	r.must(r.publish(func(tx *store.Txn) error { return fsm.Reincarnate(tx, r.now, r.identity(life)) }))
+	r.note(step{Restore: life})
 	r.reopen()
 }
 
@@ -193,7 +235,7 @@ func (r *replica) do(op *commands.Operation, request commands.Request) (commands
 		return nil, err
 	}
 	if op.Kind == commands.KindRead {
-		encoded, err := r.machine.Read(context.Background(), call, r.now)
+		encoded, err := r.read(call, nil)
 		return r.decoded(call, op.NewReply(), encoded, err)
 	}
 	newKey := ""
@@ -211,7 +253,7 @@ func (r *replica) do(op *commands.Operation, request commands.Request) (commands
 	}
 	reply := op.NewReply()
 	if r.must(reply.UnmarshalVTUnsafe(outcome.Reply)); op.Dispatch {
-		encoded, err := r.machine.Fill(context.Background(), call, reply, r.now)
+		encoded, err := r.read(call, outcome.Reply)
 		return r.decoded(call, op.NewReply(), encoded, err)
 	}
 	return reply, nil
@@ -259,4 +301,13 @@ func (r *replica) send(operation, body string) (commands.Message, error) {
 		return nil, err
 	}
 	return r.do(op, request)
+}
+
+// encodeJSON is encode for a request in JSON.
+func (r *replica) encodeJSON(operation, body string) []byte {
+	op, request, err := r.parse(operation, body)
+	r.must(err)
+	call, err := r.prepare(op, request)
+	r.must(err)
+	return r.encode(call, "")
 }

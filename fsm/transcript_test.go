@@ -151,7 +151,7 @@ func (p *player) look(step string) string {
 	p.must(err)
 	call, err := p.prepare(op, request)
 	p.must(err)
-	ready, wait, err := p.machine.Look(context.Background(), call, p.now)
+	ready, wait, err := p.machine.PeekReady(context.Background(), call, p.now)
 	switch {
 	case err != nil:
 		return p.show(nil, err, false)

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/apikey"
+	"github.com/keyload/keyload/internal/store"
 )
 
 const (
@@ -42,7 +42,7 @@ func (s *Server) nextChores() time.Duration {
 		return choresEvery
 	}
 	chores, err := s.machine.Chores(s.life, s.node.Now())
-	if errors.Is(err, commands.Corruption) {
+	if errors.Is(err, store.ErrCorrupt) {
 		s.cfg.Logger.Error("topic retention met damage", "error", err)
 		return time.Minute
 	}

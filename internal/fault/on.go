@@ -58,3 +58,10 @@ func Tune[T ~int | ~int64 | ~uint64](name string, value T) T {
 	}
 	return value
 }
+
+// Poison panics if the order "poison" names the command.
+func Poison(commandID string) {
+	if id, given := order("poison"); given && id == commandID {
+		panic("the command is poisoned")
+	}
+}

@@ -94,7 +94,7 @@ func Storable(code commands.Code) bool {
 	switch code {
 	case commands.Validation, commands.NotFound, commands.Conflict, commands.RevisionConflict,
 		commands.DuplicateEventID, commands.DuplicateMessage, commands.StaleLease, commands.TokenInvalidated,
-		commands.HistoryUnavailable, commands.ResourceExhausted, commands.BudgetExceeded:
+		commands.HistoryUnavailable, commands.ResourceExhausted, commands.BudgetExceeded, commands.CommandSkipped:
 		return true
 	}
 	return false

@@ -28,6 +28,9 @@ type Txn struct {
 	keptBroken    error
 }
 
+// Applied returns the state that the Txn began from.
+func (t *Txn) Applied() AppliedState { return t.store.Applied() }
+
 // Get implements Reader.
 func (t *Txn) Get(key []byte) ([]byte, error) {
 	if value, known := t.stack[0].get(key); known {

@@ -24,6 +24,7 @@ var meanings = map[commands.Code]string{
 	commands.PermissionDenied:    "The key's principal lacks a grant.",
 	commands.DispatchPaused:      "The group, or a restored cluster, is paused.",
 	commands.FormatUnsupported:   "A snapshot has another reducer or schema, or the request needs a newer node.",
+	commands.CommandSkipped:      "The command met a bug, and the operator had the cluster skip it. It had no effect.",
 	commands.Corruption:          "The node found damage in its copy. Try another node, and mend this one.",
 	commands.RecoveryRequired:    "An operator must act first, such as by `cluster/resume` after a restore.",
 	commands.Unavailable:         "The request certainly changed nothing. Send it again.",

@@ -16,7 +16,7 @@ func (t *Table) after(row *Row) (*Row, error) {
 // Add enters a new row, of which Id, Ref, Size, Key, Due and Expires are set.
 func (t *Table) Add(row *Row) error {
 	if row.Key == "" {
-		return t.save(row, filing{})
+		return t.save(row, indexEntries{})
 	}
 	row.First = row.Due
 	head, err := t.head(row.Key)
@@ -30,13 +30,13 @@ func (t *Table) Add(row *Row) error {
 	}
 	// INVARIANT(timers-hold-up-nothing): A key's rows are ordered by first due time, not by arrival.
 	if row.Behind = head != nil && head.before(row); head != nil && !row.Behind {
-		was := head.filing()
+		was := head.indexEntries()
 		head.Behind = true
 		if err := t.save(head, was); err != nil {
 			return err
 		}
 	}
-	return t.save(row, filing{})
+	return t.save(row, indexEntries{})
 }
 
 // stayBehind moves a row that is dated back past the rows of its key that have gone out. Those
@@ -74,7 +74,7 @@ func (t *Table) handOver(leaving *Row) error {
 	if next == nil {
 		return err
 	}
-	was := next.filing()
+	was := next.indexEntries()
 	next.Behind = false
 	return t.save(next, was)
 }
@@ -87,7 +87,7 @@ func (t *Table) eachFollower(head *Row, change func(*Row)) error {
 		if row, err = t.after(row); row == nil || row.Claim != claim {
 			return err
 		}
-		was := row.filing()
+		was := row.indexEntries()
 		change(row)
 		if err := t.save(row, was); err != nil {
 			return err
@@ -117,7 +117,7 @@ func (t *Table) bury(row *Row) error {
 	if err := t.handOver(row); err != nil {
 		return err
 	}
-	was := row.filing()
+	was := row.indexEntries()
 	row.Buried, row.Behind = true, false
 	return t.save(row, was)
 }

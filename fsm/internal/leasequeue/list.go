@@ -38,14 +38,14 @@ func (t *Table) candidates(state State, key string, from Position) (*merge, erro
 }
 
 func (t *Table) spansOf(state State, from Position) []span {
-	before, indexes := t.now+1, []space{laneOpen, laneLeased, laneFollowing, laneBlocked}
+	before, indexes := t.now+1, []space{dueOpen, dueLeased, dueFollowing, dueBlocked}
 	switch state {
 	case Dead:
 		indexes = []space{indexDies}
 	case Scheduled:
-		before, indexes = Never, []space{laneOpen, laneBlocked}
+		before, indexes = Never, []space{dueOpen, dueBlocked}
 	case Leased:
-		before, indexes = Never, []space{laneLeased, laneLast, laneFollowing}
+		before, indexes = Never, []space{dueLeased, dueLast, dueFollowing}
 	}
 	if before == Never && from.Time <= t.now {
 		from = Position{Time: t.now + 1}

@@ -234,15 +234,15 @@ func (p *pair) compare(t *rapid.T) {
 func (p *pair) list(t *rapid.T, state leasequeue.State, key string) (ids []uint64) {
 	for from := new(leasequeue.Position); from != nil; {
 		var err error
-		room := 2
+		size := 2
 		from, err = p.table().List(state, key, *from, func(row *leasequeue.Row) (bool, error) {
 			if x := p.model.find(row.Id); x == nil || x.due != row.Due || x.attempts != row.Attempts {
 				t.Fatalf("listed %v, want %+v", row, x)
 			}
-			if room--; room >= 0 {
+			if size--; size >= 0 {
 				ids = append(ids, row.Id)
 			}
-			return room >= 0, nil
+			return size >= 0, nil
 		})
 		check(t, err)
 	}

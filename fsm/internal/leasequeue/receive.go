@@ -50,12 +50,12 @@ func (r *receive) run() (err error) {
 	if err := r.freeKeys(); err != nil {
 		return err
 	}
-	var lanes []span
+	var dueIndexes []span
 	if r.Len() > 0 {
-		// INVARIANT(receive-skips-the-waiting): A receive reads only lanes whose due rows it can take.
-		lanes = []span{dueBy(laneOpen, r.now), dueBy(laneLeased, r.now)}
+		// INVARIANT(receive-skips-the-waiting): A receive reads only the indexes whose due rows it can take.
+		dueIndexes = []span{dueBy(dueOpen, r.now), dueBy(dueLeased, r.now)}
 	}
-	if r.due, err = r.merge(r.Max+1, lanes...); err != nil {
+	if r.due, err = r.merge(r.Max+1, dueIndexes...); err != nil {
 		return err
 	}
 	for more := true; more && err == nil && len(r.taken) < r.Max && !r.Exhausted(); {
@@ -86,7 +86,7 @@ func (r *receive) step() (bool, error) {
 	}
 	// INVARIANT(failed-rows-go-alone): A row that has failed before has no run behind it.
 	alone := row.hasFailed()
-	if err := r.take(row, row.filing()); err != nil || alone || len(r.taken) == r.Max {
+	if err := r.take(row, row.indexEntries()); err != nil || alone || len(r.taken) == r.Max {
 		return true, err
 	}
 	return true, r.lengthen(row)
@@ -98,7 +98,7 @@ func (r *receive) admit(row *Row) (bool, error) {
 	if row.Key != "" {
 		row.First = row.Due
 		if open, row.Behind = r.open[row.Key]; !row.Behind {
-			f, err := r.front(row.Key)
+			f, err := r.keyHead(row.Key)
 			if err != nil {
 				return false, err
 			}
@@ -108,18 +108,18 @@ func (r *receive) admit(row *Row) (bool, error) {
 	}
 	if !open {
 		r.Source.Advance()
-		return true, r.save(row, filing{})
+		return true, r.save(row, indexEntries{})
 	}
 	if !r.fits(row) {
 		return false, nil
 	}
 	r.Source.Advance()
-	return true, r.take(row, filing{})
+	return true, r.take(row, indexEntries{})
 }
 
 func (r *receive) fits(row *Row) bool { return len(r.taken) == 0 || int(row.Size) <= r.MaxBytes }
 
-func (r *receive) take(row *Row, was filing) error {
+func (r *receive) take(row *Row, was indexEntries) error {
 	r.taken, r.MaxBytes = append(r.taken, row), r.MaxBytes-int(row.Size)
 	return r.claim(row, was, r.Request.Claim, r.Policy)
 }
@@ -147,7 +147,7 @@ func (r *receive) lengthen(end *Row) error {
 	return nil
 }
 
-func (t *Table) claim(row *Row, was filing, claim uint64, p Policy) error {
+func (t *Table) claim(row *Row, was indexEntries, claim uint64, p Policy) error {
 	if err := t.voidRun(row); err != nil {
 		return err
 	}
@@ -180,13 +180,13 @@ func (t *Table) Claim(id uint64, due int64, claim uint64, p Policy) (*Row, error
 			return nil, err
 		}
 	}
-	return row, t.claim(row, row.filing(), claim, p)
+	return row, t.claim(row, row.indexEntries(), claim, p)
 }
 
 // NextDue returns the earliest time at which a receive has something to do, or Never.
 func (t *Table) NextDue() (int64, error) {
 	next := int64(Never)
-	for _, index := range []space{laneOpen, laneLeased, indexFrees} {
+	for _, index := range []space{dueOpen, dueLeased, indexFrees} {
 		if t.Len() == 0 || next <= t.now {
 			break
 		}

@@ -58,19 +58,19 @@ func (r *Row) place() Position { return Position{r.First, r.Id} }
 
 func (r *Row) chained() bool { return r.Key != "" && !r.Buried }
 
-// filing is what the indexes and the tally hold about a row. Comparing it before and after a
+// indexEntries is what the indexes and the tally hold about a row. Comparing it before and after a
 // change gives the keys to write. The zero value is that of a row that is not in the table.
-type filing struct {
+type indexEntries struct {
 	stored, chained bool
 	// The row's time in each index; zero where it has no entry.
 	due, dies, frees int64
-	lane             space
+	dueIndex         space
 	deadlines        deadlines
 }
 
-func (r *Row) filing() filing {
-	f := filing{stored: true, lane: r.lane()}
-	if f.lane != 0 {
+func (r *Row) indexEntries() indexEntries {
+	f := indexEntries{stored: true, dueIndex: r.dueIndex()}
+	if f.dueIndex != 0 {
 		f.due = r.Due
 		f.deadlines.leased, f.deadlines.waits = r.Claim != 0, min(r.Due, r.dies())
 	}
@@ -83,20 +83,20 @@ func (r *Row) filing() filing {
 	return f
 }
 
-// lane keeps what a receive cannot take out of its way.
-func (r *Row) lane() space {
+// dueIndex keeps what a receive cannot take out of its way.
+func (r *Row) dueIndex() space {
 	claimed := r.Claim != 0
 	switch {
 	case r.Buried, r.Last && !claimed:
 		return 0
 	case r.Behind && claimed:
-		return laneFollowing
+		return dueFollowing
 	case r.Behind:
-		return laneBlocked
+		return dueBlocked
 	case r.Last:
-		return laneLast
+		return dueLast
 	case claimed:
-		return laneLeased
+		return dueLeased
 	}
-	return laneOpen
+	return dueOpen
 }

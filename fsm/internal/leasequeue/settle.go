@@ -67,7 +67,7 @@ func (t *Table) Nack(id, claim uint64, f Failure, p Policy) error {
 	if err := t.voidRun(row); err != nil {
 		return err
 	}
-	was := row.filing()
+	was := row.indexEntries()
 	row.Claim, row.Due, row.Last = 0, t.now, false
 	if f.Error != "" || !f.Release {
 		t.setError(row, f.Error)
@@ -138,7 +138,7 @@ func (t *Table) Extend(id, claim uint64, lease int64) error {
 	if expired || row.Expired(t.now) {
 		return ErrStale
 	}
-	was := row.filing()
+	was := row.indexEntries()
 	row.Due = due
 	if err := t.save(row, was); err != nil {
 		return err
@@ -172,7 +172,7 @@ func (t *Table) Redrive(row *Row) error {
 	if err := t.voidRun(row); err != nil {
 		return err
 	}
-	was := row.filing()
+	was := row.indexEntries()
 	row.Claim, row.Due, row.Last, row.Attempts, row.Redriven = 0, t.now, false, 0, true
 	return t.save(row, was)
 }
@@ -180,9 +180,9 @@ func (t *Table) Redrive(row *Row) error {
 // Recall ends every running lease, whatever the budget. The rows are due now, even those that were
 // on their last attempt.
 func (t *Table) Recall() error {
-	for _, lane := range []space{laneLeased, laneLast} {
+	for _, dueIndex := range []space{dueLeased, dueLast} {
 		for {
-			row, err := t.firstRow(span{index: lane, from: Position{Time: t.now + 1}, before: Never})
+			row, err := t.firstRow(span{index: dueIndex, from: Position{Time: t.now + 1}, before: Never})
 			if err != nil {
 				return err
 			}
@@ -192,7 +192,7 @@ func (t *Table) Recall() error {
 			if err := t.voidRun(row); err != nil {
 				return err
 			}
-			was := row.filing()
+			was := row.indexEntries()
 			row.Claim, row.Due, row.Last = 0, t.now, false
 			if err := t.save(row, was); err != nil {
 				return err

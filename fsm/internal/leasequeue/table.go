@@ -32,16 +32,16 @@ const (
 	spaceTotals space = iota
 	spaceTally
 
-	// The lanes are indexes by Due. A row is in one at most.
-	laneOpen      // Without a claim, and next for its key.
-	laneLeased    // Claimed, and open again once the lease lapses.
-	laneLast      // Claimed for the last time.
-	laneFollowing // Claimed as part of a run, behind its head.
-	laneBlocked   // Without a claim, behind the head of its key.
+	// The due indexes order rows by Due. A row is in one at most.
+	dueOpen      // Without a claim, and next for its key.
+	dueLeased    // Claimed, and open again once the lease lapses.
+	dueLast      // Claimed for the last time.
+	dueFollowing // Claimed as part of a run, behind its head.
+	dueBlocked   // Without a claim, behind the head of its key.
 
 	indexDies  // Mortal rows, by their time of death.
 	indexFrees // Heads that expire, by when that frees their key.
-	indexChain // The rows that follow a front: by key, then by First.
+	indexChain // The rows that follow a keyHead: by key, then by First.
 
 	spaceErrors // By ID. They are too long for pages.
 	spaceRows   // Pages, by ID.
@@ -67,9 +67,9 @@ type Table struct {
 	pending [gauges]change
 
 	lastOut       map[string]uint64 // By key: how far stayBehind came, so that it walks a run once.
-	lastKey       string            // One step on a row asks for its front several times.
-	lastFront     front
-	places        [frontLength + 1]Position
+	lastKey       string            // One step on a row asks for its keyHead several times.
+	lastKeyHead   keyHead
+	places        [keyHeadLength + 1]Position
 	claimed       Row
 	key, from, to []byte
 	value         []byte
@@ -80,9 +80,9 @@ type Table struct {
 func Open(r Reader, prefix []byte, now int64, budget int) (*Table, error) {
 	t := &Table{reader: r, prefix: prefix, budget: budget, drafts: map[string]*draft{}, lastOut: map[string]uint64{}}
 	t.writer, _ = r.(Writer)
-	const room = 64
-	memory := make([]byte, 5*room)
-	t.key, t.from, t.to, t.value = memory[:0:room], memory[room:room:2*room], memory[2*room:2*room:3*room], memory[3*room:3*room]
+	const size = 64
+	memory := make([]byte, 5*size)
+	t.key, t.from, t.to, t.value = memory[:0:size], memory[size:size:2*size], memory[2*size:2*size:3*size], memory[3*size:3*size]
 	value, err := r.Get(t.in(spaceTotals))
 	if t.totals.UnmarshalVTUnsafe(value) != nil {
 		t.totals.Reset()
@@ -106,31 +106,31 @@ func damaged(what string, id uint64) error {
 	return fmt.Errorf("%w: %s %d of a delivery table", store.ErrCorrupt, what, id)
 }
 
-// save writes a row that had the given filing before it was changed.
-func (t *Table) save(row *Row, was filing) error {
-	if err := t.refile(row, was, row.filing()); err != nil {
+// save writes a row that had the given indexEntries before it was changed.
+func (t *Table) save(row *Row, was indexEntries) error {
+	if err := t.reindex(row, was, row.indexEntries()); err != nil {
 		return err
 	}
 	return t.place(row.Id, t.encode(row))
 }
 
 func (t *Table) drop(row *Row) error {
-	if err := t.refile(row, row.filing(), filing{}); err != nil {
+	if err := t.reindex(row, row.indexEntries(), indexEntries{}); err != nil {
 		return err
 	}
 	t.setError(row, "")
 	return t.place(row.Id, nil)
 }
 
-func (t *Table) refile(row *Row, was, is filing) error {
+func (t *Table) reindex(row *Row, was, is indexEntries) error {
 	t.Work++
 	t.changed = true
 	var left error
-	if was.lane != is.lane {
-		left, was.due = t.move(was.lane, row.Id, was.due, 0), 0
+	if was.dueIndex != is.dueIndex {
+		left, was.due = t.move(was.dueIndex, row.Id, was.due, 0), 0
 	}
 	err := cmp.Or(left,
-		t.move(is.lane, row.Id, was.due, is.due),
+		t.move(is.dueIndex, row.Id, was.due, is.due),
 		t.move(indexDies, row.Id, was.dies, is.dies),
 		t.move(indexFrees, row.Id, was.frees, is.frees),
 		t.rechain(row, was.chained, is.chained))

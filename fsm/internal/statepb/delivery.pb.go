@@ -7,12 +7,14 @@
 package statepb
 
 import (
-	commands "github.com/keyload/keyload/commands"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	commands "github.com/keyload/keyload/commands"
 )
 
 const (
@@ -84,7 +86,7 @@ func (x *Message) GetHeaders() []byte {
 }
 
 // How far a reader has come in the history of a set, a stream or a topic.
-type Place struct {
+type Offset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of a stream.
 	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -98,20 +100,20 @@ type Place struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Place) Reset() {
-	*x = Place{}
+func (x *Offset) Reset() {
+	*x = Offset{}
 	mi := &file_keyload_state_delivery_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Place) String() string {
+func (x *Offset) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Place) ProtoMessage() {}
+func (*Offset) ProtoMessage() {}
 
-func (x *Place) ProtoReflect() protoreflect.Message {
+func (x *Offset) ProtoReflect() protoreflect.Message {
 	mi := &file_keyload_state_delivery_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -123,33 +125,33 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Place.ProtoReflect.Descriptor instead.
-func (*Place) Descriptor() ([]byte, []int) {
+// Deprecated: Use Offset.ProtoReflect.Descriptor instead.
+func (*Offset) Descriptor() ([]byte, []int) {
 	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Place) GetGeneration() uint64 {
+func (x *Offset) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-func (x *Place) GetPosition() uint64 {
+func (x *Offset) GetPosition() uint64 {
 	if x != nil {
 		return x.Position
 	}
 	return 0
 }
 
-func (x *Place) GetSequence() uint64 {
+func (x *Offset) GetSequence() uint64 {
 	if x != nil {
 		return x.Sequence
 	}
 	return 0
 }
 
-func (x *Place) GetGaps() uint64 {
+func (x *Offset) GetGaps() uint64 {
 	if x != nil {
 		return x.Gaps
 	}
@@ -165,7 +167,7 @@ type Group struct {
 	Retry  *commands.Retry `protobuf:"bytes,3,opt,name=retry,proto3" json:"retry,omitempty"`
 	Paused bool            `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
 	// The events up to here have been given rows, or left out.
-	Place         *Place `protobuf:"bytes,5,opt,name=place,proto3" json:"place,omitempty"`
+	Offset        *Offset `protobuf:"bytes,5,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,9 +230,9 @@ func (x *Group) GetPaused() bool {
 	return false
 }
 
-func (x *Group) GetPlace() *Place {
+func (x *Group) GetOffset() *Offset {
 	if x != nil {
-		return x.Place
+		return x.Offset
 	}
 	return nil
 }
@@ -348,30 +350,30 @@ func (x *Feed) GetOffered() bool {
 }
 
 // One source of a feed, in one partition.
-type Cover struct {
+type FeedCursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Zero if the partition did not exist when this was written.
 	Partition uint64 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The events up to here are acknowledged.
-	Place         *Place `protobuf:"bytes,2,opt,name=place,proto3" json:"place,omitempty"`
+	Offset        *Offset `protobuf:"bytes,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Cover) Reset() {
-	*x = Cover{}
+func (x *FeedCursor) Reset() {
+	*x = FeedCursor{}
 	mi := &file_keyload_state_delivery_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Cover) String() string {
+func (x *FeedCursor) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Cover) ProtoMessage() {}
+func (*FeedCursor) ProtoMessage() {}
 
-func (x *Cover) ProtoReflect() protoreflect.Message {
+func (x *FeedCursor) ProtoReflect() protoreflect.Message {
 	mi := &file_keyload_state_delivery_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -383,21 +385,21 @@ func (x *Cover) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Cover.ProtoReflect.Descriptor instead.
-func (*Cover) Descriptor() ([]byte, []int) {
+// Deprecated: Use FeedCursor.ProtoReflect.Descriptor instead.
+func (*FeedCursor) Descriptor() ([]byte, []int) {
 	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Cover) GetPartition() uint64 {
+func (x *FeedCursor) GetPartition() uint64 {
 	if x != nil {
 		return x.Partition
 	}
 	return 0
 }
 
-func (x *Cover) GetPlace() *Place {
+func (x *FeedCursor) GetOffset() *Offset {
 	if x != nil {
-		return x.Place
+		return x.Offset
 	}
 	return nil
 }
@@ -456,13 +458,13 @@ func (x *Offer) GetMoves() []*Move {
 	return nil
 }
 
-// Where acknowledging an offer leaves a cover.
+// Where acknowledging an offer leaves a cursor.
 type Move struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An index into the feed's sources.
-	Source        uint32 `protobuf:"varint,1,opt,name=source,proto3" json:"source,omitempty"`
-	Partition     string `protobuf:"bytes,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	Cover         *Cover `protobuf:"bytes,3,opt,name=cover,proto3" json:"cover,omitempty"`
+	Source        uint32      `protobuf:"varint,1,opt,name=source,proto3" json:"source,omitempty"`
+	Partition     string      `protobuf:"bytes,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Cursor        *FeedCursor `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -511,9 +513,9 @@ func (x *Move) GetPartition() string {
 	return ""
 }
 
-func (x *Move) GetCover() *Cover {
+func (x *Move) GetCursor() *FeedCursor {
 	if x != nil {
-		return x.Cover
+		return x.Cursor
 	}
 	return nil
 }
@@ -526,20 +528,20 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x18\n" +
-	"\aheaders\x18\x03 \x01(\fR\aheaders\"s\n" +
-	"\x05Place\x12\x1e\n" +
+	"\aheaders\x18\x03 \x01(\fR\aheaders\"t\n" +
+	"\x06Offset\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x12\n" +
-	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\"\xbb\x01\n" +
+	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\"\xbe\x01\n" +
 	"\x05Group\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12/\n" +
 	"\x06source\x18\x02 \x01(\v2\x17.keyload.v1.GroupSourceR\x06source\x12'\n" +
 	"\x05retry\x18\x03 \x01(\v2\x11.keyload.v1.RetryR\x05retry\x12\x16\n" +
-	"\x06paused\x18\x04 \x01(\bR\x06paused\x12*\n" +
-	"\x05place\x18\x05 \x01(\v2\x14.keyload.state.PlaceR\x05place\"\x89\x02\n" +
+	"\x06paused\x18\x04 \x01(\bR\x06paused\x12-\n" +
+	"\x06offset\x18\x05 \x01(\v2\x15.keyload.state.OffsetR\x06offset\"\x89\x02\n" +
 	"\x04Feed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12,\n" +
@@ -551,17 +553,18 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\trefreshed\x18\x06 \x01(\x04R\trefreshed\x12\x18\n" +
 	"\acovered\x18\a \x03(\bR\acovered\x12\x12\n" +
 	"\x04pins\x18\b \x01(\x04R\x04pins\x12\x18\n" +
-	"\aoffered\x18\t \x01(\bR\aoffered\"Q\n" +
-	"\x05Cover\x12\x1c\n" +
-	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12*\n" +
-	"\x05place\x18\x02 \x01(\v2\x14.keyload.state.PlaceR\x05place\"L\n" +
+	"\aoffered\x18\t \x01(\bR\aoffered\"Y\n" +
+	"\n" +
+	"FeedCursor\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12-\n" +
+	"\x06offset\x18\x02 \x01(\v2\x15.keyload.state.OffsetR\x06offset\"L\n" +
 	"\x05Offer\x12\x18\n" +
 	"\arecords\x18\x01 \x03(\x04R\arecords\x12)\n" +
-	"\x05moves\x18\x02 \x03(\v2\x13.keyload.state.MoveR\x05moves\"h\n" +
+	"\x05moves\x18\x02 \x03(\v2\x13.keyload.state.MoveR\x05moves\"o\n" +
 	"\x04Move\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\rR\x06source\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\tR\tpartition\x12*\n" +
-	"\x05cover\x18\x03 \x01(\v2\x14.keyload.state.CoverR\x05coverB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
+	"\tpartition\x18\x02 \x01(\tR\tpartition\x121\n" +
+	"\x06cursor\x18\x03 \x01(\v2\x19.keyload.state.FeedCursorR\x06cursorB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
 
 var (
 	file_keyload_state_delivery_proto_rawDescOnce sync.Once
@@ -578,10 +581,10 @@ func file_keyload_state_delivery_proto_rawDescGZIP() []byte {
 var file_keyload_state_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_keyload_state_delivery_proto_goTypes = []any{
 	(*Message)(nil),              // 0: keyload.state.Message
-	(*Place)(nil),                // 1: keyload.state.Place
+	(*Offset)(nil),               // 1: keyload.state.Offset
 	(*Group)(nil),                // 2: keyload.state.Group
 	(*Feed)(nil),                 // 3: keyload.state.Feed
-	(*Cover)(nil),                // 4: keyload.state.Cover
+	(*FeedCursor)(nil),           // 4: keyload.state.FeedCursor
 	(*Offer)(nil),                // 5: keyload.state.Offer
 	(*Move)(nil),                 // 6: keyload.state.Move
 	(*commands.GroupSource)(nil), // 7: keyload.v1.GroupSource
@@ -591,11 +594,11 @@ var file_keyload_state_delivery_proto_goTypes = []any{
 var file_keyload_state_delivery_proto_depIdxs = []int32{
 	7, // 0: keyload.state.Group.source:type_name -> keyload.v1.GroupSource
 	8, // 1: keyload.state.Group.retry:type_name -> keyload.v1.Retry
-	1, // 2: keyload.state.Group.place:type_name -> keyload.state.Place
+	1, // 2: keyload.state.Group.offset:type_name -> keyload.state.Offset
 	9, // 3: keyload.state.Feed.sources:type_name -> keyload.v1.Source
-	1, // 4: keyload.state.Cover.place:type_name -> keyload.state.Place
+	1, // 4: keyload.state.FeedCursor.offset:type_name -> keyload.state.Offset
 	6, // 5: keyload.state.Offer.moves:type_name -> keyload.state.Move
-	4, // 6: keyload.state.Move.cover:type_name -> keyload.state.Cover
+	4, // 6: keyload.state.Move.cursor:type_name -> keyload.state.FeedCursor
 	7, // [7:7] is the sub-list for method output_type
 	7, // [7:7] is the sub-list for method input_type
 	7, // [7:7] is the sub-list for extension type_name

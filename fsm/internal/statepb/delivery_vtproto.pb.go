@@ -6,11 +6,13 @@ package statepb
 
 import (
 	fmt "fmt"
-	commands "github.com/keyload/keyload/commands"
-	protohelpers "github.com/planetscale/vtprotobuf/protohelpers"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	io "io"
 	unsafe "unsafe"
+
+	protohelpers "github.com/planetscale/vtprotobuf/protohelpers"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	commands "github.com/keyload/keyload/commands"
 )
 
 const (
@@ -74,7 +76,7 @@ func (m *Message) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Place) MarshalVT() (dAtA []byte, err error) {
+func (m *Offset) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -87,12 +89,12 @@ func (m *Place) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Place) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Offset) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Place) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Offset) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -157,8 +159,8 @@ func (m *Group) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Place != nil {
-		size, err := m.Place.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Offset != nil {
+		size, err := m.Offset.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -312,7 +314,7 @@ func (m *Feed) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Cover) MarshalVT() (dAtA []byte, err error) {
+func (m *FeedCursor) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -325,12 +327,12 @@ func (m *Cover) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Cover) MarshalToVT(dAtA []byte) (int, error) {
+func (m *FeedCursor) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Cover) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *FeedCursor) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -342,8 +344,8 @@ func (m *Cover) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Place != nil {
-		size, err := m.Place.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Offset != nil {
+		size, err := m.Offset.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -455,8 +457,8 @@ func (m *Move) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Cover != nil {
-		size, err := m.Cover.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Cursor != nil {
+		size, err := m.Cursor.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -502,7 +504,7 @@ func (m *Message) SizeVT() (n int) {
 	return n
 }
 
-func (m *Place) SizeVT() (n int) {
+func (m *Offset) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -544,8 +546,8 @@ func (m *Group) SizeVT() (n int) {
 	if m.Paused {
 		n += 2
 	}
-	if m.Place != nil {
-		l = m.Place.SizeVT()
+	if m.Offset != nil {
+		l = m.Offset.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -595,7 +597,7 @@ func (m *Feed) SizeVT() (n int) {
 	return n
 }
 
-func (m *Cover) SizeVT() (n int) {
+func (m *FeedCursor) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -604,8 +606,8 @@ func (m *Cover) SizeVT() (n int) {
 	if m.Partition != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Partition))
 	}
-	if m.Place != nil {
-		l = m.Place.SizeVT()
+	if m.Offset != nil {
+		l = m.Offset.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -648,8 +650,8 @@ func (m *Move) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Cover != nil {
-		l = m.Cover.SizeVT()
+	if m.Cursor != nil {
+		l = m.Cursor.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -805,7 +807,7 @@ func (m *Message) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Place) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *Offset) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -828,10 +830,10 @@ func (m *Place) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Place: wiretype end group for non-group")
+			return fmt.Errorf("proto: Offset: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Place: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Offset: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -1074,7 +1076,7 @@ func (m *Group) UnmarshalVTUnsafe(dAtA []byte) error {
 			m.Paused = bool(v != 0)
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Place", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Offset", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -1101,10 +1103,10 @@ func (m *Group) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Place == nil {
-				m.Place = &Place{}
+			if m.Offset == nil {
+				m.Offset = &Offset{}
 			}
-			if err := m.Place.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Offset.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -1437,7 +1439,7 @@ func (m *Feed) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Cover) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *FeedCursor) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -1460,10 +1462,10 @@ func (m *Cover) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Cover: wiretype end group for non-group")
+			return fmt.Errorf("proto: FeedCursor: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Cover: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: FeedCursor: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -1487,7 +1489,7 @@ func (m *Cover) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Place", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Offset", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -1514,10 +1516,10 @@ func (m *Cover) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Place == nil {
-				m.Place = &Place{}
+			if m.Offset == nil {
+				m.Offset = &Offset{}
 			}
-			if err := m.Place.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Offset.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -1790,7 +1792,7 @@ func (m *Move) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Cover", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Cursor", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -1817,10 +1819,10 @@ func (m *Move) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Cover == nil {
-				m.Cover = &Cover{}
+			if m.Cursor == nil {
+				m.Cursor = &FeedCursor{}
 			}
-			if err := m.Cover.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Cursor.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

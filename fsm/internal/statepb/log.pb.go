@@ -7,12 +7,14 @@
 package statepb
 
 import (
-	commands "github.com/keyload/keyload/commands"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	commands "github.com/keyload/keyload/commands"
 )
 
 const (
@@ -25,7 +27,7 @@ const (
 // A write as it stands in the log.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The oldest version that has its operation and all its fields.
+	// For a chore, the version in which it was proposed. Otherwise 1: a request's fields say what they need.
 	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The number of the operation.
 	Operation uint32 `protobuf:"varint,2,opt,name=operation,proto3" json:"operation,omitempty"`

@@ -7,12 +7,14 @@
 package statepb
 
 import (
-	commands "github.com/keyload/keyload/commands"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	commands "github.com/keyload/keyload/commands"
 )
 
 const (
@@ -24,9 +26,9 @@ const (
 
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Every life of the cluster; the last is the current one.
+	// Every incarnation; the last is the current one.
 	Incarnations []string `protobuf:"bytes,1,rep,name=incarnations,proto3" json:"incarnations,omitempty"`
-	// Seals the cursors and tokens of this life.
+	// Seals the cursors and tokens of this incarnation.
 	Secret []byte `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	Paused bool   `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Grows with each change to principals or keys.
@@ -1041,7 +1043,7 @@ type Receipt struct {
 	Position    uint64                 `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
 	Time        uint64                 `protobuf:"fixed64,4,opt,name=time,proto3" json:"time,omitempty"`
 	// An index into the cluster's incarnations.
-	Life uint32 `protobuf:"varint,5,opt,name=life,proto3" json:"life,omitempty"`
+	Incarnation uint32 `protobuf:"varint,5,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// The operation's reply, without its stamp.
 	Reply   []byte            `protobuf:"bytes,6,opt,name=reply,proto3" json:"reply,omitempty"`
 	Problem *commands.Problem `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
@@ -1111,9 +1113,9 @@ func (x *Receipt) GetTime() uint64 {
 	return 0
 }
 
-func (x *Receipt) GetLife() uint32 {
+func (x *Receipt) GetIncarnation() uint32 {
 	if x != nil {
-		return x.Life
+		return x.Incarnation
 	}
 	return 0
 }
@@ -1432,13 +1434,13 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x04Need\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
-	"\vpermissions\x18\x03 \x01(\rR\vpermissions\"\xb1\x02\n" +
+	"\vpermissions\x18\x03 \x01(\rR\vpermissions\"\xbf\x02\n" +
 	"\aReceipt\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\fR\vfingerprint\x12\x1c\n" +
 	"\toperation\x18\x02 \x01(\rR\toperation\x12\x1a\n" +
 	"\bposition\x18\x03 \x01(\x04R\bposition\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x06R\x04time\x12\x12\n" +
-	"\x04life\x18\x05 \x01(\rR\x04life\x12\x14\n" +
+	"\x04time\x18\x04 \x01(\x06R\x04time\x12 \n" +
+	"\vincarnation\x18\x05 \x01(\rR\vincarnation\x12\x14\n" +
 	"\x05reply\x18\x06 \x01(\fR\x05reply\x12-\n" +
 	"\aproblem\x18\a \x01(\v2\x13.keyload.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06tenant\x18\b \x01(\tR\x06tenant\x12\x1a\n" +

@@ -7,11 +7,13 @@ package statepb
 import (
 	binary "encoding/binary"
 	fmt "fmt"
-	commands "github.com/keyload/keyload/commands"
-	protohelpers "github.com/planetscale/vtprotobuf/protohelpers"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	io "io"
 	unsafe "unsafe"
+
+	protohelpers "github.com/planetscale/vtprotobuf/protohelpers"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	commands "github.com/keyload/keyload/commands"
 )
 
 const (
@@ -926,8 +928,8 @@ func (m *Receipt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x32
 	}
-	if m.Life != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Life))
+	if m.Incarnation != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Incarnation))
 		i--
 		dAtA[i] = 0x28
 	}
@@ -1491,8 +1493,8 @@ func (m *Receipt) SizeVT() (n int) {
 	if m.Time != 0 {
 		n += 9
 	}
-	if m.Life != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Life))
+	if m.Incarnation != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Incarnation))
 	}
 	l = len(m.Reply)
 	if l > 0 {
@@ -3765,9 +3767,9 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx += 8
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Life", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Incarnation", wireType)
 			}
-			m.Life = 0
+			m.Incarnation = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -3777,7 +3779,7 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Life |= uint32(b&0x7F) << shift
+				m.Incarnation |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

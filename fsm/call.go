@@ -1,0 +1,15 @@
+package fsm
+
+import "github.com/keyload/keyload/fsm/internal/kernel"
+
+type (
+	// Call is a request that has passed its operation's Check, with who sent it and how.
+	Call = kernel.Call
+	// Caller is whom a key belongs to.
+	Caller = kernel.KeyOwner
+	// Wait says when it is worth looking again.
+	Wait = kernel.Wait
+)
+
+// AnyChange is signalled after every entry.
+const AnyChange = kernel.AnyChange

@@ -1,0 +1,146 @@
+// Package documents stores JSON documents, and keeps their unique values apart.
+package documents
+
+import (
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+)
+
+// Subject is what this package adds to the state machine.
+var Subject = kernel.Subject{
+	Operations: []kernel.Operation{
+		kernel.OnRead(commands.OpGetDocument, getDocument),
+		kernel.OnRead(commands.OpListDocuments, listDocuments),
+	},
+	Mutations: []kernel.Mutation{
+		kernel.OnMutation((*commands.Mutation).GetPutDocument, kernel.Needs(kernel.MayWrite, kernel.CollectionKind, (*commands.PutDocument).GetCollection), putDocument).Growing(),
+		kernel.OnMutation((*commands.Mutation).GetDeleteDocument, kernel.Needs(kernel.MayWrite, kernel.CollectionKind, (*commands.DeleteDocument).GetCollection), deleteDocument),
+	},
+}
+
+var (
+	documentTable = kernel.Tables.Claim('d') // partition number, resource number, ID
+	uniqueTable   = kernel.Tables.Claim('u') // partition number, resource number, digest of a pointer and a value
+)
+
+// document is what a collection knows of an ID. Its revision goes on counting after a delete.
+type document struct {
+	statepb.Document
+	collection *kernel.Resource
+	id         string
+}
+
+func load(v *kernel.View, collection *kernel.Resource, id string) *document {
+	d := &document{collection: collection, id: id}
+	v.Load(d.key(), &d.Document)
+	return d
+}
+
+func (d *document) key() kernel.Key { return d.collection.Key(documentTable).Last(d.id) }
+func (d *document) exists() bool    { return len(d.Data) > 0 }
+
+// liveRevision is what an expectation meets: 0 for a document that does not exist.
+func (d *document) liveRevision() uint64 {
+	if !d.exists() {
+		return 0
+	}
+	return d.Revision
+}
+
+func (d *document) notFound() error {
+	return commands.NotFound.Errorf("collection %q has no document %q; check the ID and the partition", d.collection.Name, d.id)
+}
+
+func putDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.PutDocument) (*commands.Result, error) {
+	tx.Modify(collection)
+	d := load(&tx.View, collection, m.Id)
+	// INVARIANT(no-blind-overwrite): A caller who cannot see a field cannot lose it by writing back
+	// what they read.
+	if _, _, redacted := tx.HiddenIn(collection).Redact(d.Data, nil); redacted {
+		return nil, tx.Require(collection, kernel.MayRaw)
+	}
+	if err := kernel.CheckRevision(m.ExpectedRevision, d.liveRevision(), "document"); err != nil {
+		return nil, err
+	}
+	return replaceDocument(tx, d, m.Data)
+}
+
+func deleteDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.DeleteDocument) (*commands.Result, error) {
+	d := load(&tx.View, collection, m.Id)
+	if !d.exists() {
+		return nil, d.notFound()
+	}
+	if err := kernel.CheckRevision(m.ExpectedRevision, d.Revision, "document"); err != nil {
+		return nil, err
+	}
+	tx.Modify(collection)
+	return replaceDocument(tx, d, nil)
+}
+
+// replaceDocument gives a document its next revision. Without data, that deletes it.
+func replaceDocument(tx *kernel.Txn, d *document, data []byte) (*commands.Result, error) {
+	if !tx.SpendBytes(len(d.Data)) {
+		return nil, kernel.OverBudget("replace fewer large documents at once")
+	}
+	stats, wasEmpty := &d.collection.Stats, d.collection.Stats.Count == 0
+	if d.exists() {
+		stats.Count, stats.Bytes = stats.Count-1, stats.Bytes-uint64(len(d.Data))
+	}
+	// INVARIANT(document-revision-never-reused): A deleted document keeps its count.
+	d.Revision++
+	d.Data, d.Time = data, tx.Now
+	if d.exists() {
+		stats.Count, stats.Bytes = stats.Count+1, stats.Bytes+uint64(len(d.Data))
+	}
+	if wasEmpty != (stats.Count == 0) {
+		tx.SaveOccupancy(d.collection, 0)
+	}
+	if err := takeUniqueValues(tx, d); err != nil {
+		return nil, err
+	}
+	tx.Save(d.key(), &d.Document)
+	return &commands.Result{Revision: &d.Revision}, nil
+}
+
+func showDocument(v *kernel.View, d *document) *commands.Document {
+	shown := &commands.Document{Id: d.id, Revision: d.Revision, Time: kernel.Timestamp(d.Time)}
+	shown.Data, _, shown.Redacted = v.HiddenIn(d.collection).Redact(d.Data, nil)
+	return shown
+}
+
+func getDocument(v *kernel.View, m *commands.GetDocumentRequest) (*commands.FoundDocument, error) {
+	collection, err := v.Open(kernel.CollectionKind, m.Collection, kernel.MayRead)
+	if err != nil {
+		return nil, err
+	}
+	id := m.Id
+	if m.Unique != nil {
+		if id, err = holderOf(v, collection, m.Unique); err != nil {
+			return nil, err
+		}
+	}
+	d := load(v, collection, id)
+	if !d.exists() {
+		return nil, d.notFound()
+	}
+	return &commands.FoundDocument{Cut: v.Cut(), Document: showDocument(v, d)}, nil
+}
+
+func listDocuments(v *kernel.View, m *commands.ListDocumentsRequest) (*commands.DocumentList, error) {
+	collection, err := v.Open(kernel.CollectionKind, m.Collection, kernel.MayRead)
+	if err != nil {
+		return nil, err
+	}
+	return kernel.List(v, collection.Key(documentTable), m.Paging,
+		func(id string, value []byte) *commands.Document {
+			d := &document{collection: collection, id: id}
+			if v.DecodeCopy(value, &d.Document); !d.exists() {
+				return nil
+			}
+			return showDocument(v, d)
+		},
+		func(items []*commands.Document, more *commands.More) *commands.DocumentList {
+			return &commands.DocumentList{Cut: v.Cut(), Documents: items, More: more}
+		})
+}

@@ -1,0 +1,189 @@
+package feeds
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/fsm/internal/streams"
+)
+
+func (f *feed) offerKey() kernel.Key { return kernel.NewKey(offerTable).Number(f.Number) }
+
+func (f *feed) tokenSubject() kernel.Key { return kernel.Key{'f'}.Number(f.Number) }
+
+// offerToken names the open offer, by the feed's revision.
+func offerToken(v *kernel.View, f *feed) string {
+	return v.Seal(f.tokenSubject(), kernel.NewToken().Number(f.Revision))
+}
+
+// unreadSource is a source and partition in which a feed has unread events.
+type unreadSource struct {
+	*statepb.Move
+	next  uint64 // the record of the first of them
+	moved bool
+}
+
+func byNext(a, b *unreadSource) int { return cmp.Compare(a.next, b.next) }
+
+// unreadSources visits every cursor of a feed, so it goes by numbers and loads no more than it must.
+func unreadSources(v *kernel.View, f *feed) (found []*unreadSource) {
+	var stats statepb.Stats
+	k := kernel.NewKey(kernel.StatsTable)
+	for i, s := range f.Sources {
+		source := v.Source(s.Set, s.Topic).Id
+		if !f.Covered[i] || source == 0 {
+			continue
+		}
+		eachCursor(v, f, i, func(name []byte, cursor *statepb.FeedCursor) bool {
+			id := cursor.Partition
+			if id == 0 {
+				id = v.PartitionNamed(string(name)).Id
+			}
+			stats.Events = 0
+			if v.Load(k[:1].Number(id).Number(source), &stats); stats.Events > cursor.Offset.Position {
+				b := &unreadSource{Move: &statepb.Move{Source: uint32(i), Partition: string(name), Cursor: &statepb.FeedCursor{Partition: id, Offset: proto.CloneOf(cursor.Offset)}}}
+				h := streams.History{List: streams.SourceListName(id, source), Partition: &kernel.Partition{PartitionName: kernel.PartitionName{Name: b.Partition}}}
+				b.next, found = streams.RecordAt(v, h, cursor.Offset.Position+1), append(found, b)
+			}
+			return true
+		})
+	}
+	return found
+}
+
+// nextPage merges the unread sources of a feed into its next page. Records are numbered in commit order.
+func nextPage(v *kernel.View, f *feed, limit int) *statepb.Offer {
+	unread := unreadSources(v, f)
+	// INVARIANT(feeds-keep-commit-order): A feed offers its events in commit order, across partitions.
+	slices.SortFunc(unread, byNext)
+	offer, bytesLeft := new(statepb.Offer), kernel.MaxItemBytes
+	for len(unread) > 0 && len(offer.Records) < limit {
+		b := unread[0]
+		t, offset := subscriptionOf(v, f, int(b.Source), b.Partition), b.Cursor.Offset
+		e := streams.EventAt(v, t.History, offset.Position+1)
+		if e == nil || !v.Spend(e.Size) {
+			break
+		}
+		if !e.Purged() {
+			// INVARIANT(offers-fit-a-reply): No page is frozen that could not be sent.
+			if bytesLeft -= int(streams.EventSize(t.Resource, e)); bytesLeft < 0 {
+				break
+			}
+			offer.Records = append(offer.Records, e.Record)
+		}
+		if streams.Advance(offset, e); !b.moved {
+			b.moved, offer.Moves = true, append(offer.Moves, b.Move)
+		}
+		if offset.Position == t.History.Length {
+			unread = unread[1:]
+			continue
+		}
+		b.next = streams.RecordAt(v, t.History, offset.Position+1)
+		at, _ := slices.BinarySearchFunc(unread[1:], b, byNext)
+		copy(unread, unread[1:at+1])
+		unread[at] = b
+	}
+	return offer
+}
+
+func moveCursors(tx *kernel.Txn, f *feed, offer *statepb.Offer) {
+	for _, move := range offer.Moves {
+		tx.Save(f.cursorsKey(int(move.Source)).Last(move.Partition), move.Cursor)
+	}
+}
+
+func offerFeed(tx *kernel.Txn, m *commands.OfferRequest) (*commands.Offer, error) {
+	f, err := readable(&tx.View, "", m.Feed, m.ExpectedRevision)
+	if err != nil {
+		return nil, err
+	}
+	// INVARIANT(offer-stands-until-acked): While an offer is open, no other page is frozen.
+	if !f.Offered {
+		offer := nextPage(&tx.View, f, cmp.Or(int(m.Limit), commands.DefaultPageItems))
+		if tx.NoReceipt = len(offer.Records) == 0; tx.NoReceipt {
+			moveCursors(tx, f, offer) // past purged events only
+			return &commands.Offer{Revision: f.Revision, Incomplete: tx.Incomplete(false)}, nil
+		}
+		f.Offered = true
+		tx.Save(f.offerKey(), offer)
+		change(tx, f)
+	} else if _, err := storedOffer(&tx.View, f); err != nil {
+		return nil, err
+	}
+	return &commands.Offer{Revision: f.Revision, Token: offerToken(&tx.View, f)}, nil
+}
+
+func storedOffer(v *kernel.View, f *feed) (*statepb.Offer, error) {
+	offer := new(statepb.Offer)
+	// INVARIANT(missing-offer-is-told): An open offer that cannot be found is neither skipped nor made up.
+	if !v.Load(f.offerKey(), offer) {
+		return nil, commands.RecoveryRequired.Errorf("the open offer of feed %q is missing; release the feed, and open it again", f.name)
+	}
+	return offer, nil
+}
+
+// offeredEvents returns what the caller may see of the events of the open offer.
+func offeredEvents(v *kernel.View, f *feed) ([]*commands.Event, error) {
+	offer, err := storedOffer(v, f)
+	if err != nil {
+		return nil, err
+	}
+	sources := map[[2]uint64]*kernel.Resource{}
+	for _, move := range offer.Moves {
+		r := subscriptionOf(v, f, int(move.Source), move.Partition).Resource
+		sources[[2]uint64{r.Partition.Id, r.Id}] = r
+	}
+	events := make([]*commands.Event, len(offer.Records))
+	for i, record := range offer.Records {
+		e := streams.EventNumbered(v, record)
+		if e == nil || e.Purged() || sources[[2]uint64{e.PartitionID, e.SourceID}] == nil {
+			v.Damaged("event %d of the offer of feed %q is missing, or is another", i, f.name)
+			return nil, v.Err
+		}
+		source := sources[[2]uint64{e.PartitionID, e.SourceID}]
+		events[i] = streams.Show(v, source, e)
+		events[i].Partition = source.Partition.Name
+	}
+	return events, nil
+}
+
+// loadOffer adds the events to the receipt of an offer that is still open.
+func loadOffer(v *kernel.View, m *commands.OfferRequest, reply *commands.Offer) (err error) {
+	f := find(v, v.Caller.Principal, m.Feed)
+	if f == nil || !f.Offered || reply.Token != offerToken(v, f) {
+		return nil
+	}
+	if err := requireCovered(v, f); err != nil {
+		return err
+	}
+	reply.Events, err = offeredEvents(v, f)
+	return err
+}
+
+func ackFeed(tx *kernel.Txn, m *commands.AckFeedRequest) (*commands.FeedChange, error) {
+	f, err := readable(&tx.View, "", m.Feed, m.ExpectedRevision)
+	if err != nil {
+		return nil, err
+	}
+	if _, ok := tx.Unseal(nil, f.tokenSubject(), m.Token); !ok {
+		return nil, commands.TokenInvalidated.Errorf("the token is malformed, or was not issued for this feed in this incarnation; call offer for the current one")
+	}
+	// INVARIANT(feed-ack-names-its-offer): A token acknowledges its own page, and no later one.
+	if !f.Offered || m.Token != offerToken(&tx.View, f) {
+		return nil, commands.StaleLease.Errorf("that offer of feed %q was already acknowledged; call offer for the next", f.name)
+	}
+	offer, err := storedOffer(&tx.View, f)
+	if err != nil {
+		return nil, err
+	}
+	moveCursors(tx, f, offer)
+	tx.Writes.Delete(f.offerKey())
+	f.Offered = false
+	change(tx, f)
+	return &commands.FeedChange{Revision: f.Revision}, nil
+}

@@ -1,0 +1,126 @@
+package kernel
+
+import (
+	"slices"
+	"strconv"
+	"unsafe"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/tidwall/gjson"
+
+	"github.com/keyload/keyload/commands"
+)
+
+// Fields is a set of JSON pointers, each as the steps that are left of it. A * step matches every
+// key and element. Nil is the empty set.
+type Fields [][]string
+
+// hiddenFields remembers an answer of hiddenIn, which is asked for every item of a page.
+type hiddenFields struct {
+	caller   *Caller
+	settings *commands.Settings
+	fields   Fields
+}
+
+// HiddenIn returns the fields of a resource that the caller may not see.
+func (v *View) HiddenIn(r *Resource) Fields {
+	// INVARIANT(protected-needs-raw): Without raw, protected fields are hidden, under today's settings.
+	if len(r.Settings.GetProtected()) == 0 {
+		return nil
+	}
+	if r.hidden.caller != v.Caller || r.hidden.settings != r.Settings {
+		r.hidden = hiddenFields{caller: v.Caller, settings: r.Settings}
+		if !v.Allows(r, MayRaw) {
+			for _, pointer := range r.Settings.Protected {
+				r.hidden.fields = append(r.hidden.fields, slices.Collect(jsontext.Pointer(pointer).Tokens()))
+			}
+		}
+	}
+	return r.hidden.fields
+}
+
+// Redact returns an item's data and headers without these fields, and whether it had any.
+func (f Fields) Redact(data, headers []byte) (_, _ []byte, redacted bool) {
+	if f == nil {
+		return data, headers, false
+	}
+	shownData, shownHeaders := f.prune("data", data), f.prune("headers", headers)
+	return shownData, shownHeaders, len(shownData)+len(shownHeaders) != len(data)+len(headers)
+}
+
+func (f Fields) prune(name string, payload []byte) []byte {
+	inside, whole := f.below(name, make(Fields, 0, 8))
+	switch {
+	case whole:
+		return nil
+	case len(inside) == 0 || len(payload) == 0:
+		return payload
+	}
+	return inside.appendWithout(make([]byte, 0, len(payload)), ParseJSON(payload))
+}
+
+// below adds the fields within a member to inside, or reports that the whole member is one.
+func (f Fields) below(name string, inside Fields) (_ Fields, whole bool) {
+	for _, steps := range f {
+		if steps[0] == name || steps[0] == "*" {
+			if len(steps) == 1 {
+				return nil, true
+			}
+			inside = append(inside, steps[1:])
+		}
+	}
+	return inside, false
+}
+
+// appendWithout copies a compact value, less these fields. What stays keeps its exact bytes.
+func (f Fields) appendWithout(out []byte, value gjson.Result) []byte {
+	if len(f) == 0 || value.Type != gjson.JSON {
+		return append(out, value.Raw...)
+	}
+	out = append(out, value.Raw[0])
+	empty := len(out)
+	Members(value, func(name string, quoted, member gjson.Result) bool {
+		inside, whole := f.below(name, nil)
+		if whole {
+			return true
+		}
+		if len(out) > empty {
+			out = append(out, ',')
+		}
+		if quoted.Type == gjson.String {
+			out = append(append(out, quoted.Raw...), ':')
+		}
+		out = inside.appendWithout(out, member)
+		return true
+	})
+	return append(out, value.Raw[len(value.Raw)-1])
+}
+
+// Touches reports whether the value at a pointer is, holds or lies within one of these fields.
+func (f Fields) Touches(pointer string) bool {
+	for step := range jsontext.Pointer(pointer).Tokens() {
+		var whole bool
+		if f, whole = f.below(step, nil); whole {
+			return true
+		}
+	}
+	return len(f) > 0
+}
+
+// ParseJSON reads a payload in place. Payloads are valid and compact, and never change.
+func ParseJSON(payload []byte) gjson.Result {
+	return gjson.Parse(unsafe.String(unsafe.SliceData(payload), len(payload)))
+}
+
+// Members visits the members of an object or the elements of an array, named as a pointer would.
+func Members(value gjson.Result, visit func(name string, quoted, member gjson.Result) bool) {
+	if value.Type != gjson.JSON {
+		return
+	}
+	value.ForEach(func(key, member gjson.Result) bool {
+		if key.Type == gjson.String {
+			return visit(key.Str, key, member)
+		}
+		return visit(strconv.Itoa(int(key.Num)), key, member)
+	})
+}

@@ -1,0 +1,129 @@
+// Package kernel is what every subject of the state machine is built on: a consistent view of the
+// store, a command's transaction, the caller and its grants, resources, pages and seals.
+package kernel
+
+import "github.com/keyload/keyload/commands"
+
+// A Subject is all that one feature adds to the state machine.
+type Subject struct {
+	Operations []Operation
+	Mutations  []Mutation
+	Chores     []Chore
+	// Restored, unless nil, adapts the subject's state to a new incarnation of the cluster.
+	Restored func(*Txn)
+}
+
+// Operation serves one operation of the catalog.
+type Operation struct {
+	Number uint32
+	Read   func(*View, commands.Request) (commands.Message, error)
+	Open   func(commands.Request) ItemSource
+	Write  WriteHandler
+	// For a write that hands out work: see OnDispatch.
+	PeekReady  func(*View, commands.Request) (bool, Wait, error)
+	LoadBodies func(*View, commands.Request, commands.Message) error
+}
+
+// WriteHandler decides a command, and returns its reply without the stamp.
+type WriteHandler func(*Txn, commands.Request) (commands.Message, error)
+
+// ItemSource gives the next item of a stream, or else what to wait for.
+type ItemSource interface {
+	Next(v *View) (commands.Message, Wait, error)
+}
+
+// OnRead serves a read.
+func OnRead[Q commands.Request, R commands.Message](op commands.Op[Q, R], read func(*View, Q) (R, error)) Operation {
+	return Operation{Number: op.Number, Read: func(v *View, q commands.Request) (commands.Message, error) { return read(v, q.(Q)) }}
+}
+
+// OnOpen serves a stream.
+func OnOpen[Q commands.Request, R commands.Message](op commands.Op[Q, R], open func(Q) ItemSource) Operation {
+	return Operation{Number: op.Number, Open: func(q commands.Request) ItemSource { return open(q.(Q)) }}
+}
+
+// OnWrite serves a write.
+func OnWrite[Q commands.Request, R commands.Message](op commands.Op[Q, R], write func(*Txn, Q) (R, error)) Operation {
+	return Operation{Number: op.Number, Write: func(tx *Txn, q commands.Request) (commands.Message, error) { return write(tx, q.(Q)) }}
+}
+
+// OnDispatch serves a write that hands out work. Its receipt holds no bodies: loadBodies adds them to
+// each reply. peekReady says whether proposing it now could find anything, and if nil, it always could.
+func OnDispatch[Q commands.Request, R commands.Message](op commands.Op[Q, R], claim func(*Txn, Q) (R, error),
+	peekReady func(*View, Q) (bool, Wait, error), loadBodies func(*View, Q, R) error) Operation {
+	o := OnWrite(op, claim)
+	o.LoadBodies = func(v *View, q commands.Request, reply commands.Message) error {
+		return loadBodies(v, q.(Q), reply.(R))
+	}
+	o.PeekReady = func(v *View, q commands.Request) (bool, Wait, error) {
+		if peekReady == nil {
+			return true, Wait{}, nil
+		}
+		return peekReady(v, q.(Q))
+	}
+	return o
+}
+
+// Mutation serves one field of commands.Mutation.
+type Mutation struct {
+	Matches func(*commands.Mutation) bool
+	// Target opens the resource that it acts on, if any, with the permission that it needs.
+	Target func(*Txn, *commands.Mutation) (*Resource, error)
+	Apply  func(*Txn, *Resource, *commands.Mutation) (*commands.Result, error)
+	// Grows says that it adds data, and so is refused while the disk is nearly full.
+	Grows bool
+}
+
+// OnMutation serves the mutations that have a field.
+func OnMutation[M any](field func(*commands.Mutation) *M, target func(*Txn, *M) (*Resource, error),
+	apply func(*Txn, *Resource, *M) (*commands.Result, error)) Mutation {
+	return Mutation{
+		Matches: func(m *commands.Mutation) bool { return field(m) != nil },
+		Target:  func(tx *Txn, m *commands.Mutation) (*Resource, error) { return target(tx, field(m)) },
+		Apply: func(tx *Txn, r *Resource, m *commands.Mutation) (*commands.Result, error) {
+			return apply(tx, r, field(m))
+		},
+	}
+}
+
+// Growing sets Grows.
+func (m Mutation) Growing() Mutation {
+	m.Grows = true
+	return m
+}
+
+// Needs is the target of a mutation that names its resource.
+func Needs[M any](wanted Permission, k Kind, name func(*M) string) func(*Txn, *M) (*Resource, error) {
+	return func(tx *Txn, m *M) (*Resource, error) { return tx.Open(k, name(m), wanted) }
+}
+
+// Chore is a command that the leader proposes on its own. It has no caller and no receipt, and doing
+// one twice is harmless.
+type Chore struct {
+	// Number stands for it in the log, beside those of the operations.
+	Number     uint32
+	NewRequest func() commands.Message
+	Run        func(*Txn, commands.Message)
+	// Due gives the requests to propose now: few enough that they crowd out no caller.
+	Due func(*View) []commands.Message
+}
+
+// OnChore declares a chore. Without due, it is proposed from outside.
+func OnChore[M any, Q interface {
+	*M
+	commands.Message
+}](number uint32, run func(*Txn, Q), due func(*View) []Q) Chore {
+	return Chore{
+		Number:     number,
+		NewRequest: func() commands.Message { return Q(new(M)) },
+		Run:        func(tx *Txn, q commands.Message) { run(tx, q.(Q)) },
+		Due: func(v *View) (requests []commands.Message) {
+			if due != nil {
+				for _, q := range due(v) {
+					requests = append(requests, q)
+				}
+			}
+			return requests
+		},
+	}
+}

@@ -1,0 +1,164 @@
+// Package queues stores messages, and hands them out under leases.
+package queues
+
+import (
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/delivery"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+)
+
+// Subject is what this package adds to the state machine.
+var Subject = kernel.Subject{
+	Operations: []kernel.Operation{
+		kernel.OnDispatch(commands.OpReceiveQueue, receiveMessages, peekMessages, loadReceived),
+		kernel.OnDispatch(commands.OpClaimMessage, claimMessage, nil, loadClaimed),
+		kernel.OnWrite(commands.OpRedriveQueue, redriveMessages),
+		kernel.OnWrite(commands.OpDiscardQueue, discardMessages),
+		kernel.OnRead(commands.OpGetQueue, getQueue),
+		kernel.OnRead(commands.OpListMessages, listMessages),
+	},
+	Mutations: []kernel.Mutation{
+		kernel.OnMutation((*commands.Mutation).GetEnqueue, kernel.Needs(kernel.MayWrite, kernel.QueueKind, (*commands.Enqueue).GetQueue), enqueue).Growing(),
+		kernel.OnMutation((*commands.Mutation).GetCancel, kernel.Needs(kernel.MayWrite, kernel.QueueKind, (*commands.Cancel).GetQueue), cancel),
+	},
+	Restored: endQueueLeases,
+}
+
+var (
+	messageDigest = kernel.Digests.Claim('q') // partition number, resource number, message ID
+	messageRecord = kernel.Records.Claim('q') // filed: a statepb.Message. Once that is finished, it becomes a mark.
+)
+
+func endQueueLeases(tx *kernel.Txn) {
+	var prefixes []kernel.Key
+	Each(&tx.View, func(_ *kernel.Definition, prefix kernel.Key) { prefixes = append(prefixes, prefix) })
+	delivery.EndLeases(tx, prefixes)
+}
+
+// message is a journal record with a body. Its row's ID is that record's number.
+type message struct {
+	suffix        kernel.DigestSuffix
+	id            string
+	data, headers []byte
+}
+
+// Each visits the rows' prefix of every queue, in every partition that has used it.
+func Each(v *kernel.View, visit func(*kernel.Definition, kernel.Key)) {
+	v.Scan(kernel.Key{kernel.StatsTable}, func(numbers, value []byte) bool {
+		_, rest := kernel.CutNumber(numbers)
+		id, _ := kernel.CutNumber(rest)
+		var stats statepb.Stats
+		if v.Decode(value, &stats) && stats.Events == 0 {
+			if d := v.DefinitionNumbered(id); d.Kind == kernel.QueueKind {
+				visit(d, append(kernel.Key{delivery.QueueRowsTable}, numbers...))
+			}
+		}
+		return true
+	})
+}
+
+func digestOf(r *kernel.Resource, id string) kernel.Digest {
+	return append(make(kernel.Key, 0, 64), messageDigest).Number(r.Partition.Id).Number(r.Id).Last(id).Digest()
+}
+
+// findMessage reports whether a queue has ever held an ID, and gives its row's ID while it does.
+func findMessage(v *kernel.View, d kernel.Digest) (row uint64, known bool) {
+	v.Candidates(d, func(number uint64, record []byte) bool {
+		if kernel.IsFiled(record, messageRecord, d) {
+			row = number
+		}
+		known = row != 0 || kernel.IsFiled(record, kernel.MarkRecord, d)
+		return !known
+	})
+	return row, known
+}
+
+// loadMessage returns the message of a row. It points into the view.
+func loadMessage(v *kernel.View, row uint64) (m message) {
+	record := v.Record(row)
+	if len(record) < kernel.FiledHeader || record[0] != messageRecord {
+		v.Damaged("record %d is no message", row)
+		return m
+	}
+	var stored statepb.Message
+	v.Decoded(stored.UnmarshalVTUnsafe(record[kernel.FiledHeader:]))
+	return message{suffix: kernel.DigestSuffix(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers}
+}
+
+// showMessage returns what the caller may see of a row's message.
+func showMessage(v *kernel.View, queue *kernel.Resource, row uint64) (m message, redacted bool) {
+	m = loadMessage(v, row)
+	m.data, m.headers, redacted = v.HiddenIn(queue).Redact(m.data, m.headers)
+	return m, redacted
+}
+
+func enqueue(tx *kernel.Txn, queue *kernel.Resource, m *commands.Enqueue) (*commands.Result, error) {
+	tx.Modify(queue)
+	named, known := m.Id != "", false
+	if !named {
+		m.Id = tx.NewID()
+	}
+	d := digestOf(queue, m.Id)
+	// INVARIANT(message-id-once): A queue takes each message ID once, even after it is finished.
+	if named {
+		_, known = findMessage(&tx.View, d)
+	}
+	if known && m.SkipKnown {
+		return &commands.Result{Id: m.Id, Skipped: new(uint32(1))}, nil
+	} else if known {
+		return nil, commands.DuplicateMessage.Errorf("queue %q has already held message %q; give a new message its own ID, or set skip_known", queue.Name, m.Id)
+	}
+	if most := queue.Settings.GetMaxMessages(); most != 0 && queue.Stats.Count >= most {
+		return nil, commands.ResourceExhausted.Errorf("queue %q is full, with %d messages; finish some, discard dead ones, or raise max_messages", queue.Name, queue.Stats.Count)
+	}
+	row := delivery.NewRow(&tx.View)
+	*row = leasequeue.Row{Key: m.Key, Size: kernel.ItemSize(m.Data, m.Headers, m.Id, m.Key), Due: tx.Now + int64(m.Delay.AsDuration())}
+	if m.Due != nil {
+		row.Due = m.Due.AsTime().UnixNano()
+	}
+	if m.Expires != nil {
+		row.Expires = m.Expires.AsTime().UnixNano()
+	}
+	row.Id = tx.Writes.Append(tx.EncodeFiled(messageRecord, d, &statepb.Message{Id: m.Id, Data: m.Data, Headers: m.Headers}))
+	tx.Writes.Index(d.Hash(), row.Id)
+	queue.Stats.Count++
+	queue.Stats.Bytes += uint64(len(m.Data) + len(m.Headers))
+	result := tx.NewResult()
+	result.Id = m.Id
+	return result, delivery.QueueRows(&tx.View, queue).Add(row)
+}
+
+// FinishMessage follows the removal of a message's row.
+func FinishMessage(tx *kernel.Txn, queue *kernel.Resource, row uint64) {
+	m := loadMessage(&tx.View, row)
+	tx.Modify(queue)
+	queue.Stats.Count--
+	queue.Stats.Bytes -= uint64(len(m.data) + len(m.headers))
+	// INVARIANT(finished-bodies-leave): Of a finished message, only the digest of its ID stays.
+	tx.Writes.Rewrite(row, kernel.Filed(kernel.MarkRecord, m.suffix))
+}
+
+func removeMessage(tx *kernel.Txn, queue *kernel.Resource, t delivery.Table, row *leasequeue.Row) error {
+	FinishMessage(tx, queue, row.Id)
+	return t.Remove(row)
+}
+
+func cancel(tx *kernel.Txn, queue *kernel.Resource, m *commands.Cancel) (*commands.Result, error) {
+	id, _ := findMessage(&tx.View, digestOf(queue, m.Id))
+	if id == 0 {
+		return &commands.Result{Cancelled: new(false)}, nil
+	}
+	t := delivery.QueueRows(&tx.View, queue)
+	row, err := t.Get(id)
+	if row == nil {
+		tx.Fail(err)
+		tx.Damaged("message %d has no row", id)
+		return nil, tx.Err
+	}
+	if err := removeMessage(tx, queue, t, row); err != nil {
+		return nil, err
+	}
+	return &commands.Result{Cancelled: new(true)}, delivery.Charge(tx, t)
+}

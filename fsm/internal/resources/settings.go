@@ -1,0 +1,89 @@
+// Package resources configures and lists collections, sets, topics and queues.
+package resources
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/delivery"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/retention"
+	"github.com/keyload/keyload/internal/schema"
+)
+
+// Subject is what this package adds to the state machine.
+var Subject = kernel.Subject{Operations: []kernel.Operation{
+	kernel.OnWrite(commands.OpPutResource, putResource),
+	kernel.OnRead(commands.OpGetResource, getResource),
+	kernel.OnRead(commands.OpListResources, listResources),
+	kernel.OnRead(commands.OpListPartitions, listPartitions),
+	kernel.OnRead(commands.OpListDatabases, listDatabases),
+}}
+
+// effectiveSettings spells out the defaults.
+func effectiveSettings(d *kernel.Definition) *commands.Settings {
+	s := d.Settings
+	effective := &commands.Settings{Domain: kernel.OrDefault(s.GetDomain()), Protected: s.GetProtected(), Unique: s.GetUnique(), Retain: s.GetRetain()}
+	if d.Kind == kernel.QueueKind {
+		effective.Retry, effective.MaxMessages = delivery.RetryOrDefault(s.GetRetry()), new(s.GetMaxMessages())
+	}
+	return effective
+}
+
+func putResource(tx *kernel.Txn, m *commands.PutResourceRequest) (*commands.Done, error) {
+	r, err := tx.Open(kernel.KindNamed(m.Kind), m.Name, kernel.MayManage)
+	if err != nil {
+		return nil, err
+	}
+	settings := &commands.Settings{Retry: &commands.Retry{}}
+	proto.Merge(settings, r.Settings)
+	override(settings.ProtoReflect(), m.Settings.ProtoReflect(), m.Reset_)
+
+	// INVARIANT(unprotecting-needs-raw): Changing a setting shows nobody a field that they could not see.
+	if !containsAll(settings.Protected, r.Settings.GetProtected()) {
+		if err := tx.Require(r, kernel.MayRaw); err != nil {
+			return nil, err
+		}
+	}
+	// INVARIANT(unique-from-the-start): No document is older than a unique pointer of its collection.
+	if !containsAll(r.Settings.GetUnique(), settings.Unique) && occupied(&tx.View, r.Definition) {
+		return nil, commands.Validation.Errorf("collection %q holds documents, so it can get no new unique pointer; set it on a new collection, and copy them there", m.Name)
+	}
+	tx.Define(r.Definition)
+	r.Settings = settings
+	tx.Save(r.Definition.Key(), &r.Resource)
+	retention.TrackRetention(tx, r.Definition)
+	tx.Signal(kernel.AccessChange)
+	return &commands.Done{}, nil
+}
+
+// override replaces the settings that are given, and clears those to reset.
+func override(settings, given protoreflect.Message, reset []string) {
+	fields := settings.Descriptor().Fields()
+	for i := range fields.Len() {
+		switch field := fields.Get(i); {
+		case schema.RuleOf(field).GetEmbed():
+			override(settings.Mutable(field).Message(), given.Get(field).Message(), reset)
+		case given.Has(field):
+			settings.Set(field, given.Get(field))
+		case slices.Contains(reset, field.TextName()):
+			settings.Clear(field)
+		}
+	}
+}
+
+func containsAll(all, some []string) bool {
+	return !slices.ContainsFunc(some, func(s string) bool { return !slices.Contains(all, s) })
+}
+
+// occupied reports whether a collection or a topic holds anything in any partition.
+func occupied(v *kernel.View, d *kernel.Definition) (found bool) {
+	v.Scan(kernel.NewKey(kernel.OccupancyTable).Number(d.Id), func(_, _ []byte) bool {
+		found = true
+		return false
+	})
+	return found
+}

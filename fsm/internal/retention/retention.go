@@ -1,0 +1,84 @@
+package retention
+
+import (
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+	"github.com/keyload/keyload/fsm/internal/streams"
+)
+
+// maxChores bounds one round of chores, so that they never crowd out other commands.
+const maxChores = 64
+
+// retentionTable is by the resource number of each topic that has a retention.
+var retentionTable = kernel.Tables.Claim('t')
+
+// TrackRetention follows a change of a resource's settings.
+func TrackRetention(tx *kernel.Txn, d *kernel.Definition) {
+	if k := kernel.NewKey(retentionTable).Number(d.Id); d.Settings.Retain != nil {
+		tx.Writes.Put(k, []byte{})
+	} else {
+		tx.Writes.Delete(k)
+	}
+}
+
+// dueExpiries names the topics that have events past their retention which no pin holds.
+func dueExpiries(v *kernel.View) (due []*statepb.Expiry) {
+	// INVARIANT(restored-keeps-events): Until it is resumed, a restored cluster has all the
+	// events of its backup, however old they are by now.
+	if v.Cluster.Paused {
+		return nil
+	}
+	events := uint64(0)
+	v.Scan(kernel.Key{retentionTable}, func(rest, _ []byte) bool {
+		id, _ := kernel.CutNumber(rest)
+		d := v.DefinitionNumbered(id)
+		v.Scan(kernel.NewKey(kernel.OccupancyTable).Number(id), func(_, value []byte) bool {
+			var o statepb.Occupancy
+			if v.DecodeCopy(value, &o); o.Oldest < retainedSince(v, d) {
+				s := topicIn(v, d, o.Partition)
+				if n := countExpired(v, s); n > 0 {
+					due, events = append(due, &statepb.Expiry{Topic: id, Partition: o.Partition}), events+n
+				}
+			}
+			return len(due) < maxChores && events < commands.MaxWork
+		})
+		return len(due) < maxChores && events < commands.MaxWork
+	})
+	return due
+}
+
+func expire(tx *kernel.Txn, m *statepb.Expiry) {
+	s := topicIn(&tx.View, tx.DefinitionNumbered(m.Topic), m.Partition)
+	if n := countExpired(&tx.View, s); n > 0 {
+		tx.Fail(purgeUnpinned(tx, s, s.Head.Purged+n))
+		tx.Position++
+	}
+}
+
+func topicIn(v *kernel.View, d *kernel.Definition, partition string) *streams.Stream {
+	v.Tenant, v.Database = d.Tenant, d.Database
+	return streams.Load(v, v.ResourceIn(v.PartitionNamed(partition), d), "")
+}
+
+func retainedSince(v *kernel.View, d *kernel.Definition) int64 {
+	if retain := d.Settings.GetRetain(); retain != nil {
+		return v.Now - int64(retain.AsDuration())
+	}
+	return 0
+}
+
+// countExpired counts the oldest events of a topic that one command can purge for their age.
+func countExpired(v *kernel.View, s *streams.Stream) (count uint64) {
+	since, pin, size := retainedSince(v, s.Definition), lowestPin(pinsOn(v, s.Resource, s.StreamID)), 0
+	streams.Walk(v, s.History(), s.Head.Purged, s.Head.Revision, false, func(e *streams.Event) bool {
+		// INVARIANT(retention-takes-only-the-old): Retention purges no event that is young or pinned.
+		if e.CommitTime >= since || pin != nil && pin.Checkpoint < e.Sequence {
+			return false
+		}
+		count, size = count+1, size+e.Size
+		// Well within the budget, since callers wait meanwhile.
+		return count < commands.MaxWork/2 && size < commands.MaxWorkBytes/8
+	})
+	return count
+}

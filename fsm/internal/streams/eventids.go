@@ -1,0 +1,66 @@
+package streams
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+)
+
+func (s *Stream) eventDigest(id string) kernel.Digest {
+	return append(make(kernel.Key, 0, 128), eventDigest).Number(s.Partition.Id).Number(s.Id).Number(s.Head.Generation).Name(s.StreamID).Last(id).Digest()
+}
+
+// eventWithID returns the event, purged or not, that has an ID in the stream's generation, or nil.
+func eventWithID(v *kernel.View, s *Stream, id string, d kernel.Digest) (found *Event) {
+	v.Candidates(d, func(number uint64, record []byte) bool {
+		switch {
+		// INVARIANT(event-id-outlives-purge): A purged event's ID stays taken.
+		case kernel.IsFiled(record, stubRecord, d):
+			found = decodeEvent(v, number, record)
+		case record[0] == eventRecord:
+			if e := decodeEvent(v, number, record); e != nil && e.Id == id && s.holds(e) {
+				found = e
+			}
+		}
+		return found == nil
+	})
+	return found
+}
+
+// sameContent reports whether a new event repeats a known one.
+func sameContent(v *kernel.View, s *Stream, known *Event, e *commands.NewEvent) bool {
+	envelope, hidden := envelopeDigest(e.Type, e.SchemaVersion, e.Key, e.Occurred), v.HiddenIn(s.Resource)
+	// INVARIANT(no-guessing-content): What was erased, or is protected from the caller, is not
+	// compared, so the answer tells nothing about it.
+	if stub := known.stub; stub != nil {
+		unknowable := stub.Body == nil || stub.Revision <= s.Head.Erased || hidden != nil || e.Erased
+		return stub.Envelope == envelope && (unknowable || *stub.Body == bodyDigest(e.Data, e.Headers))
+	}
+	if envelope != envelopeDigest(known.Type, known.SchemaVersion, known.Key, known.Occurred) {
+		return false
+	}
+	knownData, knownHeaders, _ := hidden.Redact(known.Data, known.Headers)
+	data, headers, _ := hidden.Redact(e.Data, e.Headers)
+	return known.Erased || e.Erased || bytes.Equal(knownData, data) && bytes.Equal(knownHeaders, headers)
+}
+
+func envelopeDigest(eventType string, schemaVersion uint32, orderingKey string, occurred *timestamppb.Timestamp) uint64 {
+	content := make(kernel.Key, 0, 96).Name(eventType).Number(uint64(schemaVersion)).Name(orderingKey)
+	if occurred != nil {
+		content = content.Number(uint64(occurred.Seconds)).Number(uint64(occurred.Nanos))
+	}
+	return content.Digest().Hash()
+}
+
+func bodyDigest(data, headers []byte) uint64 {
+	h := sha256.New()
+	h.Write(data)
+	h.Write([]byte{0})
+	h.Write(headers)
+	return binary.BigEndian.Uint64(h.Sum(nil))
+}

@@ -1,0 +1,84 @@
+package streams
+
+import (
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+)
+
+// Event is a stored event, on loan until its view or its command ends. One that was purged has a
+// stub, and of its fields only Revision and Sequence.
+type Event struct {
+	*commands.Event
+	Record                uint64 // grows in commit order, across partitions
+	PartitionID, SourceID uint64
+	CommitTime            int64
+	Size                  int
+	stub                  *statepb.Stub
+}
+
+func (e *Event) Purged() bool { return e.stub != nil }
+
+// eventParts is memory for an event with all that it points to.
+type eventParts struct {
+	event  Event
+	record statepb.Event
+	fields commands.Event
+	time   timestamppb.Timestamp
+}
+
+var (
+	eventArena = kernel.PerRequest[eventParts]()
+	newEvents  = kernel.PerView[eventParts]()
+)
+
+// encodeEvent leaves e in its stored form.
+func encodeEvent(tx *kernel.Txn, s *Stream, e *commands.Event, time int64) []byte {
+	e.Generation, e.SchemaVersion, e.Time = e.Generation-1, e.SchemaVersion-1, nil
+	stored := &newEvents.Shared(&tx.View).record
+	stored.Partition, stored.Source, stored.Event, stored.Time = s.Partition.Id, s.Id, e, time
+	return tx.Encode([]byte{eventRecord}, stored)
+}
+
+// EventNumbered returns the event in a journal record, or nil if the view has failed.
+func EventNumbered(v *kernel.View, number uint64) *Event {
+	record := v.Record(number)
+	if record == nil {
+		return nil
+	}
+	return decodeEvent(v, number, record)
+}
+
+func decodeEvent(v *kernel.View, number uint64, record []byte) *Event {
+	parts := eventArena.New(v)
+	e, stored := &parts.event, &parts.record
+	e.Event, e.Record, e.Size = &parts.fields, number, len(record)
+	stored.Event = e.Event
+	switch {
+	case record[0] == eventRecord && stored.UnmarshalVTUnsafe(record[1:]) == nil:
+		e.PartitionID, e.SourceID, e.CommitTime = stored.Partition, stored.Source, stored.Time
+		parts.time.Seconds, parts.time.Nanos = stored.Time/1e9, int32(stored.Time%1e9)
+		e.Generation, e.SchemaVersion, e.Time = e.Generation+1, e.SchemaVersion+1, &parts.time
+		return e
+	case record[0] == stubRecord && len(record) > kernel.FiledHeader:
+		if e.stub = new(statepb.Stub); e.stub.UnmarshalVTUnsafe(record[kernel.FiledHeader:]) == nil {
+			e.PartitionID, e.SourceID, e.Revision, e.Sequence = e.stub.Partition, e.stub.Source, e.stub.Revision, e.stub.Sequence
+			return e
+		}
+	}
+	v.Damaged("record %d is no event", number)
+	return nil
+}
+
+// Show turns an event of a source into what the caller may see of it.
+func Show(v *kernel.View, source *kernel.Resource, e *Event) *commands.Event {
+	if source.Kind == kernel.SetKind {
+		e.Set = source.Name
+	} else {
+		e.Topic = source.Name
+	}
+	e.Data, e.Headers, e.Redacted = v.HiddenIn(source).Redact(e.Data, e.Headers)
+	return e.Event
+}

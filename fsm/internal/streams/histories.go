@@ -1,0 +1,130 @@
+package streams
+
+import (
+	"sort"
+
+	"github.com/keyload/keyload/fsm/internal/kernel"
+)
+
+// History is the events of a partition, a source or a stream, in commit order. Positions count
+// from 1, and those of purged events stay.
+type History struct {
+	List      kernel.Key
+	offset    uint64 // The list's entries before position 1.
+	Partition *kernel.Partition
+	Length    uint64
+	// purged counts positions at the start that are known to be purged.
+	purged uint64
+	// belongs reports whether an event is the one that a position should hold.
+	belongs func(position uint64, e *Event) bool
+}
+
+func partitionListOf(p *kernel.Partition) kernel.Key {
+	return kernel.NewKey(partitionList).Number(p.Id)
+}
+func sourceListOf(r *kernel.Resource) kernel.Key { return SourceListName(r.Partition.Id, r.Id) }
+
+// SourceListName names the list of a set's or topic's events in a partition.
+func SourceListName(partition, source uint64) kernel.Key {
+	return kernel.NewKey(sourceList).Number(partition).Number(source)
+}
+
+// PartitionHistory has an event at the position of its sequence.
+func PartitionHistory(p *kernel.Partition) History {
+	return History{List: partitionListOf(p), Partition: p, Length: p.Sequence,
+		belongs: func(sequence uint64, e *Event) bool { return e.PartitionID == p.Id && e.Sequence == sequence }}
+}
+
+// sourceHistory covers all the streams of a set, or a topic.
+func sourceHistory(r *kernel.Resource) History {
+	h := History{List: sourceListOf(r), Partition: r.Partition, Length: r.Stats.Events,
+		belongs: func(_ uint64, e *Event) bool { return e.PartitionID == r.Partition.Id && e.SourceID == r.Id }}
+	if r.Kind == kernel.TopicKind || r.Stats.Count == 0 {
+		h.purged = r.Stats.Events - r.Stats.Count
+	}
+	return h
+}
+
+// History has an event of the current generation at the position of its revision. Those of earlier
+// generations are all purged.
+func (s *Stream) History() History {
+	list := s.headKey
+	if s.Kind == kernel.TopicKind {
+		list = sourceListOf(s.Resource)
+	}
+	return History{List: list, offset: s.Head.Earlier, Partition: s.Partition, Length: s.Head.Revision, purged: s.Head.Purged,
+		belongs: func(revision uint64, e *Event) bool {
+			return e.Revision == revision && (s.holds(e) || e.Purged() && revision <= s.Head.Purged)
+		}}
+}
+
+func (s *Stream) holds(e *Event) bool {
+	return e.PartitionID == s.Partition.Id && e.SourceID == s.Id && e.Stream == s.StreamID && e.Generation == s.Head.Generation
+}
+
+// Walk visits the events at positions above low and up to high, until visit returns false.
+func Walk(v *kernel.View, h History, low, high uint64, backward bool, visit func(*Event) bool) {
+	if low >= high {
+		return
+	}
+	position, last, step := low+1, high, uint64(1)
+	if backward {
+		position, last, step = high, low+1, ^uint64(0)
+	}
+	done := false
+	v.Fail(v.Store.List(h.List, h.offset+position, backward, func(_, record uint64) bool {
+		e := EventNumbered(v, record)
+		// INVARIANT(record-is-the-one-named): An event in another's place is damage.
+		if e == nil || !h.belongs(position, e) {
+			return false
+		}
+		done = !visit(e) || position == last
+		position += step
+		return !done && v.Err == nil
+	}))
+	// INVARIANT(no-shorter-history): A history that ends before its head is damage.
+	if !done {
+		v.Damaged("event %d of a history in partition %q is missing, or is another", position, h.Partition.Name)
+	}
+}
+
+// walkAfter visits a history's events above a sequence. Some of them may be purged.
+func walkAfter(v *kernel.View, h History, sequence uint64, visit func(*Event) bool) {
+	Walk(v, h, max(countThrough(v, h, sequence), h.purged), h.Length, false, visit)
+}
+
+// EventAt returns the event at a position of a history, or nil if the view has failed.
+func EventAt(v *kernel.View, h History, position uint64) (found *Event) {
+	Walk(v, h, position-1, position, false, func(e *Event) bool {
+		found = e
+		return false
+	})
+	return found
+}
+
+// RecordAt returns the number of the record at a position of a history.
+func RecordAt(v *kernel.View, h History, position uint64) (found uint64) {
+	v.Fail(v.Store.List(h.List, h.offset+position, false, func(_, record uint64) bool {
+		found = record
+		return false
+	}))
+	if found == 0 {
+		v.Damaged("event %d of a history in partition %q is missing", position, h.Partition.Name)
+	}
+	return found
+}
+
+// countThrough returns how many of a history's events have at most this sequence.
+func countThrough(v *kernel.View, h History, sequence uint64) uint64 {
+	if sequence >= h.Partition.Sequence {
+		return h.Length
+	}
+	// Only so many of the partition's events lie on either side, which narrows the search to
+	// nothing for the partition's own history, and to little for a reader near the end.
+	low, high := h.Length-min(h.Length, h.Partition.Sequence-sequence), min(h.Length, sequence)
+	if low >= high {
+		return high
+	}
+	bound := RecordAt(v, PartitionHistory(h.Partition), sequence)
+	return low + uint64(sort.Search(int(high-low), func(i int) bool { return RecordAt(v, h, low+uint64(i)+1) > bound }))
+}

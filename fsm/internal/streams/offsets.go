@@ -1,0 +1,94 @@
+package streams
+
+import (
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+)
+
+// Subscription is the history that a group or a feed reads: that of a source, or of one of its streams.
+type Subscription struct {
+	Resource   *kernel.Resource
+	History    History
+	generation uint64 // 0 unless it is a stream's
+}
+
+// SubscriptionTo takes no stream for the whole source.
+func SubscriptionTo(v *kernel.View, source *kernel.Resource, stream string) Subscription {
+	if stream == "" {
+		return Subscription{Resource: source, History: sourceHistory(source)}
+	}
+	s := Load(v, source, stream)
+	return Subscription{source, s.History(), s.Head.Generation}
+}
+
+// hasGaps reports whether purged events may lie between retained ones.
+func (t Subscription) hasGaps() bool { return t.Resource.Kind == kernel.SetKind && t.generation == 0 }
+
+// StartOf returns the offset before the first retained event, or else after the last.
+func StartOf(v *kernel.View, t Subscription, now bool) *statepb.Offset {
+	h := t.History
+	if now {
+		return &statepb.Offset{Generation: t.generation, Position: h.Length, Sequence: h.Partition.Sequence}
+	}
+	offset := &statepb.Offset{Generation: t.generation, Position: h.purged}
+	if h.purged > 0 {
+		if last := EventAt(v, h, h.purged); last != nil {
+			offset.Sequence = last.Sequence
+		}
+	}
+	if t.hasGaps() {
+		offset.Gaps = h.Length - h.purged - t.Resource.Stats.Count
+	}
+	return offset
+}
+
+// OffsetAfter returns the offset after a sequence. If the budget does not suffice to count the gaps
+// ahead, the reader's lag is too high until it has passed them.
+func OffsetAfter(v *kernel.View, t Subscription, sequence uint64) *statepb.Offset {
+	h := t.History
+	position := countThrough(v, h, sequence)
+	if position <= h.purged {
+		offset := StartOf(v, t, false)
+		offset.Sequence = max(offset.Sequence, sequence)
+		return offset
+	}
+	offset := &statepb.Offset{Generation: t.generation, Position: position, Sequence: sequence}
+	if last := t.Resource.Stats.PurgedSequence; t.hasGaps() && last > sequence && v.Work < commands.MaxWork {
+		Walk(v, h, position, h.Length, false, func(e *Event) bool {
+			if e.Purged() {
+				offset.Gaps++
+			}
+			return e.Sequence < last && v.Spend(e.Size)
+		})
+	}
+	return offset
+}
+
+// Follow moves an offset into the stream's present generation. Pins see to it that nothing of the
+// earlier ones was left unfinished.
+func (t Subscription) Follow(offset *statepb.Offset) {
+	// INVARIANT(groups-cross-generations): A group on a stream reads each new generation of it from the start.
+	if offset.Generation != t.generation {
+		offset.Generation, offset.Position = t.generation, 0
+	}
+}
+
+// Advance moves an offset past its next event.
+func Advance(offset *statepb.Offset, e *Event) {
+	offset.Position++
+	offset.Sequence = max(offset.Sequence, e.Sequence)
+	if e.Purged() && offset.Gaps > 0 {
+		offset.Gaps--
+	}
+}
+
+// Unread counts the retained events after an offset.
+func (t Subscription) Unread(offset *statepb.Offset) uint64 {
+	return t.History.Length - offset.Position - offset.Gaps
+}
+
+// EventSize bounds what an event adds to a reply.
+func EventSize(source *kernel.Resource, e *Event) uint32 {
+	return kernel.ItemSize(e.Data, e.Headers, source.Name, source.Partition.Name, e.Stream, e.Id, e.Type, e.Key)
+}

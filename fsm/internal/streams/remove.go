@@ -1,0 +1,111 @@
+package streams
+
+import (
+	"bytes"
+
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/statepb"
+)
+
+// Truncate replaces the retained events up to and including one with stubs.
+func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
+	through := last.Revision
+	err := rewrite(tx, s, s.Head.Purged, through, "purge up to an earlier revision first", func(e *Event) []byte {
+		stub := &statepb.Stub{
+			Partition: e.PartitionID, Source: e.SourceID, Revision: e.Revision, Sequence: e.Sequence,
+			Envelope: envelopeDigest(e.Type, e.SchemaVersion, e.Key, e.Occurred),
+		}
+		if !e.Erased {
+			stub.Body = new(bodyDigest(e.Data, e.Headers))
+		}
+		s.Stats.Count--
+		return tx.EncodeFiled(stubRecord, s.eventDigest(e.Id), stub)
+	})
+	if err != nil {
+		return err
+	}
+	p := s.Partition
+	s.Head.Purged = through
+	s.Stats.PurgedSequence = max(s.Stats.PurgedSequence, last.Sequence)
+	p.PurgedSequence, p.Changed = max(p.PurgedSequence, last.Sequence), true
+	saveHead(tx, s)
+	if s.Kind == kernel.TopicKind {
+		tx.SaveOccupancy(s.Resource, oldestTime(&tx.View, s))
+	}
+	return nil
+}
+
+// NextGeneration starts a stream anew, once all its events are purged.
+func NextGeneration(tx *kernel.Txn, s *Stream) {
+	if s.Head.Revision > 0 {
+		s.Stats.Streams--
+	}
+	tx.Writes.Delete(s.snapshotKey())
+	s.Head = statepb.Head{Generation: s.Head.Generation + 1, Earlier: s.Head.Earlier + s.Head.Revision}
+	saveHead(tx, s)
+}
+
+func eraseTarget(tx *kernel.Txn, m *commands.Erase) (*kernel.Resource, error) {
+	return tx.OpenSource(m.Log.Set, m.Log.Topic, kernel.MayPurge)
+}
+
+func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*commands.Result, error) {
+	s, err := LoadAt(&tx.View, source, m.Log.Stream, m.Log.Generation)
+	if err != nil {
+		return nil, err
+	}
+	low, high := max(m.GetFrom(), 1)-1, s.Head.Revision
+	if m.Through != nil {
+		high = min(high, *m.Through)
+	}
+	// INVARIANT(erase-takes-snapshot): State that was computed from erased events goes with them.
+	tx.Writes.Delete(s.snapshotKey())
+	if low < min(high, s.Head.Purged) {
+		s.Head.Erased = max(s.Head.Erased, min(high, s.Head.Purged))
+		saveHead(tx, s)
+	}
+	return &commands.Result{}, rewrite(tx, s, max(low, s.Head.Purged), high, "erase in parts, with from and through", func(e *Event) []byte {
+		// INVARIANT(erase-removes-bodies): An erased event keeps neither data nor headers.
+		e.Data, e.Headers, e.Erased = nil, nil, true
+		return encodeEvent(tx, s, e.Event, e.CommitTime)
+	})
+}
+
+// rewrite replaces the records of the events above low and up to high with ones that have no body.
+func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replacement func(*Event) []byte) error {
+	if low >= high {
+		return nil
+	}
+	if high-low > commands.MaxWork {
+		return kernel.OverBudget(advice)
+	}
+	tx.Modify(s.Resource)
+	// The store takes no write during a walk.
+	var numbers []uint64
+	var records [][]byte
+	Walk(&tx.View, s.History(), low, high, false, func(e *Event) bool {
+		if !tx.Spend(e.Size) {
+			return false
+		}
+		s.Stats.Bytes -= uint64(len(e.Data) + len(e.Headers))
+		numbers, records = append(numbers, e.Record), append(records, bytes.Clone(replacement(e)))
+		return true
+	})
+	if uint64(len(numbers)) < high-low {
+		return kernel.OverBudget(advice)
+	}
+	for i, number := range numbers {
+		tx.Writes.Rewrite(number, records[i])
+	}
+	return nil
+}
+
+// oldestTime is when a stream's first retained event was committed, or 0.
+func oldestTime(v *kernel.View, s *Stream) (oldest int64) {
+	Walk(v, s.History(), s.Head.Purged, s.Head.Revision, false, func(e *Event) bool {
+		oldest = e.CommitTime
+		return false
+	})
+	return oldest
+}

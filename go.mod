@@ -2,6 +2,12 @@ module github.com/keyload/keyload
 
 go 1.26.0
 
+tool (
+	github.com/keyload/keyload/internal/protogen/protoc-gen-keyload
+	github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto
+	google.golang.org/protobuf/cmd/protoc-gen-go
+)
+
 require (
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/bufbuild/protocompile v0.14.1

@@ -39,7 +39,7 @@ func (r *Request) cluster(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.call.Encoding.Encode(reply)
+	return r.call.Encoding.Append(nil, reply), nil
 }
 
 // admit checks the caller of an operation that the state machine does not serve. The status is

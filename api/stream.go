@@ -55,11 +55,7 @@ func (s *Service) Stream(ctx context.Context, call Call, send func(Item) error) 
 		return err
 	}
 	// INVARIANT(stream-ends-once): An accepted stream ends with one End, even with the memory budget used up.
-	body, err := call.Encoding.Encode(&commands.End{Delivered: o.delivered, Error: commands.AsProblem(err)})
-	if err != nil {
-		return err
-	}
-	return send(Item{End, body})
+	return send(Item{End, call.Encoding.Append(nil, &commands.End{Delivered: o.delivered, Error: commands.AsProblem(err)})})
 }
 
 func (s *Service) countStream(principal string, change int) int {

@@ -86,8 +86,5 @@ func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
 	if created, ok := reply.(*commands.CreatedKey); ok && created.Id == apikey.ID(apikey.Hash(r.newKey)) {
 		created.Key = r.newKey
 	}
-	if encoded, err = r.call.Encoding.Encode(reply); err != nil {
-		return nil, r.unsure(err)
-	}
-	return encoded, nil
+	return r.call.Encoding.Append(nil, reply), nil
 }

@@ -26,12 +26,12 @@ const (
 // Permissions on some resources of one kind.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// A name, or a prefix with a final *.
-	Resource string `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource"`
+	Resource string `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
 	// Default: all of the tenant's.
-	Database      string   `protobuf:"bytes,3,opt,name=database,proto3" json:"database,omitzero"`
-	Permissions   []string `protobuf:"bytes,4,rep,name=permissions,proto3" json:"permissions"`
+	Database      string   `protobuf:"bytes,3,opt,name=database,proto3" json:"database,omitempty"`
+	Permissions   []string `protobuf:"bytes,4,rep,name=permissions,proto3" json:"permissions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -97,10 +97,10 @@ func (x *Grant) GetPermissions() []string {
 type PutPrincipalRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its tenant becomes the principal's. Omitted, a new principal gets "default".
-	Meta *Meta  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name"`
+	Meta *Meta  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// They replace all of the principal's grants.
-	Grants        []*Grant `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants"`
+	Grants        []*Grant `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,9 +158,9 @@ func (x *PutPrincipalRequest) GetGrants() []*Grant {
 
 type Principal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitzero"`
-	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitzero"`
-	Grants        []*Grant               `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Grants        []*Grant               `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -218,9 +218,9 @@ func (x *Principal) GetGrants() []*Grant {
 
 type PrincipalList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Principals    []*Principal           `protobuf:"bytes,2,rep,name=principals,proto3" json:"principals"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Principals    []*Principal           `protobuf:"bytes,2,rep,name=principals,proto3" json:"principals,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -278,8 +278,8 @@ func (x *PrincipalList) GetMore() *More {
 
 type CreateKeyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Principal     string                 `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Principal     string                 `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,11 +330,11 @@ func (x *CreateKeyRequest) GetPrincipal() string {
 
 type CreatedKey struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
+	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// For keys/revoke. It is no secret.
-	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitzero"`
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The secret. It is shown only once, and is absent from a replay.
-	Key           string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitzero"`
+	Key           string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,8 +392,8 @@ func (x *CreatedKey) GetKey() string {
 
 type RevokeKeyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -444,10 +444,10 @@ func (x *RevokeKeyRequest) GetId() string {
 
 type ListKeysRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// Lists only this principal's keys.
-	Principal     string  `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitzero"`
-	Paging        *Paging `protobuf:"bytes,3,opt,name=paging,proto3" json:",embed"`
+	Principal     string  `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`
+	Paging        *Paging `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -505,9 +505,9 @@ func (x *ListKeysRequest) GetPaging() *Paging {
 
 type Key struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitzero"`
-	Principal     string                 `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitzero"`
-	Created       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created,proto3" json:"created,omitzero"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Principal     string                 `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`
+	Created       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -565,9 +565,9 @@ func (x *Key) GetCreated() *timestamppb.Timestamp {
 
 type KeyList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Keys          []*Key                 `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Keys          []*Key                 `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -625,12 +625,12 @@ func (x *KeyList) GetMore() *More {
 
 type ClusterStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
 	// The cluster was restored, and waits for cluster/resume.
-	Paused bool `protobuf:"varint,2,opt,name=paused,proto3" json:"paused"`
+	Paused bool `protobuf:"varint,2,opt,name=paused,proto3" json:"paused,omitempty"`
 	// The leader's name; empty if the node knows of none.
-	Leader        string    `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader"`
-	Members       []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members"`
+	Leader        string    `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
+	Members       []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,18 +695,18 @@ func (x *ClusterStatus) GetMembers() []*Member {
 
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitzero"`
-	Voter bool                   `protobuf:"varint,2,opt,name=voter,proto3" json:"voter"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Voter bool                   `protobuf:"varint,2,opt,name=voter,proto3" json:"voter,omitempty"`
 	// Its address for gRPC clients.
-	Grpc string `protobuf:"bytes,3,opt,name=grpc,proto3" json:"grpc"`
+	Grpc string `protobuf:"bytes,3,opt,name=grpc,proto3" json:"grpc,omitempty"`
 	// Its address for HTTP clients.
-	Http string `protobuf:"bytes,4,opt,name=http,proto3" json:"http"`
+	Http string `protobuf:"bytes,4,opt,name=http,proto3" json:"http,omitempty"`
 	// Its address for the other members.
-	Raft      string `protobuf:"bytes,5,opt,name=raft,proto3" json:"raft"`
-	Version   string `protobuf:"bytes,6,opt,name=version,proto3" json:"version"`
-	Reachable bool   `protobuf:"varint,7,opt,name=reachable,proto3" json:"reachable"`
+	Raft      string `protobuf:"bytes,5,opt,name=raft,proto3" json:"raft,omitempty"`
+	Version   string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	Reachable bool   `protobuf:"varint,7,opt,name=reachable,proto3" json:"reachable,omitempty"`
 	// How many log entries it is behind the leader.
-	Lag           uint64 `protobuf:"varint,8,opt,name=lag,proto3" json:"lag"`
+	Lag           uint64 `protobuf:"varint,8,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -799,8 +799,8 @@ func (x *Member) GetLag() uint64 {
 
 type RemoveMemberRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -851,9 +851,9 @@ func (x *RemoveMemberRequest) GetName() string {
 
 type TransferRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// The member to lead. Default: the one that is least behind.
-	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitzero"`
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,8 +905,8 @@ func (x *TransferRequest) GetName() string {
 type Verification struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every member answered, with the same digest.
-	Consistent    bool       `protobuf:"varint,1,opt,name=consistent,proto3" json:"consistent"`
-	Replicas      []*Replica `protobuf:"bytes,2,rep,name=replicas,proto3" json:"replicas"`
+	Consistent    bool       `protobuf:"varint,1,opt,name=consistent,proto3" json:"consistent,omitempty"`
+	Replicas      []*Replica `protobuf:"bytes,2,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -957,11 +957,11 @@ func (x *Verification) GetReplicas() []*Replica {
 
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitzero"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Of its whole logical state.
-	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitzero"`
+	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	// Why it gave no digest.
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitzero"`
+	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1020,9 +1020,9 @@ func (x *Replica) GetError() string {
 type Compaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The members whose files no longer hold removed payloads.
-	Compacted []string `protobuf:"bytes,1,rep,name=compacted,proto3" json:"compacted"`
+	Compacted []string `protobuf:"bytes,1,rep,name=compacted,proto3" json:"compacted,omitempty"`
 	// The members that did not take part.
-	Missed        []string `protobuf:"bytes,2,rep,name=missed,proto3" json:"missed"`
+	Missed        []string `protobuf:"bytes,2,rep,name=missed,proto3" json:"missed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

@@ -20,7 +20,8 @@ type Message interface {
 	SizeVT() int
 	MarshalVT() ([]byte, error)
 	MarshalToSizedBufferVT(buffer []byte) (int, error)
-	// UnmarshalVTUnsafe leaves strings and bytes pointing into data.
+	// UnmarshalVTUnsafe leaves strings and bytes pointing into data. Appending to such bytes
+	// overwrites the fields after them.
 	UnmarshalVTUnsafe(data []byte) error
 }
 

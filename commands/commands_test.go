@@ -94,6 +94,15 @@ func TestProtobufRequestsMeetTheSameRules(t *testing.T) {
 	}
 }
 
+func TestCompactingAPayloadSparesItsNeighbours(t *testing.T) {
+	encoded, _ := (&commands.Mutation{Enqueue: &commands.Enqueue{Queue: "q", Data: []byte("[ \"<\u2028>\" ]"), Id: "m", Headers: []byte(`{ }`)}}).MarshalVT()
+	decoded := new(commands.Mutation)
+	err := errors.Join(decoded.UnmarshalVTUnsafe(encoded), decoded.Check())
+	if got := commands.AppendJSON(nil, decoded); err != nil || string(got) != `{"enqueue":{"queue":"q","data":["<`+"\u2028"+`>"],"id":"m","headers":{},"skip_known":false}}` {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestRepliesSpellOutZeros(t *testing.T) {
 	got, _ := commands.EncodeJSON(&commands.StreamPage{Cut: &commands.Cut{}, Head: &commands.Head{}, More: &commands.More{}})
 	if want := `{"position":0,"events":[],"head":{"generation":0,"first_revision":0,"revision":0},"has_more":false}`; string(got) != want {
@@ -135,8 +144,10 @@ func FuzzRequests(f *testing.F) {
 			if decode(request) != nil || op.Check(request) != nil {
 				continue
 			}
-			if _, err := commands.EncodeJSON(request); err != nil {
-				t.Fatalf("accepted a request that cannot be shown: %v", err)
+			// What passes the check is later copied into replies as it is.
+			shown := commands.AppendJSON(nil, request)
+			if checked, err := commands.EncodeJSON(request); string(checked) != string(shown) || len(shown) != commands.SizeJSON(request) {
+				t.Fatalf("accepted a request that shows as %s: %v", shown, err)
 			}
 		}
 	})

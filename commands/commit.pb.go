@@ -26,9 +26,9 @@ const (
 
 type CommitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// They run in order, each seeing those before it. If one fails, none happened.
-	Mutations     []*Mutation `protobuf:"bytes,2,rep,name=mutations,proto3" json:"mutations"`
+	Mutations     []*Mutation `protobuf:"bytes,2,rep,name=mutations,proto3" json:"mutations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -80,9 +80,9 @@ func (x *CommitRequest) GetMutations() []*Mutation {
 // The outcome of a commit.
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
+	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// One for each mutation, in order.
-	Results       []*Result `protobuf:"bytes,2,rep,name=results,proto3" json:"results"`
+	Results       []*Result `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,20 +134,20 @@ func (x *Receipt) GetResults() []*Result {
 // One change. Exactly one field is set.
 type Mutation struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
-	Append         *Append                `protobuf:"bytes,1,opt,name=append,proto3" json:"append,omitzero"`
-	Publish        *Publish               `protobuf:"bytes,2,opt,name=publish,proto3" json:"publish,omitzero"`
-	PutDocument    *PutDocument           `protobuf:"bytes,3,opt,name=put_document,json=putDocument,proto3" json:"put_document,omitzero"`
-	DeleteDocument *DeleteDocument        `protobuf:"bytes,4,opt,name=delete_document,json=deleteDocument,proto3" json:"delete_document,omitzero"`
-	Enqueue        *Enqueue               `protobuf:"bytes,5,opt,name=enqueue,proto3" json:"enqueue,omitzero"`
-	Cancel         *Cancel                `protobuf:"bytes,6,opt,name=cancel,proto3" json:"cancel,omitzero"`
-	Ack            *Ack                   `protobuf:"bytes,7,opt,name=ack,proto3" json:"ack,omitzero"`
-	Nack           *Nack                  `protobuf:"bytes,8,opt,name=nack,proto3" json:"nack,omitzero"`
-	Extend         *Extend                `protobuf:"bytes,9,opt,name=extend,proto3" json:"extend,omitzero"`
-	Inbox          *Inbox                 `protobuf:"bytes,10,opt,name=inbox,proto3" json:"inbox,omitzero"`
-	StoreSnapshot  *StoreSnapshot         `protobuf:"bytes,11,opt,name=store_snapshot,json=storeSnapshot,proto3" json:"store_snapshot,omitzero"`
-	Purge          *Purge                 `protobuf:"bytes,12,opt,name=purge,proto3" json:"purge,omitzero"`
-	Erase          *Erase                 `protobuf:"bytes,13,opt,name=erase,proto3" json:"erase,omitzero"`
-	DeleteStream   *DeleteStream          `protobuf:"bytes,14,opt,name=delete_stream,json=deleteStream,proto3" json:"delete_stream,omitzero"`
+	Append         *Append                `protobuf:"bytes,1,opt,name=append,proto3" json:"append,omitempty"`
+	Publish        *Publish               `protobuf:"bytes,2,opt,name=publish,proto3" json:"publish,omitempty"`
+	PutDocument    *PutDocument           `protobuf:"bytes,3,opt,name=put_document,json=putDocument,proto3" json:"put_document,omitempty"`
+	DeleteDocument *DeleteDocument        `protobuf:"bytes,4,opt,name=delete_document,json=deleteDocument,proto3" json:"delete_document,omitempty"`
+	Enqueue        *Enqueue               `protobuf:"bytes,5,opt,name=enqueue,proto3" json:"enqueue,omitempty"`
+	Cancel         *Cancel                `protobuf:"bytes,6,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	Ack            *Ack                   `protobuf:"bytes,7,opt,name=ack,proto3" json:"ack,omitempty"`
+	Nack           *Nack                  `protobuf:"bytes,8,opt,name=nack,proto3" json:"nack,omitempty"`
+	Extend         *Extend                `protobuf:"bytes,9,opt,name=extend,proto3" json:"extend,omitempty"`
+	Inbox          *Inbox                 `protobuf:"bytes,10,opt,name=inbox,proto3" json:"inbox,omitempty"`
+	StoreSnapshot  *StoreSnapshot         `protobuf:"bytes,11,opt,name=store_snapshot,json=storeSnapshot,proto3" json:"store_snapshot,omitempty"`
+	Purge          *Purge                 `protobuf:"bytes,12,opt,name=purge,proto3" json:"purge,omitempty"`
+	Erase          *Erase                 `protobuf:"bytes,13,opt,name=erase,proto3" json:"erase,omitempty"`
+	DeleteStream   *DeleteStream          `protobuf:"bytes,14,opt,name=delete_stream,json=deleteStream,proto3" json:"delete_stream,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -284,21 +284,21 @@ func (x *Mutation) GetDeleteStream() *DeleteStream {
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The stream's generation, after append, publish and delete_stream.
-	Generation *uint64 `protobuf:"varint,1,opt,name=generation,proto3,oneof" json:"generation,omitzero"`
+	Generation *uint64 `protobuf:"varint,1,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	// The last revision of the stream, topic or document.
-	Revision *uint64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitzero"`
+	Revision *uint64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	// The sequence of the last event of the stream or topic.
-	Sequence *uint64 `protobuf:"varint,3,opt,name=sequence,proto3,oneof" json:"sequence,omitzero"`
+	Sequence *uint64 `protobuf:"varint,3,opt,name=sequence,proto3,oneof" json:"sequence,omitempty"`
 	// The ID of the enqueued message.
-	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitzero"`
+	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
 	// Whether cancel found the message.
-	Cancelled *bool `protobuf:"varint,5,opt,name=cancelled,proto3,oneof" json:"cancelled,omitzero"`
+	Cancelled *bool `protobuf:"varint,5,opt,name=cancelled,proto3,oneof" json:"cancelled,omitempty"`
 	// The version of the stored snapshot.
-	Version *uint64 `protobuf:"varint,6,opt,name=version,proto3,oneof" json:"version,omitzero"`
+	Version *uint64 `protobuf:"varint,6,opt,name=version,proto3,oneof" json:"version,omitempty"`
 	// The first revision that a purge left.
-	FirstRevision *uint64 `protobuf:"varint,7,opt,name=first_revision,json=firstRevision,proto3,oneof" json:"first_revision,omitzero"`
+	FirstRevision *uint64 `protobuf:"varint,7,opt,name=first_revision,json=firstRevision,proto3,oneof" json:"first_revision,omitempty"`
 	// How many events or messages skip_known left out, if any.
-	Skipped       *uint32 `protobuf:"varint,8,opt,name=skipped,proto3,oneof" json:"skipped,omitzero"`
+	Skipped       *uint32 `protobuf:"varint,8,opt,name=skipped,proto3,oneof" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,15 +392,15 @@ func (x *Result) GetSkipped() uint32 {
 // Adds events to a stream.
 type Append struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set"`
-	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream"`
-	Events []*NewEvent            `protobuf:"bytes,3,rep,name=events,proto3" json:"events"`
+	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
+	Events []*NewEvent            `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	// The stream's last revision; 0 if it must be empty. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,4,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,4,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	// Refuses the commit with TokenInvalidated if the stream is in another generation.
-	Generation *uint64 `protobuf:"varint,5,opt,name=generation,proto3,oneof" json:"generation,omitzero"`
+	Generation *uint64 `protobuf:"varint,5,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	// Leaves out events that the stream already has, instead of refusing.
-	SkipKnown     bool `protobuf:"varint,6,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known"`
+	SkipKnown     bool `protobuf:"varint,6,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -480,12 +480,12 @@ func (x *Append) GetSkipKnown() bool {
 // Adds events to a topic.
 type Publish struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic"`
-	Events []*NewEvent            `protobuf:"bytes,2,rep,name=events,proto3" json:"events"`
+	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Events []*NewEvent            `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
 	// Refuses the commit with TokenInvalidated if the topic is in another generation.
-	Generation *uint64 `protobuf:"varint,3,opt,name=generation,proto3,oneof" json:"generation,omitzero"`
+	Generation *uint64 `protobuf:"varint,3,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	// Leaves out events that the topic already has, instead of refusing.
-	SkipKnown     bool `protobuf:"varint,4,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known"`
+	SkipKnown     bool `protobuf:"varint,4,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -551,12 +551,12 @@ func (x *Publish) GetSkipKnown() bool {
 // Creates or replaces a document.
 type PutDocument struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
-	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection"`
-	Id         string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Id         string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// Any JSON value.
-	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitzero"`
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// The document's revision; 0 if it must not exist. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,4,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,4,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -622,10 +622,10 @@ func (x *PutDocument) GetExpectedRevision() uint64 {
 // Deletes a document. This takes a revision.
 type DeleteDocument struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
-	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection"`
-	Id         string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Id         string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The document's revision. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -684,23 +684,23 @@ func (x *DeleteDocument) GetExpectedRevision() uint64 {
 // Adds a message to a queue.
 type Enqueue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Queue string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue"`
+	Queue string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	// Any JSON value.
-	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitzero"`
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	// A queue takes each ID once, ever. Default: made by the server.
-	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitzero"`
+	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	// Messages that share a key go out in order, to one receiver at a time.
-	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitzero"`
+	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	// A JSON object.
-	Headers []byte `protobuf:"bytes,5,opt,name=headers,proto3" json:"headers,omitzero"`
+	Headers []byte `protobuf:"bytes,5,opt,name=headers,proto3" json:"headers,omitempty"`
 	// Holds the message back for this long.
-	Delay *durationpb.Duration `protobuf:"bytes,6,opt,name=delay,proto3" json:"delay,omitzero"`
+	Delay *durationpb.Duration `protobuf:"bytes,6,opt,name=delay,proto3" json:"delay,omitempty"`
 	// Holds the message back until this time, instead of delay.
-	Due *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=due,proto3" json:"due,omitzero"`
+	Due *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=due,proto3" json:"due,omitempty"`
 	// After this time the message is dead.
-	Expires *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=expires,proto3" json:"expires,omitzero"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=expires,proto3" json:"expires,omitempty"`
 	// Adds nothing if the queue has held the ID, instead of refusing.
-	SkipKnown     bool `protobuf:"varint,9,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known"`
+	SkipKnown     bool `protobuf:"varint,9,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,8 +801,8 @@ func (x *Enqueue) GetSkipKnown() bool {
 // Removes a message in any state. One that is gone is no error.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id"`
+	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -854,7 +854,7 @@ func (x *Cancel) GetId() string {
 // Finishes a delivery.
 type Ack struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token"`
+	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -899,15 +899,15 @@ func (x *Ack) GetToken() string {
 // Gives a delivery back, to be tried again after a backoff.
 type Nack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token"`
+	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// Why it failed, for those who list the row.
-	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitzero"`
+	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	// Tries again after this long, instead of the backoff.
-	Delay *durationpb.Duration `protobuf:"bytes,3,opt,name=delay,proto3" json:"delay,omitzero"`
+	Delay *durationpb.Duration `protobuf:"bytes,3,opt,name=delay,proto3" json:"delay,omitempty"`
 	// Makes the row dead at once.
-	Final bool `protobuf:"varint,4,opt,name=final,proto3" json:"final"`
+	Final bool `protobuf:"varint,4,opt,name=final,proto3" json:"final,omitempty"`
 	// Makes the row due now, and does not count the attempt.
-	Release       bool `protobuf:"varint,5,opt,name=release,proto3" json:"release"`
+	Release       bool `protobuf:"varint,5,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -980,9 +980,9 @@ func (x *Nack) GetRelease() bool {
 // Renews the lease of a delivery. The token stays good.
 type Extend struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token"`
+	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// From now.
-	Lease         *durationpb.Duration `protobuf:"bytes,2,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease         *durationpb.Duration `protobuf:"bytes,2,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1034,8 +1034,8 @@ func (x *Extend) GetLease() *durationpb.Duration {
 // Marks a message from outside as handled. A second time fails with DuplicateMessage.
 type Inbox struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Consumer      string                 `protobuf:"bytes,1,opt,name=consumer,proto3" json:"consumer"`
-	MessageId     string                 `protobuf:"bytes,2,opt,name=message_id,json=messageId,proto3" json:"message_id"`
+	Consumer      string                 `protobuf:"bytes,1,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	MessageId     string                 `protobuf:"bytes,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1087,20 +1087,20 @@ func (x *Inbox) GetMessageId() string {
 // Replaces a stream's snapshot.
 type StoreSnapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set"`
-	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream"`
+	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
 	// The version of the snapshot that it replaces; 0 if there is none.
-	ExpectedVersion *uint64 `protobuf:"varint,3,opt,name=expected_version,json=expectedVersion,proto3,oneof" json:"expected_version,omitzero"`
+	ExpectedVersion *uint64 `protobuf:"varint,3,opt,name=expected_version,json=expectedVersion,proto3,oneof" json:"expected_version,omitempty"`
 	// The last event that the state includes.
-	Revision *uint64 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitzero"`
+	Revision *uint64 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	// Names the code that computed the state.
-	Reducer string `protobuf:"bytes,5,opt,name=reducer,proto3" json:"reducer"`
+	Reducer string `protobuf:"bytes,5,opt,name=reducer,proto3" json:"reducer,omitempty"`
 	// The version of the state's shape.
-	StateSchema uint32 `protobuf:"varint,6,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema"`
+	StateSchema uint32 `protobuf:"varint,6,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema,omitempty"`
 	// Any JSON value.
-	State []byte `protobuf:"bytes,7,opt,name=state,proto3" json:"state,omitzero"`
+	State []byte `protobuf:"bytes,7,opt,name=state,proto3" json:"state,omitempty"`
 	// Refuses the commit with TokenInvalidated if the stream is in another generation.
-	Generation    *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitzero"`
+	Generation    *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,9 +1194,9 @@ func (x *StoreSnapshot) GetGeneration() uint64 {
 // Drops the oldest events of a log.
 type Purge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Log   *Log                   `protobuf:"bytes,1,opt,name=log,proto3" json:",embed"`
+	Log   *Log                   `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
 	// The last revision to drop.
-	Through       uint64 `protobuf:"varint,2,opt,name=through,proto3" json:"through"`
+	Through       uint64 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1248,11 +1248,11 @@ func (x *Purge) GetThrough() uint64 {
 // Removes the bodies of events, and the stream's snapshot. The events stay.
 type Erase struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Log   *Log                   `protobuf:"bytes,1,opt,name=log,proto3" json:",embed"`
+	Log   *Log                   `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
 	// The first revision to erase. Default: 1.
-	From *uint64 `protobuf:"varint,2,opt,name=from,proto3,oneof" json:"from,omitzero"`
+	From *uint64 `protobuf:"varint,2,opt,name=from,proto3,oneof" json:"from,omitempty"`
 	// The last revision to erase. Default: the head.
-	Through       *uint64 `protobuf:"varint,3,opt,name=through,proto3,oneof" json:"through,omitzero"`
+	Through       *uint64 `protobuf:"varint,3,opt,name=through,proto3,oneof" json:"through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1311,10 +1311,10 @@ func (x *Erase) GetThrough() uint64 {
 // Purges a whole stream, drops its snapshot and starts its next generation.
 type DeleteStream struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set"`
-	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream"`
+	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
 	// The stream's last revision. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -1374,10 +1374,10 @@ func (x *DeleteStream) GetExpectedRevision() uint64 {
 type StoredOutcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation that the command called.
-	Operation string `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitzero"`
+	Operation string `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The reply that the command got, without bodies or secrets.
-	Receipt       []byte   `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitzero"`
-	Error         *Problem `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitzero"`
+	Receipt       []byte   `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	Error         *Problem `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

@@ -28,19 +28,19 @@ const (
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Default: the caller's own.
-	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitzero"`
+	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// Default: "default".
-	Database string `protobuf:"bytes,2,opt,name=database,proto3" json:"database,omitzero"`
+	Database string `protobuf:"bytes,2,opt,name=database,proto3" json:"database,omitempty"`
 	// Default: "default". A command acts in one partition, and is atomic there.
-	Partition string `protobuf:"bytes,3,opt,name=partition,proto3" json:"partition,omitzero"`
+	Partition string `protobuf:"bytes,3,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Refuses the request with TokenInvalidated if the cluster is in another incarnation.
-	Incarnation string `protobuf:"bytes,4,opt,name=incarnation,proto3" json:"incarnation,omitzero"`
+	Incarnation string `protobuf:"bytes,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// Identifies a write. Sending the same write under the same ID returns the first outcome.
-	CommandId string `protobuf:"bytes,5,opt,name=command_id,json=commandId,proto3" json:"command_id,omitzero"`
+	CommandId string `protobuf:"bytes,5,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// For reads. "local" reads the receiving node's copy, which may be behind.
-	Consistency string `protobuf:"bytes,6,opt,name=consistency,proto3" json:"consistency,omitzero"`
+	Consistency string `protobuf:"bytes,6,opt,name=consistency,proto3" json:"consistency,omitempty"`
 	// For reads. Waits until the node has reached this position.
-	MinPosition   uint64 `protobuf:"varint,7,opt,name=min_position,json=minPosition,proto3" json:"min_position"`
+	MinPosition   uint64 `protobuf:"varint,7,opt,name=min_position,json=minPosition,proto3" json:"min_position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,13 +127,13 @@ func (x *Meta) GetMinPosition() uint64 {
 // What the reply to every write starts with.
 type Stamp struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
-	CommandId string                 `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitzero"`
+	CommandId string                 `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// The life of the cluster in which the command was decided.
-	Incarnation string `protobuf:"bytes,2,opt,name=incarnation,proto3" json:"incarnation,omitzero"`
+	Incarnation string `protobuf:"bytes,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// Grows with each newly decided command.
-	Position uint64 `protobuf:"varint,3,opt,name=position,proto3" json:"position"`
+	Position uint64 `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
 	// When the command was decided.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitzero"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,9 +200,9 @@ func (x *Stamp) GetTime() *timestamppb.Timestamp {
 type Cut struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The life of the cluster. Only a restore changes it.
-	Incarnation string `protobuf:"bytes,1,opt,name=incarnation,proto3" json:"incarnation,omitzero"`
+	Incarnation string `protobuf:"bytes,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// The position of the last command that the read reflects.
-	Position      uint64 `protobuf:"varint,2,opt,name=position,proto3" json:"position"`
+	Position      uint64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,7 +254,7 @@ func (x *Cut) GetPosition() uint64 {
 // A request with no fields of its own.
 type PlainRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,8 +299,8 @@ func (x *PlainRequest) GetMeta() *Meta {
 // A request for a page of names.
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Paging        *Paging                `protobuf:"bytes,2,opt,name=paging,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Paging        *Paging                `protobuf:"bytes,2,opt,name=paging,proto3" json:"paging,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -353,11 +353,11 @@ func (x *ListRequest) GetPaging() *Paging {
 type Paging struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Lists only the names that start with this.
-	Prefix string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitzero"`
+	Prefix string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// How many to return at most. Default: 100.
-	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit"`
+	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// From the previous page.
-	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitzero"`
+	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,9 +416,9 @@ func (x *Paging) GetCursor() string {
 // Says whether a page is the last.
 type More struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	HasMore bool                   `protobuf:"varint,1,opt,name=has_more,json=hasMore,proto3" json:"has_more"`
+	HasMore bool                   `protobuf:"varint,1,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
 	// Fetches the next page. Absent on the last.
-	Cursor        string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitzero"`
+	Cursor        string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -470,7 +470,7 @@ func (x *More) GetCursor() string {
 // The reply to a write that has nothing to report.
 type Done struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stamp         *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
+	Stamp         *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,18 +516,18 @@ func (x *Done) GetStamp() *Stamp {
 type Problem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The kind of problem, such as "RevisionConflict".
-	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitzero"`
+	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
 	// What went wrong, and what to do next.
-	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitzero"`
+	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The HTTP status of the code.
-	Status uint32 `protobuf:"varint,3,opt,name=status,proto3" json:"status"`
+	Status uint32 `protobuf:"varint,3,opt,name=status,proto3" json:"status,omitempty"`
 	// The index of the mutation that failed.
-	Mutation *uint32 `protobuf:"varint,4,opt,name=mutation,proto3,oneof" json:"mutation,omitzero"`
+	Mutation *uint32 `protobuf:"varint,4,opt,name=mutation,proto3,oneof" json:"mutation,omitempty"`
 	// The revision that an expectation did not meet.
-	CurrentRevision *uint64 `protobuf:"varint,5,opt,name=current_revision,json=currentRevision,proto3,oneof" json:"current_revision,omitzero"`
+	CurrentRevision *uint64 `protobuf:"varint,5,opt,name=current_revision,json=currentRevision,proto3,oneof" json:"current_revision,omitempty"`
 	// The problem is the command's outcome for ever. Another attempt needs a new command ID.
-	Stored        bool   `protobuf:"varint,6,opt,name=stored,proto3" json:"stored"`
-	CommandId     string `protobuf:"bytes,7,opt,name=command_id,json=commandId,proto3" json:"command_id,omitzero"`
+	Stored        bool   `protobuf:"varint,6,opt,name=stored,proto3" json:"stored,omitempty"`
+	CommandId     string `protobuf:"bytes,7,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -615,9 +615,9 @@ func (x *Problem) GetCommandId() string {
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many pages or offers were sent.
-	Delivered uint64 `protobuf:"varint,1,opt,name=delivered,proto3" json:"delivered"`
+	Delivered uint64 `protobuf:"varint,1,opt,name=delivered,proto3" json:"delivered,omitempty"`
 	// Absent if the stream reached its limit.
-	Error         *Problem `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitzero"`
+	Error         *Problem `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -670,13 +670,13 @@ func (x *End) GetError() *Problem {
 type Log struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With stream.
-	Set string `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitzero"`
+	Set string `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
 	// With set.
-	Stream string `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitzero"`
+	Stream string `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
 	// Instead of set and stream.
-	Topic string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitzero"`
+	Topic string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Refuses the request with TokenInvalidated if the log is in another generation.
-	Generation    *uint64 `protobuf:"varint,4,opt,name=generation,proto3,oneof" json:"generation,omitzero"`
+	Generation    *uint64 `protobuf:"varint,4,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -743,20 +743,20 @@ func (x *Log) GetGeneration() uint64 {
 type NewEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique in the stream's generation. Default: made by the server.
-	Id   string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitzero"`
-	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type"`
+	Id   string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	// Any JSON value. Required, unless erased.
-	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitzero"`
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// A JSON object.
-	Headers []byte `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitzero"`
+	Headers []byte `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitempty"`
 	// The version of this type's schema. Default: 1.
-	SchemaVersion uint32 `protobuf:"varint,5,opt,name=schema_version,json=schemaVersion,proto3" json:"schema_version"`
+	SchemaVersion uint32 `protobuf:"varint,5,opt,name=schema_version,json=schemaVersion,proto3" json:"schema_version,omitempty"`
 	// In a topic, events that share a key reach a group in order.
-	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitzero"`
+	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
 	// When it happened, by the caller's clock.
-	Occurred *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=occurred,proto3" json:"occurred,omitzero"`
+	Occurred *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=occurred,proto3" json:"occurred,omitempty"`
 	// Writes the event without a body, as an import of an erased event does.
-	Erased        bool `protobuf:"varint,8,opt,name=erased,proto3" json:"erased"`
+	Erased        bool `protobuf:"varint,8,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -850,29 +850,29 @@ func (x *NewEvent) GetErased() bool {
 // An event as it is read.
 type Event struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Set    string                 `protobuf:"bytes,16,opt,name=set,proto3" json:"set,omitzero"`
-	Stream string                 `protobuf:"bytes,1,opt,name=stream,proto3" json:"stream,omitzero"`
-	Topic  string                 `protobuf:"bytes,17,opt,name=topic,proto3" json:"topic,omitzero"`
+	Set    string                 `protobuf:"bytes,16,opt,name=set,proto3" json:"set,omitempty"`
+	Stream string                 `protobuf:"bytes,1,opt,name=stream,proto3" json:"stream,omitempty"`
+	Topic  string                 `protobuf:"bytes,17,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Only in the offers of a feed.
-	Partition  string `protobuf:"bytes,18,opt,name=partition,proto3" json:"partition,omitzero"`
-	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation"`
+	Partition  string `protobuf:"bytes,18,opt,name=partition,proto3" json:"partition,omitempty"`
+	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Its place in the stream or topic, from 1.
-	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision"`
+	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Its place in the partition, from 1.
-	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence"`
+	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// When it was committed.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitzero"`
-	Id            string                 `protobuf:"bytes,6,opt,name=id,proto3" json:"id,omitzero"`
-	Type          string                 `protobuf:"bytes,7,opt,name=type,proto3" json:"type,omitzero"`
-	SchemaVersion uint32                 `protobuf:"varint,8,opt,name=schema_version,json=schemaVersion,proto3" json:"schema_version"`
-	Key           string                 `protobuf:"bytes,9,opt,name=key,proto3" json:"key,omitzero"`
-	Occurred      *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=occurred,proto3" json:"occurred,omitzero"`
-	Data          []byte                 `protobuf:"bytes,11,opt,name=data,proto3" json:"data,omitzero"`
-	Headers       []byte                 `protobuf:"bytes,12,opt,name=headers,proto3" json:"headers,omitzero"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
+	Id            string                 `protobuf:"bytes,6,opt,name=id,proto3" json:"id,omitempty"`
+	Type          string                 `protobuf:"bytes,7,opt,name=type,proto3" json:"type,omitempty"`
+	SchemaVersion uint32                 `protobuf:"varint,8,opt,name=schema_version,json=schemaVersion,proto3" json:"schema_version,omitempty"`
+	Key           string                 `protobuf:"bytes,9,opt,name=key,proto3" json:"key,omitempty"`
+	Occurred      *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=occurred,proto3" json:"occurred,omitempty"`
+	Data          []byte                 `protobuf:"bytes,11,opt,name=data,proto3" json:"data,omitempty"`
+	Headers       []byte                 `protobuf:"bytes,12,opt,name=headers,proto3" json:"headers,omitempty"`
 	// Its data and headers were erased.
-	Erased bool `protobuf:"varint,13,opt,name=erased,proto3" json:"erased"`
+	Erased bool `protobuf:"varint,13,opt,name=erased,proto3" json:"erased,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,14,opt,name=redacted,proto3" json:"redacted"`
+	Redacted      bool `protobuf:"varint,14,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1030,13 +1030,13 @@ func (x *Event) GetRedacted() bool {
 type Retry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How long a claim lasts. Default: 30s.
-	Lease *durationpb.Duration `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease *durationpb.Duration `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
 	// After this many claims a row is dead. 0 is no limit. Default: 25.
-	MaxAttempts *uint32 `protobuf:"varint,2,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitzero"`
+	MaxAttempts *uint32 `protobuf:"varint,2,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitempty"`
 	// The delay after the first nack. It doubles with each attempt. Default: 1s.
-	Backoff *durationpb.Duration `protobuf:"bytes,3,opt,name=backoff,proto3" json:"backoff,omitzero"`
+	Backoff *durationpb.Duration `protobuf:"bytes,3,opt,name=backoff,proto3" json:"backoff,omitempty"`
 	// The longest such delay. Default: 10m.
-	MaxBackoff    *durationpb.Duration `protobuf:"bytes,4,opt,name=max_backoff,json=maxBackoff,proto3" json:"max_backoff,omitzero"`
+	MaxBackoff    *durationpb.Duration `protobuf:"bytes,4,opt,name=max_backoff,json=maxBackoff,proto3" json:"max_backoff,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

@@ -28,11 +28,11 @@ const (
 type Claiming struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many deliveries to take at most. Default: 1.
-	Max uint32 `protobuf:"varint,1,opt,name=max,proto3" json:"max"`
+	Max uint32 `protobuf:"varint,1,opt,name=max,proto3" json:"max,omitempty"`
 	// Waits this long for something to fall due. Default: no wait.
-	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitzero"`
+	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	// How long the claims last. Default: the lease of the queue or group.
-	Lease         *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease         *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -90,9 +90,9 @@ func (x *Claiming) GetLease() *durationpb.Duration {
 
 type ReceiveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue"`
-	Claiming      *Claiming              `protobuf:"bytes,3,opt,name=claiming,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Claiming      *Claiming              `protobuf:"bytes,3,opt,name=claiming,proto3" json:"claiming,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -151,16 +151,16 @@ func (x *ReceiveRequest) GetClaiming() *Claiming {
 // A claimed message.
 type Delivery struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitzero"`
-	Key     string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key"`
-	Data    []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitzero"`
-	Headers []byte                 `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitzero"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Key     string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Data    []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Headers []byte                 `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitempty"`
 	// Counts the claims of this message, from 1.
-	Attempt uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt"`
+	Attempt uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// For ack, nack and extend.
-	Token string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitzero"`
+	Token string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,7,opt,name=redacted,proto3" json:"redacted"`
+	Redacted      bool `protobuf:"varint,7,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,12 +246,12 @@ func (x *Delivery) GetRedacted() bool {
 
 type Deliveries struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
-	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
-	Deliveries []*Delivery            `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries"`
+	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Deliveries []*Delivery            `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// How long the claims last, from the reply's time.
-	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Present if the reply is empty only because the search reached its limit of work. Ask again.
-	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitzero"`
+	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,8 +316,8 @@ func (x *Deliveries) GetIncomplete() bool {
 
 type QueueRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,17 +369,17 @@ func (x *QueueRequest) GetQueue() string {
 // The messages of a queue, by state.
 type QueueInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
 	// Due, and not claimed.
-	Ready uint64 `protobuf:"varint,2,opt,name=ready,proto3" json:"ready"`
+	Ready uint64 `protobuf:"varint,2,opt,name=ready,proto3" json:"ready,omitempty"`
 	// Due later.
-	Scheduled uint64 `protobuf:"varint,3,opt,name=scheduled,proto3" json:"scheduled"`
+	Scheduled uint64 `protobuf:"varint,3,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
 	// Claimed, with the lease still running.
-	Leased uint64 `protobuf:"varint,4,opt,name=leased,proto3" json:"leased"`
+	Leased uint64 `protobuf:"varint,4,opt,name=leased,proto3" json:"leased,omitempty"`
 	// Out of attempts, or expired.
-	Dead uint64 `protobuf:"varint,5,opt,name=dead,proto3" json:"dead"`
+	Dead uint64 `protobuf:"varint,5,opt,name=dead,proto3" json:"dead,omitempty"`
 	// How long the oldest ready message has been due.
-	Oldest        *durationpb.Duration `protobuf:"bytes,6,opt,name=oldest,proto3" json:"oldest,omitzero"`
+	Oldest        *durationpb.Duration `protobuf:"bytes,6,opt,name=oldest,proto3" json:"oldest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -458,15 +458,15 @@ func (x *QueueInfo) GetOldest() *durationpb.Duration {
 
 type ListMessagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue"`
-	State string                 `protobuf:"bytes,3,opt,name=state,proto3" json:"state"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	State string                 `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	// Lists only messages with this key.
-	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitzero"`
+	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	// How many to return at most. Default: 100.
-	Limit uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit"`
+	Limit uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	// From the previous page.
-	Cursor        string `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitzero"`
+	Cursor        string `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -546,18 +546,18 @@ func (x *ListMessagesRequest) GetCursor() string {
 // A message that waits in a queue.
 type QueuedMessage struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitzero"`
-	Key     string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key"`
-	Data    []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitzero"`
-	Headers []byte                 `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitzero"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Key     string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Data    []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Headers []byte                 `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitempty"`
 	// When it can next be claimed.
-	Due *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=due,proto3" json:"due,omitzero"`
+	Due *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=due,proto3" json:"due,omitempty"`
 	// How many times it has been claimed.
-	Attempt uint32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt"`
+	Attempt uint32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// From its last nack, or why it is dead.
-	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error"`
+	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,8,opt,name=redacted,proto3" json:"redacted"`
+	Redacted      bool `protobuf:"varint,8,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,9 +650,9 @@ func (x *QueuedMessage) GetRedacted() bool {
 
 type MessageList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Messages      []*QueuedMessage       `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Messages      []*QueuedMessage       `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -710,13 +710,13 @@ func (x *MessageList) GetMore() *More {
 
 type ClaimRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue"`
-	Id    string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Id    string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	// The message's due time, exactly as queues/list showed it.
-	Due *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitzero"`
+	Due *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitempty"`
 	// How long the claim lasts. Default: the queue's lease.
-	Lease         *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease         *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -788,12 +788,12 @@ func (x *ClaimRequest) GetLease() *durationpb.Duration {
 
 type Claim struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Stamp   *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
-	Granted bool                   `protobuf:"varint,2,opt,name=granted,proto3" json:"granted"`
+	Stamp   *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Granted bool                   `protobuf:"varint,2,opt,name=granted,proto3" json:"granted,omitempty"`
 	// Present if granted.
-	Delivery *Delivery `protobuf:"bytes,3,opt,name=delivery,proto3" json:"delivery,omitzero"`
+	Delivery *Delivery `protobuf:"bytes,3,opt,name=delivery,proto3" json:"delivery,omitempty"`
 	// How long the claim lasts, from the reply's time.
-	Lease         *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease         *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,12 +858,12 @@ func (x *Claim) GetLease() *durationpb.Duration {
 
 type DeadMessagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
 	// Either these messages or all.
-	Ids []string `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids"`
+	Ids []string `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids,omitempty"`
 	// Every dead message. Repeat while has_more.
-	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all"`
+	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -929,9 +929,9 @@ func (x *DeadMessagesRequest) GetAll() bool {
 // How many dead rows a command dealt with.
 type Count struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stamp         *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
-	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count"`
-	HasMore       bool                   `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more"`
+	Stamp         *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	HasMore       bool                   `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -991,14 +991,14 @@ func (x *Count) GetHasMore() bool {
 type GroupSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Either this or set.
-	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitzero"`
-	Set   string `protobuf:"bytes,2,opt,name=set,proto3" json:"set,omitzero"`
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Set   string `protobuf:"bytes,2,opt,name=set,proto3" json:"set,omitempty"`
 	// Narrows the set to one stream.
-	Stream string `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitzero"`
+	Stream string `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitempty"`
 	// Delivers only events of these types.
-	Types []string `protobuf:"bytes,4,rep,name=types,proto3" json:"types"`
+	Types []string `protobuf:"bytes,4,rep,name=types,proto3" json:"types,omitempty"`
 	// "first", the default, starts at the first retained event; "now", after the latest.
-	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitzero"`
+	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1070,10 +1070,10 @@ func (x *GroupSource) GetStart() string {
 
 type CreateGroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group"`
-	Source        *GroupSource           `protobuf:"bytes,3,opt,name=source,proto3" json:",embed"`
-	Retry         *Retry                 `protobuf:"bytes,4,opt,name=retry,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Source        *GroupSource           `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	Retry         *Retry                 `protobuf:"bytes,4,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1138,8 +1138,8 @@ func (x *CreateGroupRequest) GetRetry() *Retry {
 
 type GroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1190,9 +1190,9 @@ func (x *GroupRequest) GetGroup() string {
 
 type GroupReceiveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group"`
-	Claiming      *Claiming              `protobuf:"bytes,3,opt,name=claiming,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Claiming      *Claiming              `protobuf:"bytes,3,opt,name=claiming,proto3" json:"claiming,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1251,11 +1251,11 @@ func (x *GroupReceiveRequest) GetClaiming() *Claiming {
 // A claimed event.
 type EventDelivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Event *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitzero"`
+	Event *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
 	// Counts the claims of this event, from 1.
-	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt"`
+	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// For ack, nack and extend.
-	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitzero"`
+	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1313,12 +1313,12 @@ func (x *EventDelivery) GetToken() string {
 
 type EventDeliveries struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
-	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
-	Deliveries []*EventDelivery       `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries"`
+	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Deliveries []*EventDelivery       `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// How long the claims last, from the reply's time.
-	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitzero"`
+	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Present if the reply is empty only because the search reached its limit of work. Ask again.
-	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitzero"`
+	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1383,16 +1383,16 @@ func (x *EventDeliveries) GetIncomplete() bool {
 
 type Group struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Group  string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitzero"`
-	Source *GroupSource           `protobuf:"bytes,2,opt,name=source,proto3" json:",embed"`
+	Group  string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Source *GroupSource           `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// The highest sequence up to which every event is finished.
-	Checkpoint uint64 `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint"`
+	Checkpoint uint64 `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// How many events are not finished.
-	Lag           uint64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag"`
-	Leased        uint64 `protobuf:"varint,5,opt,name=leased,proto3" json:"leased"`
-	Dead          uint64 `protobuf:"varint,6,opt,name=dead,proto3" json:"dead"`
-	Paused        bool   `protobuf:"varint,7,opt,name=paused,proto3" json:"paused"`
-	Retry         *Retry `protobuf:"bytes,8,opt,name=retry,proto3" json:",embed"`
+	Lag           uint64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
+	Leased        uint64 `protobuf:"varint,5,opt,name=leased,proto3" json:"leased,omitempty"`
+	Dead          uint64 `protobuf:"varint,6,opt,name=dead,proto3" json:"dead,omitempty"`
+	Paused        bool   `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	Retry         *Retry `protobuf:"bytes,8,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1485,8 +1485,8 @@ func (x *Group) GetRetry() *Retry {
 
 type FoundGroup struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Info          *Group                 `protobuf:"bytes,2,opt,name=info,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Info          *Group                 `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1537,9 +1537,9 @@ func (x *FoundGroup) GetInfo() *Group {
 
 type GroupList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Groups        []*Group               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Groups        []*Group               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1597,12 +1597,12 @@ func (x *GroupList) GetMore() *More {
 
 type SeekRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// The group goes on with the first event above this sequence.
-	After *uint64 `protobuf:"varint,3,opt,name=after,proto3,oneof" json:"after,omitzero"`
+	After *uint64 `protobuf:"varint,3,opt,name=after,proto3,oneof" json:"after,omitempty"`
 	// Skips purged events, instead of failing with HistoryUnavailable.
-	AllowGaps     bool `protobuf:"varint,4,opt,name=allow_gaps,json=allowGaps,proto3" json:"allow_gaps"`
+	AllowGaps     bool `protobuf:"varint,4,opt,name=allow_gaps,json=allowGaps,proto3" json:"allow_gaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1667,12 +1667,12 @@ func (x *SeekRequest) GetAllowGaps() bool {
 
 type ListDeadEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// How many to return at most. Default: 100.
-	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// From the previous page.
-	Cursor        string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitzero"`
+	Cursor        string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1737,11 +1737,11 @@ func (x *ListDeadEventsRequest) GetCursor() string {
 
 type DeadEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Event *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitzero"`
+	Event *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
 	// How many times it was claimed.
-	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt"`
+	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// From its last nack, or why it is dead.
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error"`
+	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1799,9 +1799,9 @@ func (x *DeadEvent) GetError() string {
 
 type DeadEventList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Dead          []*DeadEvent           `protobuf:"bytes,2,rep,name=dead,proto3" json:"dead"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Dead          []*DeadEvent           `protobuf:"bytes,2,rep,name=dead,proto3" json:"dead,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1859,12 +1859,12 @@ func (x *DeadEventList) GetMore() *More {
 
 type DeadEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// Either these events or all.
-	Sequences []uint64 `protobuf:"varint,3,rep,packed,name=sequences,proto3" json:"sequences"`
+	Sequences []uint64 `protobuf:"varint,3,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	// Every dead event. Repeat while has_more.
-	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all"`
+	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1929,12 +1929,12 @@ func (x *DeadEventsRequest) GetAll() bool {
 
 type ListPinsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// Either this or topic.
-	Set string `protobuf:"bytes,2,opt,name=set,proto3" json:"set,omitzero"`
+	Set string `protobuf:"bytes,2,opt,name=set,proto3" json:"set,omitempty"`
 	// Lists only the pins that cover this stream of the set.
-	Stream        string `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitzero"`
-	Topic         string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitzero"`
+	Stream        string `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitempty"`
+	Topic         string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2001,12 +2001,12 @@ func (x *ListPinsRequest) GetTopic() string {
 type Pin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Either this or feed.
-	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitzero"`
-	Feed  string `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitzero"`
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Feed  string `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// Whose feed it is.
-	Principal string `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitzero"`
+	Principal string `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitempty"`
 	// Events above this sequence are pinned.
-	Checkpoint    uint64 `protobuf:"varint,4,opt,name=checkpoint,proto3" json:"checkpoint"`
+	Checkpoint    uint64 `protobuf:"varint,4,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2071,9 +2071,9 @@ func (x *Pin) GetCheckpoint() uint64 {
 
 type PinList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
 	// The 1,000 with the lowest checkpoints, lowest first.
-	Pins          []*Pin `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins"`
+	Pins          []*Pin `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

@@ -25,8 +25,8 @@ const (
 // A set or a topic. Exactly one field is set.
 type Source struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Set           string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitzero"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitzero"`
+	Set           string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -77,13 +77,13 @@ func (x *Source) GetTopic() string {
 
 type OpenFeedRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Meta    *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed    string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
-	Sources []*Source              `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources"`
+	Meta    *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed    string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
+	Sources []*Source              `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
 	// Default: all that exist now.
-	Partitions []string `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions"`
+	Partitions []string `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// "first", the default, starts at the first retained events; "now", after the latest.
-	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitzero"`
+	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -156,12 +156,12 @@ func (x *OpenFeedRequest) GetStart() string {
 // One source of a feed, in one partition.
 type Coverage struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
-	Partition string                 `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitzero"`
-	Source    *Source                `protobuf:"bytes,2,opt,name=source,proto3" json:",embed"`
+	Partition string                 `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Source    *Source                `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// The feed pins the source's events above this sequence.
-	Checkpoint uint64 `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint"`
+	Checkpoint uint64 `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// How many of them there are. Only get and list count them.
-	Lag           *uint64 `protobuf:"varint,4,opt,name=lag,proto3,oneof" json:"lag,omitzero"`
+	Lag           *uint64 `protobuf:"varint,4,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -227,9 +227,9 @@ func (x *Coverage) GetLag() uint64 {
 // The reply to a change of a feed.
 type FeedChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
+	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// Grows with each change of the feed.
-	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision"`
+	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,10 +281,10 @@ func (x *FeedChange) GetRevision() uint64 {
 // The reply to open and refresh.
 type FeedCoverage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
+	Stamp *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// Grows with each change of the feed.
-	Revision      uint64      `protobuf:"varint,2,opt,name=revision,proto3" json:"revision"`
-	Coverage      []*Coverage `protobuf:"bytes,3,rep,name=coverage,proto3" json:"coverage"`
+	Revision      uint64      `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Coverage      []*Coverage `protobuf:"bytes,3,rep,name=coverage,proto3" json:"coverage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -342,12 +342,12 @@ func (x *FeedCoverage) GetCoverage() []*Coverage {
 
 type OfferRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// The feed's revision. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	// How many events a new page holds at most. Default: 100.
-	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit"`
+	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -414,15 +414,15 @@ func (x *OfferRequest) GetLimit() uint32 {
 type Offer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent in tail.
-	Stamp *Stamp `protobuf:"bytes,1,opt,name=stamp,proto3" json:",embed"`
+	Stamp *Stamp `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// The feed's revision.
-	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision"`
+	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// In commit order.
-	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events"`
+	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	// For event-feeds/ack. Absent if there is nothing new.
-	Token string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitzero"`
+	Token string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	// Present if the reply is empty only because the search reached its limit of work. Ask again.
-	Incomplete    *bool `protobuf:"varint,5,opt,name=incomplete,proto3,oneof" json:"incomplete,omitzero"`
+	Incomplete    *bool `protobuf:"varint,5,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,12 +494,12 @@ func (x *Offer) GetIncomplete() bool {
 
 type AckFeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// The feed's revision. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	// From the offer.
-	Token         string `protobuf:"bytes,4,opt,name=token,proto3" json:"token"`
+	Token         string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -564,10 +564,10 @@ func (x *AckFeedRequest) GetToken() string {
 
 type RefreshFeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// The feed's revision. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -625,12 +625,12 @@ func (x *RefreshFeedRequest) GetExpectedRevision() uint64 {
 
 type ReleaseFeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// The feed's revision. Default: any.
-	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitzero"`
+	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	// Whose feed it is. Only admin may name another than itself.
-	Principal     string `protobuf:"bytes,4,opt,name=principal,proto3" json:"principal,omitzero"`
+	Principal     string `protobuf:"bytes,4,opt,name=principal,proto3" json:"principal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,10 +695,10 @@ func (x *ReleaseFeedRequest) GetPrincipal() string {
 
 type GetFeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// Whose feed it is. Only admin may name another than itself.
-	Principal     string `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitzero"`
+	Principal     string `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -756,15 +756,15 @@ func (x *GetFeedRequest) GetPrincipal() string {
 
 type Feed struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
-	Feed      string                 `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitzero"`
-	Principal string                 `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitzero"`
-	Revision  uint64                 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision"`
+	Feed      string                 `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
+	Principal string                 `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`
+	Revision  uint64                 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// How many events are not acknowledged.
-	Lag uint64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag"`
+	Lag uint64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
 	// Whether an offer is open.
-	Offered bool `protobuf:"varint,5,opt,name=offered,proto3" json:"offered"`
+	Offered bool `protobuf:"varint,5,opt,name=offered,proto3" json:"offered,omitempty"`
 	// What the feed reads and pins.
-	Coverage      []*Coverage `protobuf:"bytes,6,rep,name=coverage,proto3" json:"coverage"`
+	Coverage      []*Coverage `protobuf:"bytes,6,rep,name=coverage,proto3" json:"coverage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -843,8 +843,8 @@ func (x *Feed) GetCoverage() []*Coverage {
 
 type FoundFeed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Info          *Feed                  `protobuf:"bytes,2,opt,name=info,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Info          *Feed                  `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -895,9 +895,9 @@ func (x *FoundFeed) GetInfo() *Feed {
 
 type FeedList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Feeds         []*Feed                `protobuf:"bytes,2,rep,name=feeds,proto3" json:"feeds"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Feeds         []*Feed                `protobuf:"bytes,2,rep,name=feeds,proto3" json:"feeds,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -955,10 +955,10 @@ func (x *FeedList) GetMore() *More {
 
 type TailRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// Ends after this many offers. Default: no limit.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit"`
+	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1017,8 +1017,8 @@ func (x *TailRequest) GetLimit() uint32 {
 // One message of event-feeds/tail: an offer, or the end.
 type TailMessage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Offer         *Offer                 `protobuf:"bytes,1,opt,name=offer,proto3" json:"offer,omitzero"`
-	End           *End                   `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitzero"`
+	Offer         *Offer                 `protobuf:"bytes,1,opt,name=offer,proto3" json:"offer,omitempty"`
+	End           *End                   `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

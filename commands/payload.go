@@ -11,6 +11,7 @@ import (
 var exactStrings = []jsontext.Options{jsontext.PreserveRawStrings(true)}
 
 // compactPayload checks a JSON value and removes the white space between its tokens, in place.
+// The value never grows, so it stays clear of the bytes after it.
 func compactPayload(payload *[]byte) *flaw {
 	// INVARIANT(payload-unambiguous): A payload has no duplicate key and no broken UTF-8, so that
 	// every reader, and redaction, sees the same fields.

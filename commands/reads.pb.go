@@ -28,11 +28,11 @@ const (
 type Head struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts the stream's lives, from 1.
-	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation"`
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The first revision that is not purged.
-	FirstRevision uint64 `protobuf:"varint,2,opt,name=first_revision,json=firstRevision,proto3" json:"first_revision"`
+	FirstRevision uint64 `protobuf:"varint,2,opt,name=first_revision,json=firstRevision,proto3" json:"first_revision,omitempty"`
 	// The last revision; 0 if there is none.
-	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision"`
+	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -90,20 +90,20 @@ func (x *Head) GetRevision() uint64 {
 
 type ReadStreamRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Log   *Log                   `protobuf:"bytes,2,opt,name=log,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Log   *Log                   `protobuf:"bytes,2,opt,name=log,proto3" json:"log,omitempty"`
 	// Default: "forward".
-	Direction string `protobuf:"bytes,3,opt,name=direction,proto3" json:"direction,omitzero"`
+	Direction string `protobuf:"bytes,3,opt,name=direction,proto3" json:"direction,omitempty"`
 	// Reads only revisions above this one. Default: all that are retained.
-	After *uint64 `protobuf:"varint,4,opt,name=after,proto3,oneof" json:"after,omitzero"`
+	After *uint64 `protobuf:"varint,4,opt,name=after,proto3,oneof" json:"after,omitempty"`
 	// Reads only revisions below this one.
-	Before *uint64 `protobuf:"varint,5,opt,name=before,proto3,oneof" json:"before,omitzero"`
+	Before *uint64 `protobuf:"varint,5,opt,name=before,proto3,oneof" json:"before,omitempty"`
 	// How many events to return at most. Default: 100.
-	Limit uint32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit"`
+	Limit uint32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The size of the whole reply at most. Default: 8 MiB.
-	MaxBytes uint32 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes"`
+	MaxBytes uint32 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	// From the previous page. It takes the place of direction, after and before.
-	Cursor        string `protobuf:"bytes,8,opt,name=cursor,proto3" json:"cursor,omitzero"`
+	Cursor        string `protobuf:"bytes,8,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,11 +196,11 @@ func (x *ReadStreamRequest) GetCursor() string {
 
 type StreamPage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Cut    *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Events []*Event               `protobuf:"bytes,2,rep,name=events,proto3" json:"events"`
+	Cut    *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Events []*Event               `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
 	// As of the first page.
-	Head          *Head `protobuf:"bytes,3,opt,name=head,proto3" json:"head,omitzero"`
-	More          *More `protobuf:"bytes,4,opt,name=more,proto3" json:",embed"`
+	Head          *Head `protobuf:"bytes,3,opt,name=head,proto3" json:"head,omitempty"`
+	More          *More `protobuf:"bytes,4,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,9 +265,9 @@ func (x *StreamPage) GetMore() *More {
 
 type ListStreamsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Set           string                 `protobuf:"bytes,2,opt,name=set,proto3" json:"set"`
-	Paging        *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Set           string                 `protobuf:"bytes,2,opt,name=set,proto3" json:"set,omitempty"`
+	Paging        *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,9 +325,9 @@ func (x *ListStreamsRequest) GetPaging() *Paging {
 
 type StreamList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Streams       []*StreamInfo          `protobuf:"bytes,2,rep,name=streams,proto3" json:"streams"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Streams       []*StreamInfo          `protobuf:"bytes,2,rep,name=streams,proto3" json:"streams,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -385,8 +385,8 @@ func (x *StreamList) GetMore() *More {
 
 type StreamInfo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stream        string                 `protobuf:"bytes,1,opt,name=stream,proto3" json:"stream,omitzero"`
-	Head          *Head                  `protobuf:"bytes,2,opt,name=head,proto3" json:"head,omitzero"`
+	Stream        string                 `protobuf:"bytes,1,opt,name=stream,proto3" json:"stream,omitempty"`
+	Head          *Head                  `protobuf:"bytes,2,opt,name=head,proto3" json:"head,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,19 +437,19 @@ func (x *StreamInfo) GetHead() *Head {
 
 type ReplayRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Meta   *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Set    string                 `protobuf:"bytes,2,opt,name=set,proto3" json:"set"`
-	Stream string                 `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream"`
+	Meta   *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Set    string                 `protobuf:"bytes,2,opt,name=set,proto3" json:"set,omitempty"`
+	Stream string                 `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitempty"`
 	// Names the code that will use the snapshot.
-	Reducer string `protobuf:"bytes,4,opt,name=reducer,proto3" json:"reducer"`
+	Reducer string `protobuf:"bytes,4,opt,name=reducer,proto3" json:"reducer,omitempty"`
 	// The version of the state's shape that this code expects.
-	StateSchema uint32 `protobuf:"varint,5,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema"`
+	StateSchema uint32 `protobuf:"varint,5,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema,omitempty"`
 	// Ignores the snapshot.
-	FromStart bool `protobuf:"varint,6,opt,name=from_start,json=fromStart,proto3" json:"from_start"`
+	FromStart bool `protobuf:"varint,6,opt,name=from_start,json=fromStart,proto3" json:"from_start,omitempty"`
 	// Fails if more events than this follow the snapshot. Default: 10,000.
-	MaxEvents uint32 `protobuf:"varint,7,opt,name=max_events,json=maxEvents,proto3" json:"max_events"`
+	MaxEvents uint32 `protobuf:"varint,7,opt,name=max_events,json=maxEvents,proto3" json:"max_events,omitempty"`
 	// Refuses the request with TokenInvalidated if the stream is in another generation.
-	Generation    *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitzero"`
+	Generation    *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -543,14 +543,14 @@ func (x *ReplayRequest) GetGeneration() uint64 {
 // All that is needed to compute a stream's state.
 type Replay struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
 	// Absent if there is none, or with from_start.
-	Snapshot *Snapshot `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitzero"`
+	Snapshot *Snapshot `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	// Every event after the snapshot.
-	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events"`
-	Head   *Head    `protobuf:"bytes,4,opt,name=head,proto3" json:"head,omitzero"`
+	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	Head   *Head    `protobuf:"bytes,4,opt,name=head,proto3" json:"head,omitempty"`
 	// The expected_version for the next store_snapshot.
-	SnapshotVersion uint64 `protobuf:"varint,5,opt,name=snapshot_version,json=snapshotVersion,proto3" json:"snapshot_version"`
+	SnapshotVersion uint64 `protobuf:"varint,5,opt,name=snapshot_version,json=snapshotVersion,proto3" json:"snapshot_version,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -622,10 +622,10 @@ func (x *Replay) GetSnapshotVersion() uint64 {
 
 type Snapshot struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The last event that the state includes.
-	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision"`
-	State         []byte `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitzero"`
+	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	State         []byte `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,25 +683,25 @@ func (x *Snapshot) GetState() []byte {
 
 type ReadEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// Reads only sequences above this one. Default: 0.
-	After uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after"`
+	After uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
 	// How many events a page holds at most. Default: 100.
-	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Skips purged events, instead of failing with HistoryUnavailable.
-	AllowGaps bool `protobuf:"varint,4,opt,name=allow_gaps,json=allowGaps,proto3" json:"allow_gaps"`
+	AllowGaps bool `protobuf:"varint,4,opt,name=allow_gaps,json=allowGaps,proto3" json:"allow_gaps,omitempty"`
 	// Selects these sets. Without sets and topics: all that the caller may read.
-	Sets []string `protobuf:"bytes,5,rep,name=sets,proto3" json:"sets"`
+	Sets []string `protobuf:"bytes,5,rep,name=sets,proto3" json:"sets,omitempty"`
 	// Selects these topics.
-	Topics []string `protobuf:"bytes,6,rep,name=topics,proto3" json:"topics"`
+	Topics []string `protobuf:"bytes,6,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Selects only events of these types.
-	Types []string `protobuf:"bytes,7,rep,name=types,proto3" json:"types"`
+	Types []string `protobuf:"bytes,7,rep,name=types,proto3" json:"types,omitempty"`
 	// Selects only streams of this name.
-	Stream string `protobuf:"bytes,8,opt,name=stream,proto3" json:"stream,omitzero"`
+	Stream string `protobuf:"bytes,8,opt,name=stream,proto3" json:"stream,omitempty"`
 	// Selects only streams whose names start with this.
-	StreamPrefix string `protobuf:"bytes,9,opt,name=stream_prefix,json=streamPrefix,proto3" json:"stream_prefix,omitzero"`
+	StreamPrefix string `protobuf:"bytes,9,opt,name=stream_prefix,json=streamPrefix,proto3" json:"stream_prefix,omitempty"`
 	// "now" starts after the latest event, instead of at after.
-	Start         string `protobuf:"bytes,10,opt,name=start,proto3" json:"start,omitzero"`
+	Start         string `protobuf:"bytes,10,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -808,11 +808,11 @@ func (x *ReadEventsRequest) GetStart() string {
 
 type EventPage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Cut    *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Events []*Event               `protobuf:"bytes,2,rep,name=events,proto3" json:"events"`
+	Cut    *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Events []*Event               `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
 	// The after for the next page. It moves even when nothing matched.
-	Next          uint64 `protobuf:"varint,3,opt,name=next,proto3" json:"next"`
-	HasMore       bool   `protobuf:"varint,4,opt,name=has_more,json=hasMore,proto3" json:"has_more"`
+	Next          uint64 `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`
+	HasMore       bool   `protobuf:"varint,4,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -878,8 +878,8 @@ func (x *EventPage) GetHasMore() bool {
 // One message of events/follow: a page, or the end.
 type FollowMessage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Page          *EventPage             `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitzero"`
-	End           *End                   `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitzero"`
+	Page          *EventPage             `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
+	End           *End                   `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -930,12 +930,12 @@ func (x *FollowMessage) GetEnd() *End {
 
 type GetDocumentRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
-	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Collection string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection"`
+	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Collection string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
 	// Either this or unique.
-	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitzero"`
+	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	// Finds the document by one of the collection's unique values.
-	Unique        *UniqueValue `protobuf:"bytes,4,opt,name=unique,proto3" json:"unique,omitzero"`
+	Unique        *UniqueValue `protobuf:"bytes,4,opt,name=unique,proto3" json:"unique,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1001,9 +1001,9 @@ func (x *GetDocumentRequest) GetUnique() *UniqueValue {
 type UniqueValue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of the collection's unique pointers, such as "/email".
-	Pointer string `protobuf:"bytes,1,opt,name=pointer,proto3" json:"pointer"`
+	Pointer string `protobuf:"bytes,1,opt,name=pointer,proto3" json:"pointer,omitempty"`
 	// Any JSON value.
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitzero"`
+	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1054,13 +1054,13 @@ func (x *UniqueValue) GetValue() []byte {
 
 type Document struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
-	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitzero"`
-	Revision uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision"`
-	Data     []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitzero"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Revision uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Data     []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// When it was last written.
-	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitzero"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,5,opt,name=redacted,proto3" json:"redacted"`
+	Redacted      bool `protobuf:"varint,5,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1132,8 +1132,8 @@ func (x *Document) GetRedacted() bool {
 
 type FoundDocument struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Document      *Document              `protobuf:"bytes,2,opt,name=document,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Document      *Document              `protobuf:"bytes,2,opt,name=document,proto3" json:"document,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1184,9 +1184,9 @@ func (x *FoundDocument) GetDocument() *Document {
 
 type ListDocumentsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Collection    string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection"`
-	Paging        *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:",embed"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Collection    string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
+	Paging        *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1244,9 +1244,9 @@ func (x *ListDocumentsRequest) GetPaging() *Paging {
 
 type DocumentList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Documents     []*Document            `protobuf:"bytes,2,rep,name=documents,proto3" json:"documents"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Documents     []*Document            `protobuf:"bytes,2,rep,name=documents,proto3" json:"documents,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1306,18 +1306,18 @@ func (x *DocumentList) GetMore() *More {
 type Settings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A commit may touch resources of one domain only. Default: "default".
-	Domain string `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitzero"`
+	Domain string `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
 	// JSON pointers, starting with /data or /headers, to fields that only callers with the raw
 	// permission see. A * step matches every element or key.
-	Protected []string `protobuf:"bytes,2,rep,name=protected,proto3" json:"protected"`
+	Protected []string `protobuf:"bytes,2,rep,name=protected,proto3" json:"protected,omitempty"`
 	// For a collection: JSON pointers into data whose values are unique in a partition.
-	Unique []string `protobuf:"bytes,3,rep,name=unique,proto3" json:"unique"`
+	Unique []string `protobuf:"bytes,3,rep,name=unique,proto3" json:"unique,omitempty"`
 	// For a topic: events older than this are purged, as far as pins allow. Default: for ever.
-	Retain *durationpb.Duration `protobuf:"bytes,4,opt,name=retain,proto3" json:"retain,omitzero"`
+	Retain *durationpb.Duration `protobuf:"bytes,4,opt,name=retain,proto3" json:"retain,omitempty"`
 	// For a queue.
-	Retry *Retry `protobuf:"bytes,5,opt,name=retry,proto3" json:",embed"`
+	Retry *Retry `protobuf:"bytes,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	// For a queue: the most messages that it holds in a partition. Default: no limit.
-	MaxMessages   *uint64 `protobuf:"varint,6,opt,name=max_messages,json=maxMessages,proto3,oneof" json:"max_messages,omitzero"`
+	MaxMessages   *uint64 `protobuf:"varint,6,opt,name=max_messages,json=maxMessages,proto3,oneof" json:"max_messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1396,12 +1396,12 @@ func (x *Settings) GetMaxMessages() uint64 {
 
 type PutResourceRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
-	Meta     *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Kind     string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind"`
-	Name     string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name"`
-	Settings *Settings              `protobuf:"bytes,4,opt,name=settings,proto3" json:",embed"`
+	Meta     *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Kind     string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name     string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Settings *Settings              `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
 	// The settings to return to their defaults.
-	Reset_        []string `protobuf:"bytes,5,rep,name=reset,proto3" json:"reset"`
+	Reset_        []string `protobuf:"bytes,5,rep,name=reset,proto3" json:"reset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1473,9 +1473,9 @@ func (x *PutResourceRequest) GetReset_() []string {
 
 type GetResourceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
-	Kind          string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Kind          string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1534,15 +1534,15 @@ func (x *GetResourceRequest) GetName() string {
 // A collection, set, topic or queue, with what it holds in one partition.
 type Resource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitzero"`
-	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitzero"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// Its documents, retained events or messages.
-	Count uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count"`
+	Count uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	// The size of their data and headers. 0 where protected fields would show through it.
-	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes"`
+	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The streams of a set.
-	Streams       uint64    `protobuf:"varint,5,opt,name=streams,proto3" json:"streams"`
-	Settings      *Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:",embed"`
+	Streams       uint64    `protobuf:"varint,5,opt,name=streams,proto3" json:"streams,omitempty"`
+	Settings      *Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1621,8 +1621,8 @@ func (x *Resource) GetSettings() *Settings {
 
 type FoundResource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Resource      *Resource              `protobuf:"bytes,2,opt,name=resource,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Resource      *Resource              `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1673,10 +1673,10 @@ func (x *FoundResource) GetResource() *Resource {
 
 type ListResourcesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:",embed"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// Lists only this kind.
-	Kind          string  `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitzero"`
-	Paging        *Paging `protobuf:"bytes,3,opt,name=paging,proto3" json:",embed"`
+	Kind          string  `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Paging        *Paging `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1734,9 +1734,9 @@ func (x *ListResourcesRequest) GetPaging() *Paging {
 
 type ResourceList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Resources     []*Resource            `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Resources     []*Resource            `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1795,13 +1795,13 @@ func (x *ResourceList) GetMore() *More {
 // A partition, with the totals of the resources that the caller has a grant on.
 type Partition struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
-	Partition string                 `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitzero"`
+	Partition string                 `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The sequence of the last event in those resources.
-	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence"`
+	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Their documents, retained events and messages.
-	Count uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count"`
+	Count uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	// The size of their data and headers.
-	Bytes         uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes"`
+	Bytes         uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1866,9 +1866,9 @@ func (x *Partition) GetBytes() uint64 {
 
 type PartitionList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Partitions    []*Partition           `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Partitions    []*Partition           `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1926,7 +1926,7 @@ func (x *PartitionList) GetMore() *More {
 
 type Database struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Database      string                 `protobuf:"bytes,1,opt,name=database,proto3" json:"database,omitzero"`
+	Database      string                 `protobuf:"bytes,1,opt,name=database,proto3" json:"database,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1970,9 +1970,9 @@ func (x *Database) GetDatabase() string {
 
 type DatabaseList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:",embed"`
-	Databases     []*Database            `protobuf:"bytes,2,rep,name=databases,proto3" json:"databases"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:",embed"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Databases     []*Database            `protobuf:"bytes,2,rep,name=databases,proto3" json:"databases,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

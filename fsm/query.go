@@ -74,7 +74,7 @@ func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose 
 		if reply == nil || err != nil || v.Err != nil {
 			return nil, err
 		}
-		return call.Encoding.EncodeIn(call.Spare, reply)
+		return call.Encoding.Append(call.Spare[:0], reply), nil
 	})
 }
 

@@ -121,18 +121,13 @@ func (e *exchange) refuse(r *http.Request, err error) {
 // WriteProblem answers with an error of package api.
 func WriteProblem(w http.ResponseWriter, err error) {
 	problem := commands.AsProblem(err)
-	body, err := commands.EncodeJSON(problem)
-	if err != nil {
-		// Only broken UTF-8 in the detail does this.
-		body, _ = commands.EncodeJSON(commands.Code(problem.Code).Errorf("%q", problem.Detail))
-	}
 	switch commands.Code(problem.Code) {
 	case commands.Unauthenticated:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	case commands.Unavailable:
 		w.Header().Set("Retry-After", "1")
 	}
-	writeWhole(w, int(problem.Status), problemType, body)
+	writeWhole(w, int(problem.Status), problemType, commands.AppendJSON(nil, problem))
 }
 
 func writeWhole(w http.ResponseWriter, status int, contentType []string, body []byte) {

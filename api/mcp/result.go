@@ -42,8 +42,7 @@ func fitsFloats(reply []byte) bool {
 
 // refusal reports a problem as a tool's result, where a model sees it.
 func refusal(err error) (*sdk.CallToolResult, error) {
-	body, err := commands.EncodeJSON(Problem(err))
-	return result(body, true), err
+	return result(commands.AppendJSON(nil, Problem(err)), true), nil
 }
 
 // Problem returns the problem in a Backend's error.

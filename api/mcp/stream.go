@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -42,18 +43,18 @@ func describeStream(op *commands.Operation, schema *jsonschema.Schema) string {
 
 // streamArguments are a stream's request, with what only its tool takes.
 type streamArguments struct {
-	Wait  *durationpb.Duration `json:"wait,omitzero"`
-	Limit uint32               `json:"limit"`
-	Rest  jsontext.Value       `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
+	Wait  jsontext.Value `json:"wait,omitzero"`
+	Limit uint32         `json:"limit"`
+	Rest  jsontext.Value `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
 }
 
 // ending is the result of a stream's tool: the stream's End, and what a model would otherwise
 // miss, since clients do not show it progress notifications.
 type ending struct {
-	Delivered uint64            `json:"delivered"`
-	Error     *commands.Problem `json:"error,omitzero"`
-	Offer     jsontext.Value    `json:"offer,omitzero"`
-	gathered  `json:",embed"`   //nolint:staticcheck // The linter knows only encoding/json.
+	Delivered uint64          `json:"delivered"`
+	Error     jsontext.Value  `json:"error,omitzero"`
+	Offer     jsontext.Value  `json:"offer,omitzero"`
+	gathered  `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
 }
 
 // gathered is one or more pages of events, as one.
@@ -65,16 +66,17 @@ type gathered struct {
 
 // watcher is one call of a stream's tool.
 type watcher struct {
-	call  *sdk.CallToolRequest
-	limit int
-	bytes int // Of the pages in end.
-	end   ending
+	call    *sdk.CallToolRequest
+	limit   int
+	bytes   int // Of the pages in end.
+	end     ending
+	problem *commands.Problem // That the stream ended with.
 }
 
 // watch runs a stream. One that is refused is an ordinary refusal; any other has one ending.
 func watch(ctx context.Context, backend Backend, op *commands.Operation, call *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 	var arguments streamArguments
-	request, err := arguments.parse(op, call)
+	request, wait, err := arguments.parse(op, call)
 	if err != nil {
 		return refusal(err)
 	}
@@ -82,8 +84,8 @@ func watch(ctx context.Context, backend Backend, op *commands.Operation, call *s
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	err = backend.Stream(running, op, request, func(item api.Item) error {
-		if item.Kind == api.Opened && arguments.Wait != nil {
-			timer := time.AfterFunc(arguments.Wait.AsDuration(), func() { stop(errEnough) })
+		if item.Kind == api.Opened && wait != nil {
+			timer := time.AfterFunc(wait.AsDuration(), func() { stop(errEnough) })
 			context.AfterFunc(running, func() { timer.Stop() })
 		}
 		return w.take(ctx, item)
@@ -91,35 +93,38 @@ func watch(ctx context.Context, backend Backend, op *commands.Operation, call *s
 	if err != nil && !errors.Is(err, errEnough) {
 		return refusal(err)
 	}
-	switch problem := w.end.Error; {
-	case problem == nil:
-	case problem.Is(commands.Unavailable) && errors.Is(context.Cause(running), errEnough):
-		w.end.Error = nil
-	default:
+	if stopped := errors.Is(context.Cause(running), errEnough); w.problem != nil && (!stopped || !w.problem.Is(commands.Unavailable)) {
 		// The caller may have just lost the right to see what was gathered.
-		w.end = ending{Delivered: w.end.Delivered, Error: problem}
+		w.end = ending{Delivered: w.end.Delivered, Error: commands.AppendJSON(nil, w.problem)}
 	}
-	body, err := json.Marshal(&w.end, commands.JSONOptions)
+	body, err := json.Marshal(&w.end, jsontext.PreserveRawStrings(true))
 	return result(body, w.end.Error != nil), err
 }
 
-// parse fills in the arguments and their defaults, and returns the stream's own request.
-func (a *streamArguments) parse(op *commands.Operation, call *sdk.CallToolRequest) ([]byte, error) {
+// parse fills in the arguments. It returns the stream's own request, and how long the call lasts:
+// nil if until it is cancelled.
+func (a *streamArguments) parse(op *commands.Operation, call *sdk.CallToolRequest) (request []byte, wait *durationpb.Duration, err error) {
 	if given := call.Params.Arguments; len(given) > 0 {
-		if err := commands.JSONProblem(json.Unmarshal(given, a, commands.JSONOptions)); err != nil {
-			return nil, err
+		if err := commands.JSONProblem(json.Unmarshal(given, a)); err != nil {
+			return nil, nil, err
 		}
 	}
-	switch wait := a.Wait.AsDuration(); {
-	case wait < 0:
-		return nil, commands.Validation.Errorf(`wait must be a duration that is not negative, such as "1.5s"`)
-	case wait > commands.MaxWait:
-		return nil, commands.BudgetExceeded.Errorf("wait is above the limit of %v; ask for less", commands.MaxWait)
+	if a.Wait != nil {
+		// It is read and checked as the wait of a receive is.
+		receive := &commands.ReceiveRequest{Queue: "any"}
+		if err := commands.DecodeJSON(fmt.Appendf(nil, `{"wait":%s}`, a.Wait), receive); err != nil {
+			return nil, nil, err
+		}
+		if err := commands.OpReceiveQueue.Check(receive); err != nil {
+			return nil, nil, err
+		}
+		wait = receive.Claiming.Wait
 	}
 	if op == commands.OpFollowEvents.Operation || call.Params.GetProgressToken() == nil {
-		a.Wait = cmp.Or(a.Wait, durationpb.New(defaultWait))
+		wait = cmp.Or(wait, durationpb.New(defaultWait))
 	}
-	return json.Marshal(streamArguments{Limit: a.Limit, Rest: a.Rest}, commands.JSONOptions)
+	request, err = json.Marshal(streamArguments{Limit: a.Limit, Rest: a.Rest})
+	return request, wait, err
 }
 
 func (w *watcher) take(ctx context.Context, item api.Item) error {
@@ -136,7 +141,7 @@ func (w *watcher) take(ctx context.Context, item api.Item) error {
 	case api.End:
 		var end commands.End
 		err := commands.DecodeJSON(item.Body, &end)
-		w.end.Error = end.Error
+		w.problem = end.Error
 		return err
 	}
 	return nil

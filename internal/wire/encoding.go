@@ -17,15 +17,20 @@ const (
 	JSON
 )
 
-// Encode returns a message in this encoding.
-func (e Encoding) Encode(m commands.Message) ([]byte, error) { return e.EncodeIn(nil, m) }
-
-// EncodeIn is Encode that may use the memory of spare.
-func (e Encoding) EncodeIn(spare []byte, m commands.Message) ([]byte, error) {
+// Append appends a reply in this encoding to dst.
+func (e Encoding) Append(dst []byte, reply commands.Message) []byte {
 	if e == Protobuf {
-		return AppendMessage(spare[:0], m), nil
+		return AppendMessage(dst, reply)
 	}
-	return commands.EncodeJSON(m)
+	return commands.AppendJSON(dst, reply)
+}
+
+// Size is how many bytes Append appends.
+func (e Encoding) Size(reply commands.Message) int {
+	if e == Protobuf {
+		return reply.SizeVT()
+	}
+	return commands.SizeJSON(reply)
 }
 
 // AppendMessage appends a message in protobuf to dst.
@@ -36,22 +41,11 @@ func AppendMessage(dst []byte, m commands.Message) []byte {
 	return dst
 }
 
-// DecodeCopy fills a message from protobuf, and shares no memory with data.
+// DecodeCopy fills a message from protobuf, and shares no memory with data. Its fields share one
+// copy, yet the payloads of a request or a reply are safe to append to.
 func DecodeCopy(data []byte, into commands.Message) error {
-	return into.UnmarshalVTUnsafe(slices.Clone(data))
-}
-
-// Fits reports whether a reply that lists this many items takes at most limit bytes.
-func (e Encoding) Fits(reply commands.Message, items, limit int) bool {
-	size := reply.SizeVT()
-	if e == Protobuf {
-		return size <= limit
-	}
-	// Most pages are far below their limit, and need not be encoded to know it. An escape makes
-	// six bytes of one, and no item has a kilobyte of field names.
-	if 6*size+1024*(items+1) <= limit {
-		return true
-	}
-	encoded, err := commands.EncodeJSON(reply)
-	return err == nil && len(encoded) <= limit
+	err := into.UnmarshalVTUnsafe(slices.Clone(data))
+	// INVARIANT(payloads-are-clipped): Appending to a payload changes no other field.
+	clipPayloads(into)
+	return err
 }

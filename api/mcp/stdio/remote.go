@@ -48,7 +48,7 @@ func (r remote) Do(ctx context.Context, op *commands.Operation, body []byte) ([]
 	if err != nil {
 		return nil, err
 	}
-	return commands.EncodeJSON(reply)
+	return commands.AppendJSON(nil, reply), nil
 }
 
 func (r remote) patience(op *commands.Operation, request commands.Request) time.Duration {
@@ -68,14 +68,14 @@ func (r remote) readWithin(ctx context.Context, request *commands.ReadStreamRequ
 		if err != nil {
 			return nil, err
 		}
-		body, err := commands.EncodeJSON(page)
-		if err != nil || len(body) <= int(request.MaxBytes) {
-			return body, err
+		size := commands.SizeJSON(page)
+		if size <= int(request.MaxBytes) {
+			return commands.AppendJSON(nil, page), nil
 		}
 		if len(page.Events) <= 1 {
-			return nil, commands.BudgetExceeded.Errorf("the shortest page takes %d bytes; raise max_bytes", len(body))
+			return nil, commands.BudgetExceeded.Errorf("the shortest page takes %d bytes; raise max_bytes", size)
 		}
-		request.Limit = uint32(max(1, len(page.Events)*int(request.MaxBytes)/len(body)))
+		request.Limit = uint32(max(1, len(page.Events)*int(request.MaxBytes)/size))
 	}
 }
 
@@ -115,11 +115,7 @@ func (r remote) Stream(ctx context.Context, op *commands.Operation, body []byte,
 
 func relay[M commands.Message](kind api.ItemKind, items iter.Seq2[M, error], send func(api.Item) error) error {
 	emit := func(kind api.ItemKind, item commands.Message) error {
-		body, err := commands.EncodeJSON(item)
-		if err != nil {
-			return err
-		}
-		return send(api.Item{Kind: kind, Body: body})
+		return send(api.Item{Kind: kind, Body: commands.AppendJSON(nil, item)})
 	}
 	if err := send(api.Item{Kind: api.Opened}); err != nil {
 		return err

@@ -35,10 +35,10 @@ func FitPage[T, R commands.Message](v *View, p *Page[T], reply func(items []T) R
 	// INVARIANT(page-fits-whole): A reply, with its envelope and cursor, is within max_bytes as its
 	// caller receives it.
 	whole := reply(p.Items)
-	if v.Encoding.Fits(whole, len(p.Items), p.maxBytes) {
+	if v.Encoding.Size(whole) <= p.maxBytes {
 		return whole, nil
 	}
-	fitting := sort.Search(len(p.Items)-1, func(i int) bool { return !v.Encoding.Fits(reply(p.Items[:i+1]), i+1, p.maxBytes) })
+	fitting := sort.Search(len(p.Items)-1, func(i int) bool { return v.Encoding.Size(reply(p.Items[:i+1])) > p.maxBytes })
 	if fitting <= 0 {
 		var none R
 		return none, commands.BudgetExceeded.Errorf("not even one item fits in a reply of %d bytes; raise max_bytes", p.maxBytes)

@@ -7,14 +7,12 @@
 package statepb
 
 import (
+	commands "github.com/keyload/keyload/commands"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	commands "github.com/keyload/keyload/commands"
 )
 
 const (

@@ -76,7 +76,7 @@ func replayStream(v *kernel.View, m *commands.ReplayRequest) (*commands.Replay, 
 	if err != nil {
 		return nil, err
 	}
-	if uint64(len(reply.Events)) < tail || !v.Encoding.Fits(reply, len(reply.Events), commands.MaxReplyBytes) {
+	if uint64(len(reply.Events)) < tail || v.Encoding.Size(reply) > commands.MaxReplyBytes {
 		return nil, commands.BudgetExceeded.Errorf("the snapshot and its tail are larger than %d MiB; read the events in pages, and store a later snapshot", commands.MaxReplyBytes>>20)
 	}
 	return reply, nil

@@ -95,6 +95,5 @@ func scalarText(field protoreflect.FieldDescriptor, value protoreflect.Value) st
 	case *commands.Coverage:
 		return m.Partition + "/" + m.Source.GetSet() + m.Source.GetTopic() + "@" + strconv.FormatUint(m.Checkpoint, 10)
 	}
-	encoded, _ := commands.EncodeJSON(value.Message().Interface().(commands.Message))
-	return string(encoded)
+	return string(commands.AppendJSON(nil, value.Message().Interface().(commands.Message)))
 }

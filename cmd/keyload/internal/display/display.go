@@ -44,11 +44,7 @@ func New(json bool) *Printer {
 func (p *Printer) Print(reply commands.Message) (err error) {
 	var text bytes.Buffer
 	if p.json {
-		encoded, err := commands.EncodeJSON(reply)
-		if err != nil {
-			return err
-		}
-		text.Write(append(encoded, '\n'))
+		text.Write(append(commands.AppendJSON(nil, reply), '\n'))
 	} else {
 		p.render(&text, reply)
 	}

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keyload/keyload/commands"
@@ -35,7 +33,7 @@ func Export(ctx context.Context, w io.Writer, read Reader, progress func(events 
 		return Exported{}, err
 	}
 	buffered := bufio.NewWriterSize(w, 256<<10)
-	x := exporter{Exported: Exported{Head: now.Next}, out: jsontext.NewEncoder(buffered, commands.JSONOptions)}
+	x := exporter{Exported: Exported{Head: now.Next}, out: buffered}
 	defer x.revisions.close()
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -95,7 +93,7 @@ func fetch(ctx context.Context, read Reader, now *commands.EventPage, pages chan
 
 type exporter struct {
 	Exported
-	out       *jsontext.Encoder
+	out       *bufio.Writer
 	revisions ledger
 }
 
@@ -111,7 +109,7 @@ func (x *exporter) write(page *commands.EventPage) error {
 		if err := x.revisions.add(logKey(event), note{event.Revision, x.Events}); err != nil {
 			return err
 		}
-		if err := json.MarshalEncode(x.out, event, commands.JSONOptions); err != nil {
+		if _, err := x.out.Write(append(commands.AppendJSON(x.out.AvailableBuffer(), event), '\n')); err != nil {
 			return err
 		}
 		x.Events++

@@ -33,8 +33,8 @@ func Formats() []string { return slices.Sorted(maps.Keys(formats)) }
 
 const null = "null"
 
-// exportedEvent is an Event as JSON. Its own fields stand in for those that would need
-// commands.JSONOptions, which slow the parsing of all the others.
+// exportedEvent is a record of an export. Unlike commands.DecodeJSON, it takes a time in any
+// spelling, and reuses the memory of its payloads.
 type exportedEvent struct {
 	commands.Event
 	RawData    jsontext.Value `json:"data"`

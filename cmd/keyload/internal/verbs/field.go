@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -100,7 +101,7 @@ func (f *field) value(in *input) (jsontext.Value, error) {
 		}
 		items = append(items, item)
 	}
-	return json.Marshal(items, commands.JSONOptions)
+	return json.Marshal(items, exactStrings)
 }
 
 func (f *field) item(text string, in *input) (jsontext.Value, error) {
@@ -118,24 +119,24 @@ func (f *field) item(text string, in *input) (jsontext.Value, error) {
 		}
 		return json.Marshal(n)
 	}
-	if short, ok := shorthands[f.messageName()]; ok && !looksLikeJSON(text) {
+	short, hasShorthand := shorthands[f.messageName()]
+	if f.Type() == "JSON" && (!hasShorthand || looksLikeJSON(text)) {
+		return in.json(text)
+	}
+	if !utf8.ValidString(text) {
+		return nil, options.Usagef("is not valid UTF-8")
+	}
+	if hasShorthand {
 		if message := short.parse(text); message != nil {
 			return commands.EncodeJSON(message)
 		}
 		return nil, options.Usagef("must be JSON, or have the form %s", short.shape)
 	}
-	if f.Type() == "JSON" {
-		return in.json(text)
-	}
 	// An unset shell variable must not turn into the default, which may select everything.
 	if text == "" && f.Name() != "prefix" && f.Name() != "cursor" {
 		return nil, options.Usagef("is empty; give it a value, or leave it out")
 	}
-	quoted, err := jsontext.AppendQuote(nil, text)
-	if err != nil {
-		return nil, options.Usagef("is not valid UTF-8")
-	}
-	return quoted, nil
+	return jsontext.AppendQuote(nil, text)
 }
 
 func looksLikeJSON(text string) bool {

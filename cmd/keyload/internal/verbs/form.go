@@ -21,6 +21,8 @@ import (
 
 type object map[string]jsontext.Value
 
+var exactStrings = jsontext.PreserveRawStrings(true)
+
 // A form turns a command line into a request, by way of the JSON that HTTP would take.
 type form struct {
 	op       *commands.Operation
@@ -224,7 +226,7 @@ func (o object) fill(fields []*field, in *input) (err error) {
 
 // encode cannot fail, since each value has been checked. It keeps payloads exactly.
 func (o object) encode() jsontext.Value {
-	encoded, _ := json.Marshal(o, commands.JSONOptions)
+	encoded, _ := json.Marshal(o, exactStrings)
 	return encoded
 }
 

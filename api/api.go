@@ -76,7 +76,7 @@ func (s *Service) LeaderHint() string {
 		return ""
 	}
 	leader, _ := s.node.Leader()
-	return leader.GRPC
+	return leader
 }
 
 // Ping answers at once whether the node is worth sending requests to, with an encoded Cut.

@@ -53,7 +53,7 @@ func serve(t *testing.T) (*Service, *hooked, Caller) {
 	check(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
-	node, err := raftnode.Open(raftnode.Config{Format: fsm.Version, Name: "n1", Dir: t.TempDir(), Listener: listener, Secrets: keys, MinFreeBytes: 1},
+	node, err := raftnode.Open(raftnode.Config{MaxVersion: fsm.Version, Name: "n1", Dir: t.TempDir(), Listener: listener, Secrets: keys, MinFreeBytes: 1},
 		func(s *store.Store) raftnode.Machine {
 			machine.Machine = fsm.New(s)
 			return machine

@@ -71,7 +71,7 @@ func (s *Service) status() (*commands.ClusterStatus, error) {
 	for _, m := range members.Members {
 		status.Members = append(status.Members, &commands.Member{
 			Name: m.Name, Voter: m.Voter, Grpc: m.GRPC, Http: m.HTTP, Raft: m.Raft,
-			Version: m.Version, Reachable: m.Reachable, Lag: m.Lag,
+			Version: m.Release, Reachable: m.Reachable, Lag: m.Lag,
 		})
 	}
 	return status, nil

@@ -14,10 +14,11 @@ import (
 
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode/internal/folder"
 	"github.com/keyload/keyload/snapshot"
 )
 
-func markRestored(tx *store.Txn, _ time.Time, stagingDir string) error {
+func noteRestored(tx *store.Txn, _ time.Time, stagingDir string) error {
 	tx.Put([]byte("restored"), []byte("yes"))
 	return secrets.Init(filepath.Join(stagingDir, SecretsDir))
 }
@@ -39,9 +40,9 @@ func TestTheWayBackFromALostQuorum(t *testing.T) {
 
 	c := plan(t, 1)
 	restored := c.nodes[0]
-	mark, err := Restore(&backup, restored.config.Dir, markRestored)
+	applied, err := Restore(&backup, restored.config.Dir, noteRestored)
 	check(t, err)
-	same(t, mark.Index, 5)
+	same(t, applied.Index, 5)
 	c.secrets, err = secrets.Load(filepath.Join(restored.config.Dir, SecretsDir))
 	check(t, err)
 	restored.config.Secrets = c.secrets
@@ -51,7 +52,7 @@ func TestTheWayBackFromALostQuorum(t *testing.T) {
 	restored.kill()
 	c.start(restored)
 	same(t, c.nodes[1].read("c")+c.nodes[1].read("restored"), "2:3yes")
-	same(t, restored.roll(), "n1* n2*")
+	same(t, restored.roster(), "n1* n2*")
 	same(t, restored.verify().Consistent, true)
 }
 
@@ -94,14 +95,14 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 	check(t, err)
 	backup, dir := buffer.Bytes(), filepath.Join(t.TempDir(), "data")
 
-	_, err = Restore(bytes.NewReader(backup[:len(backup)-1]), dir, markRestored)
+	_, err = Restore(bytes.NewReader(backup[:len(backup)-1]), dir, noteRestored)
 	is(t, err, snapshot.ErrTruncated)
 	_, err = os.Stat(dir)
 	is(t, err, os.ErrNotExist)
 
 	check(t, os.Mkdir(dir, 0o700))
 	_, err = Restore(bytes.NewReader(backup), dir, func(tx *store.Txn, now time.Time, stagingDir string) error {
-		return errors.Join(markRestored(tx, now, stagingDir), os.ErrInvalid)
+		return errors.Join(noteRestored(tx, now, stagingDir), os.ErrInvalid)
 	})
 	is(t, err, os.ErrInvalid)
 	left, err := os.ReadDir(dir)
@@ -110,11 +111,11 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 	_, err = Backup(&bytes.Buffer{}, dir, newRegister)
 	says(t, err, "holds no keyload data")
 
-	check(t, os.Mkdir(filepath.Join(dir, incomingDir), 0o700))
-	check(t, os.WriteFile(filepath.Join(dir, incomingDir, "mail"), nil, 0o600))
+	check(t, os.Mkdir(filepath.Join(dir, folder.IncomingDir), 0o700))
+	check(t, os.WriteFile(filepath.Join(dir, folder.IncomingDir, "mail"), nil, 0o600))
 	for _, used := range []string{m.config.Dir, dir} {
 		before := files(t, used)
-		_, err = Restore(bytes.NewReader(backup), used, markRestored)
+		_, err = Restore(bytes.NewReader(backup), used, noteRestored)
 		says(t, err, "is not empty")
 		same(t, maps.Equal(files(t, used), before), true)
 	}
@@ -131,13 +132,13 @@ func TestARestoreThatWasKilledAtItsEndIsRepeated(t *testing.T) {
 	check(t, err)
 	m.wipe()
 	restore := func() error {
-		_, err := Restore(bytes.NewReader(backup.Bytes()), m.config.Dir, markRestored)
+		_, err := Restore(bytes.NewReader(backup.Bytes()), m.config.Dir, noteRestored)
 		return err
 	}
 	check(t, restore())
-	check(t, os.Remove(filepath.Join(m.config.Dir, identityFile)))
+	check(t, os.Remove(filepath.Join(m.config.Dir, folder.IdentityFile)))
 	says(t, restore(), "is not empty")
-	check(t, os.Mkdir(filepath.Join(m.config.Dir, incomingDir), 0o700))
+	check(t, os.Mkdir(filepath.Join(m.config.Dir, folder.IncomingDir), 0o700))
 	check(t, restore())
 	c.start(m)
 	same(t, m.read("a")+m.read("restored"), "0:1yes")

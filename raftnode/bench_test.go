@@ -72,7 +72,7 @@ func BenchmarkCluster(b *testing.B) {
 					return err
 				})
 			})
-			b.Run(fmt.Sprintf("fence/%s/%d", role, callers), func(b *testing.B) {
+			b.Run(fmt.Sprintf("read/%s/%d", role, callers), func(b *testing.B) {
 				m := at()
 				share(b, callers, func() error {
 					_, err := m.ReadBarrier(b.Context())

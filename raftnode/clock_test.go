@@ -28,7 +28,7 @@ func TestALeaderWithAWrongClockGivesWayAndMovesNoTime(t *testing.T) {
 			c := launch(t, 3)
 			leader, other, _ := c.roles()
 			leader.skew.Store(int64(skew))
-			leader.compareClocks()
+			leader.cluster.CompareClocks()
 			near(t, leader.stamp("a=1"), 0)
 			if !watch.Poll(t.Context(), patience/3, func() bool { return c.leader() != leader }) {
 				t.Fatal("it still leads")
@@ -43,18 +43,18 @@ func TestTheClockOfAStoppedNodeCountsNoMore(t *testing.T) {
 	t.Parallel()
 	leader, other, stopped := launch(t, 3).roles()
 	stopped.skew.Store(int64(24 * time.Hour))
-	stopped.roll()
-	id := stopped.id
+	stopped.roster()
+	id := stopped.cluster.ID
 	stopped.stop()
 	for _, m := range []*member{leader, other} {
 		eventually(t, "its last report is old", func() bool {
-			h, _ := m.roster.get(id)
-			return !h.fresh()
+			h, _ := m.cluster.Directory.Get(id)
+			return !h.Fresh()
 		})
 	}
 	other.skew.Store(int64(24 * time.Hour))
-	other.roll()
-	leader.compareClocks()
+	other.roster()
+	leader.cluster.CompareClocks()
 	near(t, leader.Now(), 0)
 }
 
@@ -83,17 +83,10 @@ func TestTimeFollowsAMajorityAheadAndNeverBack(t *testing.T) {
 	})
 }
 
-func TestAnEarlierReadingDoesNotTurnTheClockBack(t *testing.T) {
-	c := clock{start: time.Now()}
-	c.observe(int64(time.Hour))
-	c.observe(int64(time.Minute))
-	same(t, c.nanos() >= int64(time.Hour), true)
-}
-
 func TestAnEntryIsLaterThanTheLastWhateverItsStamp(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1).nodes[0]
 	last := m.stamp("a=1")
-	check(t, m.raft.Apply(new(entryCodec).encode(1, []item{{data: []byte("b=2")}}), 0).Error())
+	check(t, m.cluster.Raft.Apply(entryOf("b=2"), 0).Error())
 	same(t, m.machine.stamp.Load(), last.Add(time.Microsecond).UnixNano())
 }

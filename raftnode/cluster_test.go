@@ -24,6 +24,8 @@ import (
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/raftnode/internal/transport"
 )
 
 func TestMain(m *testing.M) {
@@ -217,7 +219,7 @@ func (c *cluster) addrs() (addrs []string) {
 func (c *cluster) add(name string) *member {
 	m := &member{t: c.t, port: newPort(c.t), config: Config{
 		Name: name, Dir: filepath.Join(c.t.TempDir(), name), Secrets: c.secrets, Peers: c.addrs(),
-		GRPC: name + ":7400", HTTP: name + ":7401", Version: "v1", LogBytes: 1 << 20, MinFreeBytes: 1,
+		GRPC: name + ":7400", HTTP: name + ":7401", Release: "v1", LogBytes: 1 << 20, MinFreeBytes: 1,
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name),
 	}}
 	m.config.wall = func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) }
@@ -259,7 +261,7 @@ func (m *member) stop() {
 
 // kill stops the node with no hand-over and no last checkpoint. Its store must be idle.
 func (m *member) kill() {
-	state := filepath.Join(m.config.Dir, stateFile)
+	state := filepath.Join(m.config.Dir, folder.StateFile)
 	m.cancel()
 	before, err := os.ReadFile(state)
 	check(m.t, err)
@@ -275,7 +277,9 @@ func (m *member) wipe() {
 func (c *cluster) leader() (leader *member) {
 	c.t.Helper()
 	eventually(c.t, "there is a leader", func() bool {
-		i := slices.IndexFunc(c.nodes, func(m *member) bool { return m.Node != nil && m.IsLeader() && m.established(m.reign.Load()) })
+		i := slices.IndexFunc(c.nodes, func(m *member) bool {
+			return m.Node != nil && m.IsLeader() && m.cluster.Established(m.cluster.Leader())
+		})
 		if i >= 0 {
 			leader = c.nodes[i]
 		}
@@ -341,7 +345,7 @@ func (m *member) read(key string) string {
 	return m.peek(key)
 }
 
-// peek reads without a fence.
+// peek reads without a barrier.
 func (m *member) peek(key string) string {
 	m.t.Helper()
 	view, err := m.Store().View()
@@ -352,8 +356,8 @@ func (m *member) peek(key string) string {
 	return string(value)
 }
 
-// roll lists the members that a node knows, with a star on each voter.
-func (m *member) roll() string {
+// roster lists the members that a node knows, with a star on each voter.
+func (m *member) roster() string {
 	status, err := m.Status(m.t.Context())
 	check(m.t, err)
 	var names []string
@@ -423,7 +427,7 @@ func eventually(t testing.TB, what string, met func() bool) {
 // never fails if a condition comes true within a few election timeouts.
 func never(t testing.TB, what string, met func() bool) {
 	t.Helper()
-	if watch.Poll(t.Context(), 6*electionTimeout, met) {
+	if watch.Poll(t.Context(), 6*transport.ElectionTimeout, met) {
 		t.Fatal(what)
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
 // Compact has every member rewrite its files, so that none holds a byte that was erased before the
@@ -12,12 +15,12 @@ func (n *Node) Compact(ctx context.Context) (missed []string, err error) {
 	if _, err := n.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
-	for _, s := range n.members().byName() {
+	for _, s := range n.cluster.Members().ByName() {
 		if _, err := n.assign(ctx, s.ID, task{Compact: true}); ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if err != nil {
-			n.logger.Warn("a member did not compact its files", "member", nameOf(s.ID), "error", err)
-			missed = append(missed, nameOf(s.ID))
+			n.logger.Warn("a member did not compact its files", "member", peer.Name(s.ID), "error", err)
+			missed = append(missed, peer.Name(s.ID))
 		}
 	}
 	return missed, nil
@@ -30,28 +33,25 @@ func (n *Node) compact() error {
 		return err
 	}
 	n.log.EndSegment()
-	_, index, err := n.propose(n.ctx, item{note: true})
+	_, index, err := n.proposer.propose(n.ctx, replica.Item{Note: true})
 	if err != nil {
 		return err
 	}
 	if err := n.WaitApplied(n.ctx, index); err != nil {
 		return err
 	}
-	end := n.raft.LastIndex() // The segment has ended by now.
+	end := n.cluster.Raft.LastIndex() // The segment has ended by now.
 	if err := n.WaitApplied(n.ctx, end); err != nil {
 		return err
 	}
-	n.staging.Lock() // A snapshot on its way in may be from before the call.
-	err = n.store.Compact()
-	n.staging.Unlock()
-	if err != nil {
-		return n.advise(err)
+	if err := n.replica.Compact(); err != nil {
+		return advise(err, n.cfg.Dir)
 	}
-	for _, s := range n.members() { // Spare the followers a snapshot.
-		watch.Poll(n.ctx, transferWait, func() bool {
-			p := n.transport.Progress(s.ID)
-			return !n.IsLeader() || p.Silence > freshFor || p.Matched >= end
+	for _, s := range n.cluster.Members() { // Spare the followers a snapshot.
+		watch.Poll(n.ctx, membership.HandOverWait, func() bool {
+			p := n.cluster.Transport.Progress(s.ID)
+			return !n.IsLeader() || p.Silence > membership.FreshFor || p.Matched >= end
 		})
 	}
-	return n.cutLog(end)
+	return n.disk.cutLog(end)
 }

@@ -3,48 +3,50 @@
 package raftnode
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 	"time"
 
-	"github.com/keyload/keyload/internal/logentry"
+	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
-	"github.com/keyload/keyload/raftnode/raftlog"
+	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
+	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
 var (
 	// ErrUnavailable means that a request certainly had no effect.
-	ErrUnavailable = errors.New("unavailable")
+	ErrUnavailable = membership.ErrUnavailable
 	// ErrUnknown means that a command may or may not have been applied.
-	ErrUnknown = errors.New("the outcome is unknown")
+	ErrUnknown = membership.ErrUnknown
 	// ErrNoMember means that no member has the given name.
-	ErrNoMember = errors.New("no such member")
+	ErrNoMember = membership.ErrNoMember
 	// ErrRefused means that a change of membership or leadership would do harm, or cannot be made.
-	ErrRefused = errors.New("refused")
+	ErrRefused = membership.ErrRefused
 	// ErrDamaged is wrapped by the error of a node that stopped, or would not start, because its
 	// files are damaged.
 	ErrDamaged = raftlog.ErrDamaged
 	// ErrRemoved is wrapped by the error of a node that stopped because it is no longer a member.
-	ErrRemoved = errors.New("this node is no longer a member of its cluster")
+	ErrRemoved = membership.ErrRemoved
 )
 
 // SecretsDir is the sub-folder of a data folder that may hold secrets before the first start.
-const SecretsDir = "secrets"
+const SecretsDir = folder.SecretsDir
 
-// Machine is the deterministic state machine. Its methods are called from one goroutine at a time.
-type Machine interface {
-	// Apply runs the commands of one entry and returns one outcome for each, which the node then
-	// owns. The commands are read-only, and valid only during the call. An error means damage or an
-	// unknown format: nothing of the entry is stored, and the node stops.
-	Apply(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte, err error)
-	// Published is called once the writes of the last Apply are visible.
-	Published()
-	// Replaced is called after a snapshot has replaced the store's whole content.
-	Replaced()
-}
+// Machine is the deterministic state machine.
+type Machine = replica.Machine
+
+const (
+	defaultLogBytes     int64 = 256 << 20
+	defaultMinFreeBytes int64 = 256 << 20
+)
 
 // Config describes one member.
 type Config struct {
@@ -62,10 +64,10 @@ type Config struct {
 	// peers forms a cluster of one, unless a cluster calls it within half a second.
 	Peers   []string
 	Secrets *secrets.Secrets
-	// GRPC, HTTP and Version are what Status and Leader report about this member.
-	GRPC, HTTP, Version string
-	// Format is the newest format of commands that this program can apply. Zero means 1.
-	Format uint32
+	// GRPC, HTTP and Release are what Status reports about this member.
+	GRPC, HTTP, Release string
+	// MaxVersion is the newest version of a cluster that the machine can run. Zero means 1.
+	MaxVersion uint32
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 	// Store tunes the store. The node sets OnFailure itself.
@@ -79,48 +81,32 @@ type Config struct {
 	wall func() time.Time
 }
 
-// otherPeers returns the peers' addresses, less this node's if it is written as advertised.
-func (c *Config) otherPeers() []string {
-	return slices.DeleteFunc(slices.Clone(c.Peers), func(addr string) bool { return addr == c.Advertise })
-}
-
-// Member describes one member of the cluster.
-type Member struct {
-	Name  string
-	Voter bool
-	// Raft, GRPC and HTTP are advertised addresses. The last two, and Version, are empty for a
-	// member that has not been heard from.
-	Raft, GRPC, HTTP string
-	Version          string
-	// Reachable and Lag (entries not yet applied) are set by Status only.
-	Reachable bool
-	Lag       uint64
-}
-
-// Status is the cluster as one node finds it.
-type Status struct {
-	// Leader is a member's name, or empty when there is none.
-	Leader  string
-	Members []Member // In name order.
-}
-
-// Verification compares the replicas' logical content at one log entry.
-type Verification struct {
-	Index uint64
-	// Consistent is true if every member gave a digest, and all are equal.
-	Consistent bool
-	Replicas   []Replica // In name order.
-}
-
-// Replica is one member's part in a Verification: a digest in hex, or why there is none.
-type Replica struct{ Name, Digest, Error string }
-
-// Stats holds figures for metrics.
-type Stats struct {
-	Leader                                     bool
-	Term, LastIndex, CommitIndex, AppliedIndex uint64
-	// LeaderChanges and SnapshotsInstalled count since this node started.
-	LeaderChanges, SnapshotsInstalled uint64
-	// WaitingBytes is the size of this node's unanswered commands.
-	WaitingBytes, LogBytes, FreeBytes int64
+// complete checks the settings, fills in the defaults, and takes the port.
+func (c *Config) complete() (err error) {
+	if c.Name == "" || c.Dir == "" || c.Secrets == nil {
+		return errors.New("a node needs a name, a data folder and secrets")
+	}
+	for _, addr := range c.Peers {
+		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" {
+			return fmt.Errorf("the peer %q is not an address; write it as host:port", addr)
+		}
+	}
+	if c.Listener == nil {
+		if c.Listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", cmp.Or(c.Bind, "127.0.0.1:0")); err != nil {
+			return fmt.Errorf("take the Raft port: %w; stop what uses it, or choose another address", err)
+		}
+	}
+	c.Advertise = cmp.Or(c.Advertise, c.Listener.Addr().String())
+	host, _, err := net.SplitHostPort(c.Advertise)
+	if err != nil || slices.ContainsFunc(c.Peers, func(addr string) bool { return addr != c.Advertise }) && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		return fmt.Errorf("other members cannot dial %q; advertise a host name or address of this machine", c.Advertise)
+	}
+	if c.wall == nil {
+		c.wall = fault.Now
+	}
+	c.MaxVersion = max(c.MaxVersion, 1)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.LogBytes = cmp.Or(c.LogBytes, fault.Tune("log-bytes", defaultLogBytes))
+	c.MinFreeBytes = cmp.Or(c.MinFreeBytes, fault.Tune("min-free-bytes", defaultMinFreeBytes))
+	return nil
 }

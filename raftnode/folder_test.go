@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/keyload/keyload/internal/secrets"
+	"github.com/keyload/keyload/raftnode/internal/folder"
 )
 
 // refuses checks that a node does not open, says why, and changes no file.
@@ -39,7 +40,7 @@ func TestAFolderIsRefusedIfLockedAnothersOrNewer(t *testing.T) {
 	says(t, other.open(), "in use by another keyload process")
 	owner.stop()
 	other.refuses(t, `belongs to the node "n1", not "n2"`)
-	check(t, os.WriteFile(filepath.Join(owner.config.Dir, identityFile), []byte(`{"format":2}`), 0o600))
+	check(t, os.WriteFile(filepath.Join(owner.config.Dir, folder.IdentityFile), []byte(`{"format":2}`), 0o600))
 	owner.refuses(t, "has format 2, and this keyload knows only format 1")
 }
 
@@ -62,7 +63,7 @@ func TestBadSettingsCreateNothing(t *testing.T) {
 }
 
 func TestANodeThatLostAFileDoesNotStart(t *testing.T) {
-	for _, pattern := range []string{identityFile, stateFile, "log/*.wal", "log/votes.db", "log/segments", "log/watermark"} {
+	for _, pattern := range []string{folder.IdentityFile, folder.StateFile, "log/*.wal", "log/votes.db", "log/segments", "log/watermark"} {
 		t.Run(pattern, func(t *testing.T) {
 			t.Parallel()
 			m := launch(t, 1).nodes[0]
@@ -80,11 +81,11 @@ func TestANodeThatLostAFileDoesNotStart(t *testing.T) {
 func TestAStoreThatFellBehindItsLogDoesNotStart(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1, smallLog).nodes[0]
-	state := filepath.Join(m.config.Dir, stateFile)
+	state := filepath.Join(m.config.Dir, folder.StateFile)
 	old, err := os.ReadFile(state)
 	check(t, err)
 	m.fill("k", 40)
-	m.trimLog()
+	m.disk.trimLog()
 	m.stop()
 	check(t, os.WriteFile(state, old, 0o600))
 	is(t, m.open(), ErrDamaged)
@@ -96,7 +97,7 @@ func TestADamagedEntryStopsTheStartWithoutAPanic(t *testing.T) {
 	m.write("a=marker")
 	m.write("b=2")
 	m.kill()
-	for path, content := range files(t, filepath.Join(m.config.Dir, logDir)) {
+	for path, content := range files(t, filepath.Join(m.config.Dir, folder.LogDir)) {
 		check(t, os.WriteFile(path, bytes.ReplaceAll([]byte(content), []byte("marker"), []byte("murker")), 0o600))
 	}
 	is(t, m.open(), ErrDamaged)

@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,12 +11,14 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
 )
 
-func (c *cluster) awaitRoll(want string, nodes ...*member) {
+func (c *cluster) awaitRoster(want string, nodes ...*member) {
 	c.t.Helper()
 	for _, m := range nodes {
-		eventually(c.t, fmt.Sprintf("%s lists %s", m.config.Name, want), func() bool { return m.roll() == want })
+		eventually(c.t, fmt.Sprintf("%s lists %s", m.config.Name, want), func() bool { return m.roster() == want })
 	}
 }
 
@@ -23,9 +26,9 @@ func TestAClusterFormsOnlyWhenAllPeersAreUp(t *testing.T) {
 	t.Parallel()
 	c := plan(t, 3)
 	check(t, errors.Join(c.nodes[0].open(), c.nodes[1].open()))
-	never(t, "two of three formed a cluster", func() bool { return c.nodes[0].roll()+c.nodes[1].roll() != "" })
+	never(t, "two of three formed a cluster", func() bool { return c.nodes[0].roster()+c.nodes[1].roster() != "" })
 	c.start(c.nodes[2])
-	c.awaitRoll("n1* n2* n3*", c.nodes...)
+	c.awaitRoster("n1* n2* n3*", c.nodes...)
 }
 
 func TestAFoundingThatWasCutShortIsRepeated(t *testing.T) {
@@ -34,7 +37,7 @@ func TestAFoundingThatWasCutShortIsRepeated(t *testing.T) {
 	m := c.nodes[0]
 	m.config.Peers = []string{newPort(t).Addr().String()} // It waits for that one, and stays empty.
 	check(t, m.open())
-	check(t, m.log.Stable().SetUint64([]byte("CurrentTerm"), 1))
+	m.log.Stable().Update(func(r *raftlog.Record) { r.Term = 1 })
 	m.stop()
 	m.config.Peers = c.addrs()
 	check(t, m.open())
@@ -60,7 +63,7 @@ func TestANodeWithOtherPeersJoinsOnceTheClusterHasFormed(t *testing.T) {
 	late := c.add("a0")
 	late.config.Peers = c.addrs()[:1]
 	c.start(late, c.nodes[0], c.nodes[1], c.nodes[2])
-	c.awaitRoll("a0* n1* n2* n3*", c.nodes...)
+	c.awaitRoster("a0* n1* n2* n3*", c.nodes...)
 }
 
 func TestEachNodeInTurnIsEmptiedAndReplaced(t *testing.T) {
@@ -73,7 +76,7 @@ func TestEachNodeInTurnIsEmptiedAndReplaced(t *testing.T) {
 		c.start(m)
 	}
 	same(t, c.nodes[0].read("n1")+c.nodes[0].read("n3"), "0:v2:v")
-	c.awaitRoll("n1* n2* n3*", c.nodes...)
+	c.awaitRoster("n1* n2* n3*", c.nodes...)
 	same(t, c.nodes[1].verify().Consistent, true)
 }
 
@@ -90,7 +93,7 @@ func TestAnEmptiedNodeWithoutPeersWaitsToBeCalled(t *testing.T) {
 		}
 	}
 	same(t, first.read("a"), "0:1")
-	same(t, first.roll(), "n1* n2* n3*")
+	same(t, first.roster(), "n1* n2* n3*")
 }
 
 func TestAnEmptiedNodeElectsNobody(t *testing.T) {
@@ -115,11 +118,11 @@ func TestANewcomerVotesOnlyOnceItHasCaughtUp(t *testing.T) {
 	machine := &register{}
 	_, release := machine.stall(t)
 	check(t, newcomer.openWith(machine))
-	eventually(t, "it has joined", func() bool { return first.roll() != "n1*" })
-	never(t, "it votes without the data", func() bool { return first.roll() != "n1* n2" || newcomer.Ready() })
+	eventually(t, "it has joined", func() bool { return first.roster() != "n1*" })
+	never(t, "it votes without the data", func() bool { return first.roster() != "n1* n2" || newcomer.Ready() })
 	release()
 	eventually(t, "it is ready", newcomer.Ready)
-	same(t, first.roll(), "n1* n2*")
+	same(t, first.roster(), "n1* n2*")
 }
 
 func TestAReplacedNodeStops(t *testing.T) {
@@ -134,7 +137,7 @@ func TestAReplacedNodeStops(t *testing.T) {
 	check(t, old.open())
 	is(t, old.failure(), ErrRemoved)
 	same(t, successor.read("a"), "0:1")
-	same(t, successor.roll(), "n1* n2* n3*")
+	same(t, successor.roster(), "n1* n2* n3*")
 }
 
 // remove repeats a removal that may have been made already, or refused while a voter was slow.
@@ -155,7 +158,7 @@ func TestRemovingMembersDownToOne(t *testing.T) {
 	last.remove(second.config.Name)
 	is(t, second.failure(), ErrRemoved)
 	same(t, last.write("a=1"), "0:1")
-	same(t, last.roll(), last.config.Name+"*")
+	same(t, last.roster(), last.config.Name+"*")
 	is(t, last.Remove(t.Context(), last.config.Name), ErrRefused)
 	is(t, last.Remove(t.Context(), "n9"), ErrNoMember)
 }
@@ -164,9 +167,9 @@ func TestARemovalThatWouldLoseTheQuorumIsRefused(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 3)
 	leader, healthy, down := c.roles()
-	id := down.id
+	id := down.cluster.ID
 	down.stop()
-	eventually(t, "the node is missed", func() bool { return c.leader().transport.Progress(id).Silence > freshFor })
+	eventually(t, "the node is missed", func() bool { return c.leader().cluster.Transport.Progress(id).Silence > membership.FreshFor })
 	retry(t, func() error {
 		err := healthy.Remove(t.Context(), healthy.config.Name)
 		if errors.Is(err, ErrUnavailable) {
@@ -191,7 +194,7 @@ func TestNodesAreFoundAtNewAddresses(t *testing.T) {
 	c.start(c.nodes...)
 	same(t, c.nodes[2].read("a"), "0:1")
 	eventually(t, "the configuration has the new addresses", func() bool {
-		return slices.EqualFunc(c.nodes[0].committed.Load().byName(), c.addrs(), func(s raft.Server, addr string) bool { return addrOf(s) == addr })
+		return slices.EqualFunc(c.nodes[0].cluster.Report().Members.ByName(), c.addrs(), func(s raft.Server, addr string) bool { return membership.Addr(s) == addr })
 	})
 }
 
@@ -201,7 +204,7 @@ func TestANodeWithOtherSecretsCannotJoin(t *testing.T) {
 	stranger := c.add("n2")
 	stranger.config.Secrets = newSecrets(t)
 	check(t, stranger.open())
-	never(t, "it joined", func() bool { return c.nodes[0].roll()+stranger.roll() != "n1*" })
+	never(t, "it joined", func() bool { return c.nodes[0].roster()+stranger.roster() != "n1*" })
 }
 
 func TestLeadershipMovesOnRequestAndAtClose(t *testing.T) {
@@ -211,7 +214,7 @@ func TestLeadershipMovesOnRequestAndAtClose(t *testing.T) {
 		m.lead()
 		eventually(t, "all know the leader", func() bool {
 			leader, _ := c.nodes[0].Leader()
-			return leader.GRPC == c.leader().config.Name+":7400"
+			return leader == c.leader().config.Name+":7400"
 		})
 	}
 	eventually(t, "a closing leader has a successor", func() bool {
@@ -227,16 +230,19 @@ func TestWritesGoOnAfterAFailedTransfer(t *testing.T) {
 	c := launch(t, 3)
 	leader, target, _ := c.roles()
 	eventually(t, "the target has every entry", func() bool {
-		return !leader.IsLeader() || leader.transport.Progress(target.id).Matched == leader.Stats().LastIndex
+		return !leader.IsLeader() || leader.cluster.Transport.Progress(target.cluster.ID).Matched == leader.Stats().LastIndex
 	})
 	target.port.setDeaf(true)
 	leader.port.setDeaf(true)
-	if leader.handOver(t.Context(), func(id raft.ServerID) bool { return id == target.id }) == nil {
+	if leader.cluster.HandOver(func(id raft.ServerID) bool { return id == target.cluster.ID }) == nil {
 		t.Fatal("a node that cannot be reached took over")
 	}
 	target.port.setDeaf(false)
 	leader.port.setDeaf(false)
-	same(t, watch.Poll(t.Context(), 5*time.Second, func() bool { return len(leader.writing) == 0 }), true)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	same(t, leader.cluster.LockWrites(ctx), true)
+	leader.cluster.UnlockWrites()
 	same(t, leader.write("a=1"), "0:1")
 }
 
@@ -244,12 +250,12 @@ func TestFailedElectionsGetMoreTimeUntilThereIsALeader(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 3)
 	alone := c.nodes[0]
-	timeout := func() time.Duration { return alone.raft.ReloadableConfig().ElectionTimeout }
+	timeout := func() time.Duration { return alone.cluster.Raft.ReloadableConfig().ElectionTimeout }
 	c.nodes[1].kill()
 	c.nodes[2].kill()
 	eventually(t, "the timeout has grown", func() bool {
 		third := raft.RequestVoteRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: alone.Stats().Term + 3}
-		_ = alone.transport.RequestVote(alone.id, "", &third, &raft.RequestVoteResponse{})
+		_ = alone.cluster.Transport.RequestVote(alone.cluster.ID, "", &third, &raft.RequestVoteResponse{})
 		return watch.Poll(t.Context(), 200*time.Millisecond, func() bool { return timeout() >= time.Second })
 	})
 	c.start(c.nodes[1:]...)
@@ -267,15 +273,15 @@ func TestStatusShowsWhoIsReachableAndHowFarBehind(t *testing.T) {
 		check(t, err)
 		down := status.Members[2]
 		return status.Leader != "" && !down.Reachable && down.Lag >= 3 &&
-			status.Members[1] == Member{Name: "n2", Voter: true, Raft: c.addrs()[1], GRPC: "n2:7400", HTTP: "n2:7401", Version: "v1", Reachable: true}
+			status.Members[1] == Member{Name: "n2", Voter: true, Raft: c.addrs()[1], GRPC: "n2:7400", HTTP: "n2:7401", Release: "v1", Reachable: true}
 	})
 }
 
 func TestANewFormatWaitsForEveryMember(t *testing.T) {
 	t.Parallel()
-	c := plan(t, 3, func(c *Config) { c.Format = 3 })
+	c := plan(t, 3, func(c *Config) { c.MaxVersion = 3 })
 	first, old := c.nodes[0], c.nodes[2]
-	old.config.Format = 2
+	old.config.MaxVersion = 2
 	c.start(c.nodes...)
 	same(t, first.Format(), 2)
 	old.stop()
@@ -283,7 +289,7 @@ func TestANewFormatWaitsForEveryMember(t *testing.T) {
 	first.stop()
 	c.start(first)
 	same(t, first.Format(), 1)
-	old.config.Format = 4
+	old.config.MaxVersion = 4
 	c.start(old)
 	eventually(t, "the format is raised", func() bool { return first.Format() == 3 })
 }

@@ -2,70 +2,40 @@ package raftnode
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/varint"
-	"github.com/keyload/keyload/internal/watch"
-	"github.com/keyload/keyload/raftnode/peer"
-	"github.com/keyload/keyload/raftnode/raftlog"
-	"github.com/keyload/keyload/raftnode/transport"
-)
-
-// The requests between nodes, beside Raft's own.
-const (
-	kindFence = transport.FirstFreeKind + iota
-	kindProbe
-	kindReport
-	kindTask
-	kindForward = transport.FirstFreeKind + iota + peer.Once
-	kindOrder
+	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/nodelog"
+	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
+	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
 // Node is one running member. Its methods are safe for concurrent use.
 type Node struct {
 	cfg    Config
-	id     raft.ServerID
-	logger *slog.Logger
-	warned sync.Map
+	logger *nodelog.Logger
 
-	folder    *folder
-	store     *store.Store
-	log       *raftlog.Log
-	network   *peer.Network
-	transport *transport.Transport
-	raft      *raft.Raft
+	folder  *folder.Folder
+	store   *store.Store
+	log     *raftlog.Log
+	replica *replica.Replica
 
-	encoder   entryCodec // Only pump uses it.
-	applier   applier
-	applied   watch.Counter
-	committed atomic.Pointer[configuration]
-	clock     clock
-	vigil     vigil // Only watch uses it.
-	line      line
-	rounds    rounds
-	roster    roster
-	captures  captures
+	cluster *membership.Cluster
+	gossip  *membership.Gossip
+	admin   *membership.Admin
+	joiner  *membership.Joiner
 
-	reignMu sync.Mutex
-	reign   atomic.Pointer[reign]
-
-	writing    chan struct{} // Held for each entry, and throughout a change of leader.
-	ordering   sync.Mutex
-	staging    sync.Mutex
+	proposer   *proposer
+	barrier    *readBarrier
+	disk       *diskKeeper
+	captures   captures
 	compacting sync.Mutex
-
-	quorumHeard                      atomic.Pointer[time.Time]
-	caughtUp, lowDisk, leaderLowDisk atomic.Bool
-	leaderChanges, installs          atomic.Uint64
-	freeBytes                        atomic.Int64
 
 	// A node ends in three steps. Done closes at a failure or at Close. Then it hands over
 	// leadership, and ctx ends: it is silent. Close lastly releases the files.
@@ -79,128 +49,80 @@ type Node struct {
 	closeErr  error
 }
 
+// handle answers another node.
 func (n *Node) handle(r peer.Request) ([]byte, error) {
 	switch r.Kind {
-	case kindForward:
-		return n.answerForward(r)
-	case kindFence:
-		return n.answerFence(r)
-	case kindProbe:
-		return varint.Append(nil, n.raft.CurrentTerm()), nil
-	case kindReport:
-		return peer.AnswerJSON(r, n.answerReport)
-	case kindOrder:
-		return peer.AnswerJSON(r, n.answerOrder)
-	case kindTask:
+	case peer.KindForward:
+		return n.proposer.answerForward(r)
+	case peer.KindReadIndex:
+		return n.barrier.answerReadIndex(r)
+	case peer.KindTerm:
+		return varint.Append(nil, n.cluster.Raft.CurrentTerm()), nil
+	case peer.KindReport:
+		return peer.AnswerJSON(r, n.gossip.Answer)
+	case peer.KindAdmin:
+		return n.admin.Answer(r)
+	case peer.KindTask:
 		return peer.AnswerJSON(r, n.perform)
 	}
-	return n.transport.Handle(r)
+	return n.cluster.Transport.Handle(r)
 }
 
 // Store returns the node's store, for reading.
 func (n *Node) Store() *store.Store { return n.store }
 
-// Stats returns figures for metrics.
-func (n *Node) Stats() Stats {
-	return Stats{
-		Leader: n.IsLeader(), Term: n.raft.CurrentTerm(),
-		LastIndex: n.raft.LastIndex(), CommitIndex: n.raft.CommitIndex(), AppliedIndex: n.applied.Load(),
-		LeaderChanges: n.leaderChanges.Load(), SnapshotsInstalled: n.installs.Load(),
-		WaitingBytes: n.line.size(), LogBytes: n.log.Bytes(), FreeBytes: n.freeBytes.Load(),
+// Now estimates the cluster's time. It is never behind the last applied entry's.
+func (n *Node) Now() time.Time { return time.Unix(0, n.cluster.Clock.Now()).UTC() }
+
+// Ready reports whether this node votes, has caught up since it started, and hears from a leader.
+func (n *Node) Ready() bool {
+	select {
+	case <-n.done:
+		return false
+	default:
+		return n.joiner.Ready()
 	}
 }
 
-// Done is closed when the node has failed or is being closed. Call Close in either case.
-func (n *Node) Done() <-chan struct{} { return n.done }
+// IsLeader reports whether this node believes that it leads.
+func (n *Node) IsLeader() bool { return n.cluster.IsLeader() }
 
-// Err says why the node failed, and how to mend it. It is nil otherwise.
-func (n *Node) Err() error {
-	if err := n.failure.Load(); err != nil {
-		return *err
+// Contact is the time since a leader, or on the leader a quorum, was last heard. If neither has
+// been since the start, it is the longest duration there is.
+func (n *Node) Contact() time.Duration { return n.cluster.Contact() }
+
+// LowDisk reports whether this node or the leader is short of disk space.
+func (n *Node) LowDisk() bool { return n.disk.low.Load() || n.disk.leaderLow.Load() }
+
+// Transfer moves leadership to the named member, or to any other if name is empty.
+func (n *Node) Transfer(ctx context.Context, name string) error { return n.admin.Transfer(ctx, name) }
+
+// Remove retires a member, which stops when it learns of that. It is refused if those that remain
+// could not go on.
+func (n *Node) Remove(ctx context.Context, name string) error {
+	if err := n.admin.Remove(ctx, name); err != nil {
+		return err
+	}
+	if name != n.cfg.Name {
+		_, _ = n.ReadBarrier(ctx) // So that this node's own Status shows it.
 	}
 	return nil
 }
 
-// fail stops the node. It does not wait, as Raft's own goroutines call it.
-func (n *Node) fail(cause error) {
-	if err := n.advise(cause); n.ctx.Err() == nil && n.failure.CompareAndSwap(nil, &err) {
-		n.doneOnce.Do(func() { close(n.done) })
-	}
-}
-
-// advise adds to an error what the operator should do about it.
-func (n *Node) advise(err error) error {
-	mend := fmt.Sprintf("set %s aside and start the node again with its peers, so that it copies their data; with no healthy peers, restore a backup", n.cfg.Dir)
-	switch {
-	case errors.Is(err, ErrRemoved):
-		return fmt.Errorf("%w; to join again, set %s aside and start the node empty", err, n.cfg.Dir)
-	case errors.Is(err, ErrDamaged):
-		return fmt.Errorf("%w; %s", err, mend)
-	case errors.Is(err, store.ErrCorrupt):
-		return fmt.Errorf("%w: %w; %s", ErrDamaged, err, mend)
-	case errors.Is(err, errNotApplied), errors.Is(err, store.ErrFormat):
-		return fmt.Errorf("%w; if this keyload is older than the one that wrote the data, upgrade it, and otherwise %s", err, mend)
-	}
-	return err
-}
-
-func (n *Node) haltWhenDone() {
-	<-n.done
-	if n.log.Err() == nil {
-		_ = n.handOver(n.ctx, anyone) // Failing that, the others hold an election.
-		watch.Poll(n.ctx, transferWait, func() bool { return n.line.size() == 0 || n.reign.Load().leader == "" })
-	}
-	n.cancel()
-	n.network.Close()
-	n.line.close()
-	n.log.Abandon()
-}
-
-// Close hands over leadership, stops the node and closes its store. If the disk hangs, it gives up
-// waiting, and the folder stays locked until the disk answers or the process ends.
-func (n *Node) Close() error {
-	n.closeOnce.Do(func() {
-		n.doneOnce.Do(func() { close(n.done) })
-		released := make(chan error, 1)
-		go func() {
-			<-n.ctx.Done()
-			released <- n.release()
-		}()
-		for {
-			select {
-			case n.closeErr = <-released:
-				return
-			case <-time.After(time.Second):
-				if n.log.Watch(hungAfter); errors.Is(n.log.Err(), raftlog.ErrHung) {
-					n.closeErr = raftlog.ErrHung
-					return
-				}
-			}
+// Format is the newest format of commands that every member can apply. A member that has not been
+// heard from since this node started counts as knowing only the first.
+func (n *Node) Format() uint32 {
+	format := n.cfg.MaxVersion
+	for _, s := range n.cluster.Members() {
+		if s.ID == n.cluster.ID {
+			continue
 		}
-	})
-	return n.closeErr
-}
-
-// release closes as much as was opened, once ctx has ended.
-func (n *Node) release() (err error) {
-	if n.store != nil {
-		err = n.store.Close() // First, since Raft may be waiting for it on a full disk.
+		h, ok := n.cluster.Directory.Get(s.ID)
+		if !ok {
+			return 1
+		}
+		// INVARIANT(format-waits-for-all): A format is in use only once every member can read it.
+		format = min(format, h.MaxVersion)
 	}
-	if n.raft != nil {
-		// Raft never answers what is under way when it shuts down, so all who wait for it go first.
-		n.network.Wait()
-		n.tasks.Wait()
-		n.ordering.Lock()
-		err = errors.Join(err, n.raft.Shutdown().Error())
-		n.ordering.Unlock()
-		n.log.SyncWatermark(n.raft.CommitIndex())
-	}
-	n.captures.discardAll()
-	if n.log != nil {
-		err = errors.Join(err, n.log.Close())
-	}
-	if n.folder != nil {
-		err = errors.Join(err, n.folder.close())
-	}
-	return err
+	return format
 }

@@ -1,188 +1,169 @@
 package raftnode
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
-	"log/slog"
-	"math"
-	"net"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
-	"github.com/keyload/keyload/raftnode/peer"
-	"github.com/keyload/keyload/raftnode/raftlog"
-	"github.com/keyload/keyload/raftnode/transport"
+	"github.com/keyload/keyload/raftnode/internal/clock"
+	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/nodelog"
+	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
+	"github.com/keyload/keyload/raftnode/internal/replica"
+	"github.com/keyload/keyload/raftnode/internal/transport"
 )
 
 const (
-	// electionTimeout gives a new leader in two or three times as long.
-	electionTimeout = 250 * time.Millisecond
-	// commitTimeout is how soon an idle leader tells followers what is committed.
-	commitTimeout = 5 * time.Millisecond
+	tickEvery  = 50 * time.Millisecond
+	choreEvery = 200 * time.Millisecond
 
-	defaultLogBytes     int64 = 256 << 20
-	defaultMinFreeBytes int64 = 256 << 20
-	segmentsPerLog            = 8
-	maxSegmentBytes           = 64 << 20
+	segmentsPerLog  = 8
+	maxSegmentBytes = 64 << 20
 )
 
 // Open starts a member, without waiting for a cluster: see Ready.
 func Open(cfg Config, newMachine func(*store.Store) Machine) (*Node, error) {
-	n := &Node{
-		cfg: cfg, done: make(chan struct{}), writing: make(chan struct{}, 1),
-		clock: clock{start: time.Now()}, line: line{wake: watch.NewSignal()}, rounds: rounds{wake: watch.NewSignal()},
-		roster: roster{reports: map[raft.ServerID]*heard{}, answered: map[string]*heard{}},
-	}
+	n := &Node{cfg: cfg, done: make(chan struct{})}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.reign.Store(&reign{ctx: n.ctx, end: func() {}})
-	err := n.cfg.complete()
-	if err == nil {
-		n.logger, n.clock.wall = n.cfg.Logger, n.cfg.wall
-		err = n.openFiles(newMachine)
-	}
-	if err == nil {
-		err = n.startRaft()
-	}
-	if err != nil {
+	if err := n.open(newMachine); err != nil {
 		n.cancel()
 		if n.cfg.Listener != nil {
 			_ = n.cfg.Listener.Close() // The first error is the one to report.
 		}
 		_ = n.release()
-		return nil, n.advise(err)
+		return nil, advise(err, cfg.Dir)
 	}
-	n.network.Serve(n.handle)
-	n.compareClocks()
-	n.checkDisk()
-	n.tasks.Go(n.pump)
-	n.tasks.Go(n.runRounds)
-	n.tasks.Go(n.haltWhenDone)
-	n.every(watchEvery, n.watch)
-	n.every(watchEvery, n.settle)
-	n.every(choreEvery, n.tidy)
-	n.every(choreEvery, n.trimLog)
-	n.every(choreEvery, n.checkClock)
+	n.run()
 	return n, nil
 }
 
-// complete checks the settings, fills in the defaults, and takes the port.
-func (c *Config) complete() (err error) {
-	if c.Name == "" || c.Dir == "" || c.Secrets == nil {
-		return errors.New("a node needs a name, a data folder and secrets")
-	}
-	for _, addr := range c.Peers {
-		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" {
-			return fmt.Errorf("the peer %q is not an address; write it as host:port", addr)
-		}
-	}
-	if c.Listener == nil {
-		if c.Listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", cmp.Or(c.Bind, "127.0.0.1:0")); err != nil {
-			return fmt.Errorf("take the Raft port: %w; stop what uses it, or choose another address", err)
-		}
-	}
-	c.Advertise = cmp.Or(c.Advertise, c.Listener.Addr().String())
-	host, _, err := net.SplitHostPort(c.Advertise)
-	if err != nil || len(c.otherPeers()) > 0 && (host == "" || net.ParseIP(host).IsUnspecified()) {
-		return fmt.Errorf("other members cannot dial %q; advertise a host name or address of this machine", c.Advertise)
-	}
-	if c.wall == nil {
-		c.wall = fault.Now
-	}
-	c.Format = max(c.Format, 1)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	c.LogBytes = cmp.Or(c.LogBytes, fault.Tune("log-bytes", defaultLogBytes))
-	c.MinFreeBytes = cmp.Or(c.MinFreeBytes, fault.Tune("min-free-bytes", defaultMinFreeBytes))
-	return nil
-}
-
-func (n *Node) openFiles(newMachine func(*store.Store) Machine) (err error) {
-	if n.folder, err = makeFolder(n.cfg.Dir); err != nil {
+func (n *Node) open(newMachine func(*store.Store) Machine) error {
+	if err := n.cfg.complete(); err != nil {
 		return err
 	}
-	who, err := n.folder.claim(n.cfg.Name)
+	id, err := n.openFiles()
 	if err != nil {
 		return err
+	}
+	n.assemble(id, newMachine(n.store))
+	t := transport.New(n.ctx, transport.Config{
+		ID: id, Network: n.cluster.Network, Log: disks{n.log, n.replica}, Locate: n.cluster.Locate, Stage: n.replica.Stage,
+		AwaitApplied: func(index uint64) { _ = n.barrier.waitApplied(n.ctx, index, time.Second) }, // It only slows the leader.
+	})
+	r, err := t.NewRaft(n.log, n.replica, n.cfg.Logger)
+	if err := errors.Join(err, n.log.Err()); err != nil {
+		n.cluster.Raft = r
+		return err
+	}
+	return n.cluster.Start(r, t)
+}
+
+func (n *Node) openFiles() (id raft.ServerID, err error) {
+	if n.folder, err = folder.Open(n.cfg.Dir); err != nil {
+		return "", err
+	}
+	who, err := n.folder.Claim(n.cfg.Name)
+	if err != nil {
+		return "", err
 	}
 	n.cfg.Store.OnFailure = n.fail
-	if n.store, err = store.Open(n.folder.path(stateFile), n.cfg.Store); err != nil {
-		return err
+	if n.store, err = store.Open(n.folder.Path(folder.StateFile), n.cfg.Store); err != nil {
+		return "", err
 	}
-	if n.id = who.ID; n.id == "" {
-		if err := n.firstStart(who.Restored); err != nil {
-			return err
+	if id = who.ID; id == "" {
+		id = peer.NewID(n.cfg.Name)
+		if err := n.firstStart(id, who.Restored); err != nil {
+			return "", err
 		}
 	}
-	n.log, err = raftlog.Open(n.folder.path(logDir), position(n.store.Applied()), raftlog.Options{
-		SegmentBytes: int(min(n.cfg.LogBytes/segmentsPerLog, maxSegmentBytes)), OnFailure: n.fail, Overlap: n.needsFollower,
+	n.log, err = raftlog.Open(n.folder.Path(folder.LogDir), replica.Position(n.store.Applied()), raftlog.Options{
+		SegmentBytes: int(min(n.cfg.LogBytes/segmentsPerLog, maxSegmentBytes)), OnFailure: n.fail,
+		Overlap: func() bool { return n.cluster.NeedsFollower() },
 	})
-	if err != nil {
-		return err
+	if err == nil && n.store.Applied().Index > 0 && n.log.Stable().Get().Cluster == "" { // It was restored.
+		n.log.Stable().Enroll(raftlog.Enrollment{Cluster: rand.Text()})
 	}
-	if n.store.Applied().Index > 0 && n.log.Stable().Standing().Cluster == "" { // It was restored.
-		n.log.Stable().SetStanding(raftlog.Standing{Cluster: newClusterID()})
-	}
-	n.applier = applier{store: n.store, machine: newMachine(n.store)}
-	n.advance()
-	return nil
-}
-
-// needsFollower reports whether this node leads, and can commit nothing without another's answer.
-func (n *Node) needsFollower() bool {
-	// INVARIANT(sync-overlaps-only-replication): A follower, or a leader that votes alone, syncs an
-	// entry before it does anything else with it.
-	return n.reign.Load().leader == n.id && len(n.members().voters()) > 1
+	return id, err
 }
 
 // firstStart gives the node its ID and an empty log. It can be repeated after a crash.
-func (n *Node) firstStart(restored bool) error {
-	n.id = newID(n.cfg.Name)
-	mark := n.store.Applied()
+func (n *Node) firstStart(id raft.ServerID, restored bool) error {
+	applied := n.store.Applied()
 	if restored {
 		// The log starts after this entry, so whoever joins is sent the whole state.
-		alone := raft.EncodeConfiguration(raft.Configuration{Servers: members{voter(n.id, n.cfg.Advertise)}})
-		entry := &raft.Log{Index: mark.Index + 1, Term: mark.Term, Type: raft.LogConfiguration, Data: alone}
-		if _, err := (&applier{store: n.store}).apply(entry); err != nil {
+		alone := membership.List{membership.Voter(id, n.cfg.Advertise)}.Encode()
+		entry := &raft.Log{Index: applied.Index + 1, Term: applied.Term, Type: raft.LogConfiguration, Data: alone}
+		if _, err := (&replica.Applier{Store: n.store}).Apply(entry); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(n.store.Checkpoint(), raftlog.Create(n.folder.path(logDir), mark.Term)); err != nil {
+	if err := errors.Join(n.store.Checkpoint(), raftlog.Create(n.folder.Path(folder.LogDir), applied.Term)); err != nil {
 		return err
 	}
-	return n.folder.writeIdentity(identity{ID: n.id})
+	return n.folder.WriteIdentity(folder.Identity{ID: id})
 }
 
-func (n *Node) startRaft() (err error) {
-	n.network = peer.New(string(n.id), n.cfg.Listener, n.cfg.Secrets.PeerTLS())
-	n.transport = transport.New(n.ctx, transport.Config{
-		ID: n.id, Network: n.network, Log: disks{n.log, &n.applier}, Locate: n.locate, Stage: n.stageSnapshot,
-		AwaitApplied: func(index uint64) { _ = n.waitApplied(n.ctx, index, time.Second) }, // It only slows the leader.
+// assemble makes the node's parts, of which none runs yet.
+func (n *Node) assemble(id raft.ServerID, machine Machine) {
+	cfg, clusterTime := &n.cfg, clock.New(n.cfg.wall)
+	n.logger = &nodelog.Logger{Logger: cfg.Logger}
+	n.replica = replica.New(n.ctx, replica.Config{
+		Store: n.store, Machine: machine, Log: n.log, Folder: n.folder, Clock: clusterTime, Logger: n.logger,
+		Fail: n.fail, Failure: n.Err, OnNote: func(note string) { n.captures.take(note, n.store) },
 	})
-	n.raft, err = raft.NewRaft(&raft.Config{
-		ProtocolVersion: raft.ProtocolVersionMax, LocalID: n.id, Logger: libraryLogger(n.logger), NoLegacyTelemetry: true,
-		HeartbeatTimeout: electionTimeout, ElectionTimeout: electionTimeout, LeaderLeaseTimeout: electionTimeout,
-		CommitTimeout: commitTimeout, MaxAppendEntries: transport.MaxAppendEntries,
-		SnapshotInterval: time.Hour, SnapshotThreshold: math.MaxUint64, NoSnapshotRestoreOnStart: true,
-	}, stateMachine{n}, n.log, n.log.Stable(), snapshots{n}, n.transport)
-	if err := errors.Join(err, n.log.Err()); err != nil {
-		return err
-	}
-	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if _, ok := o.Data.(raft.LeaderObservation); ok {
-			n.noteLeader()
+	n.cluster = membership.New(n.ctx, membership.Config{
+		Self:  membership.Self{ID: id, Addr: cfg.Advertise, GRPC: cfg.GRPC, HTTP: cfg.HTTP, Release: cfg.Release, MaxVersion: cfg.MaxVersion},
+		Peers: cfg.Peers, Network: peer.New(string(id), cfg.Listener, cfg.Secrets.PeerTLS()),
+		Log: n.log, Clock: clusterTime, Logger: n.logger, Tasks: &n.tasks,
+		Applied: n.replica.Applied, LowDisk: func() bool { return n.disk.low.Load() },
+	})
+	n.gossip, n.admin = &membership.Gossip{Cluster: n.cluster}, &membership.Admin{Cluster: n.cluster}
+	n.joiner = &membership.Joiner{Admin: n.admin, CatchUp: func() error { return n.barrier.pass(n.ctx) }}
+	n.proposer = &proposer{cluster: n.cluster, replica: n.replica, queue: proposalQueue{wake: watch.NewSignal()}}
+	n.barrier = &readBarrier{cluster: n.cluster, applied: &n.replica.Index, stopped: n.done, rounds: rounds{wake: watch.NewSignal()}}
+	n.disk = &diskKeeper{cluster: n.cluster, replica: n.replica, logBytes: cfg.LogBytes, minFreeBytes: cfg.MinFreeBytes}
+}
+
+func (n *Node) run() {
+	n.cluster.Network.Serve(n.handle)
+	n.cluster.CompareClocks()
+	n.disk.checkSpace()
+	n.tasks.Go(func() { n.proposer.run(n.ctx) })
+	n.tasks.Go(func() { n.barrier.run(n.ctx) })
+	n.tasks.Go(n.haltWhenDone)
+	n.every(tickEvery, func() { // None of these waits, not even for the disk.
+		n.proposer.expire()
+		n.gossip.Round(!n.Ready())
+		n.cluster.Tick()
+		n.disk.tick()
+	})
+	n.every(tickEvery, func() {
+		if err := n.joiner.Step(); err != nil {
+			n.fail(err)
 		}
-		return false
-	}))
-	n.noteLeader()
-	n.transport.Start(n.raft)
-	if slices.Equal(n.members().voters(), []raft.ServerID{n.id}) {
-		return n.transport.Campaign(n.id) // There is no leader to wait for.
-	}
-	return nil
+	})
+	n.every(choreEvery, func() {
+		n.log.SyncWatermark(n.cluster.Raft.CommitIndex())
+		n.cluster.Network.Prune()
+		n.cluster.Directory.Prune(n.cluster.Members())
+		n.disk.checkSpace()
+	})
+	n.every(choreEvery, n.disk.trimLog)
+	n.every(choreEvery, n.cluster.CheckClock)
+}
+
+// every runs a chore until the node stops. Each has a goroutine, so none waits for another.
+func (n *Node) every(interval time.Duration, chore func()) {
+	n.tasks.Go(func() {
+		for chore(); watch.Sleep(n.ctx, interval); {
+			chore()
+		}
+	})
 }

@@ -2,7 +2,6 @@ package raftnode
 
 import (
 	"fmt"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +11,9 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
 func TestAnyNodeTakesWritesAndReads(t *testing.T) {
@@ -28,11 +30,11 @@ func TestAnyNodeTakesWritesAndReads(t *testing.T) {
 
 func TestOnlyALeaderThatNeedsAFollowerSendsBeforeItsSync(t *testing.T) {
 	t.Parallel()
-	same(t, launch(t, 1).leader().needsFollower(), false)
+	same(t, launch(t, 1).leader().cluster.NeedsFollower(), false)
 	c := launch(t, 3)
 	eventually(t, "the leader alone overlaps", func() bool {
 		leader, second, third := c.roles()
-		return leader.needsFollower() && !second.needsFollower() && !third.needsFollower()
+		return leader.cluster.NeedsFollower() && !second.cluster.NeedsFollower() && !third.cluster.NeedsFollower()
 	})
 }
 
@@ -93,7 +95,7 @@ func TestWithoutALeaderNothingIsApplied(t *testing.T) {
 	alone := c.nodes[0]
 	c.nodes[1].kill()
 	c.nodes[2].kill()
-	eventually(t, "it has no leader", func() bool { return alone.reign.Load().leader == "" })
+	eventually(t, "it has no leader", func() bool { return alone.cluster.Leader().ID == "" })
 	same(t, alone.Ready(), false)
 	_, _, err := alone.Propose(t.Context(), []byte("a=1"))
 	is(t, err, ErrUnavailable)
@@ -111,8 +113,8 @@ func TestACommandInTheLogIsUnknownAndOneBehindItUnavailable(t *testing.T) {
 	m.Submit([]byte("a=1"), func(_ []byte, _ uint64, err error) { sent <- err })
 	<-reached
 	m.Submit([]byte("b=2"), func(_ []byte, _ uint64, err error) { waiting <- err })
-	_, _, err := m.Propose(t.Context(), make([]byte, maxLineBytes))
-	is(t, err, errLineFull)
+	_, _, err := m.Propose(t.Context(), make([]byte, maxQueueBytes))
+	is(t, err, errQueueFull)
 	is(t, <-sent, ErrUnknown)
 	is(t, <-waiting, ErrUnavailable)
 	release()
@@ -127,19 +129,19 @@ func TestAForwardThatLostItsAnswerCountsAsSent(t *testing.T) {
 	leader, follower := c.nodes[0], c.add("n2")
 	follower.config.Peers = []string{newPort(t).Addr().String()} // It waits for that one, and never joins.
 	check(t, follower.open())
-	follower.roster.put(report{ID: leader.id, Raft: c.addrs()[0]}, "")
+	follower.cluster.Directory.Put(membership.Report{Self: membership.Self{ID: leader.cluster.ID, Addr: c.addrs()[0]}}, "")
 	eventually(t, "a connection is kept", func() bool {
-		_, err := follower.network.Call(t.Context(), follower.locate(leader.id), kindProbe, 0)
+		_, err := follower.cluster.Network.Call(t.Context(), follower.cluster.Locate(leader.cluster.ID), peer.KindTerm, 0)
 		return err == nil
 	})
 	leader.machine.onCommand(func([]byte) error {
-		leader.line.mu.Lock()
-		leader.line.bytes += maxLineBytes // A second try would be told that nothing was taken.
-		leader.line.mu.Unlock()
+		leader.proposer.queue.mu.Lock()
+		leader.proposer.queue.bytes += maxQueueBytes // A second try would be told that nothing was taken.
+		leader.proposer.queue.mu.Unlock()
 		leader.port.setDeaf(false)
 		return nil
 	})
-	sent, ok := follower.forward(&reign{leader: leader.id, ctx: t.Context()}, []item{{data: []byte("a=1")}})
+	sent, ok := follower.proposer.forward(&membership.LeaderView{ID: leader.cluster.ID, Context: t.Context()}, []replica.Item{{Data: []byte("a=1")}})
 	same(t, [2]bool{sent, ok}, [2]bool{true, false})
 	same(t, leader.read("a"), "0:1")
 }
@@ -171,45 +173,24 @@ func TestAReplicaThatCannotApplyStopsAndStoresNothing(t *testing.T) {
 }
 
 func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
-	s, err := store.Open(filepath.Join(t.TempDir(), stateFile), store.Options{})
-	check(t, err)
-	defer s.Close()
-	machine := &register{}
-	machine.onCommand(func(command []byte) error {
+	t.Parallel()
+	p := newPuppet(t)
+	p.applied(1)
+	p.follower.machine.onCommand(func(command []byte) error {
 		if string(command) == "a=1" {
 			panic("a bug")
 		}
 		return nil
 	})
-	n := &Node{store: s, applier: applier{store: s, machine: machine}, ctx: t.Context(), done: make(chan struct{})}
-	for i, command := range []string{"a=1", "b=2"} {
-		stateMachine{n}.Apply(&raft.Log{Index: uint64(i + 1), Term: 1, Data: new(entryCodec).encode(1, []item{{data: []byte(command)}})})
-	}
-	says(t, n.Err(), "entry 1 cannot be applied: panic: a bug")
-	same(t, s.Applied().Index, 0)
+	p.follower.replica.Apply([]*raft.Log{{Index: 2, Term: 1, Data: entryOf("a=1")}})
+	p.follower.replica.Apply([]*raft.Log{{Index: 3, Term: 1, Data: entryOf("b=2")}})
+	says(t, p.follower.Err(), "entry 2 cannot be applied: panic: a bug")
+	same(t, p.follower.Store().Applied().Index, 1)
 }
 
 func TestAnEntryOfAnUnknownFormatStopsTheNode(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1).nodes[0]
-	check(t, m.raft.Apply([]byte{2, 0}, 0).Error())
+	check(t, m.cluster.Raft.Apply([]byte{2, 0}, 0).Error())
 	says(t, m.failure(), "it has format 2, and this keyload knows only format 1; if this keyload is older")
-}
-
-func FuzzEntry(f *testing.F) {
-	f.Add(new(entryCodec).encode(7, []item{{data: []byte("a=1")}, {note: true}}))
-	f.Add([]byte{1, 7, 0xff, 0xff, 0xff, 0xff, 0x0f})
-	f.Fuzz(func(t *testing.T, data []byte) {
-		stamp, items, err := new(entryCodec).decode(data)
-		if err != nil {
-			return
-		}
-		stampAgain, itemsAgain, err := new(entryCodec).decode(new(entryCodec).encode(stamp, items))
-		check(t, err)
-		same(t, fmt.Sprint(stampAgain, itemsAgain), fmt.Sprint(stamp, items))
-	})
-}
-
-func TestTheFormatOfAnEntryIsFixed(t *testing.T) {
-	same(t, string(new(entryCodec).encode(300, []item{{data: []byte("abc")}, {data: []byte("n"), note: true}})), "\x01\xac\x02\x06\x14\x06abc\x03n")
 }

@@ -11,9 +11,13 @@ import (
 
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
-	"github.com/keyload/keyload/raftnode/peer"
-	"github.com/keyload/keyload/raftnode/raftlog"
-	"github.com/keyload/keyload/raftnode/transport"
+	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
+	"github.com/keyload/keyload/raftnode/internal/replica"
+	"github.com/keyload/keyload/raftnode/internal/transport"
+	"github.com/keyload/keyload/snapshot"
 )
 
 // puppet plays a leader for one real node, message by message.
@@ -50,7 +54,7 @@ func newPuppet(t *testing.T) *puppet {
 	}})
 	p.Start(p)
 	absent := c.addrs()[1]
-	list := members{voter("puppet#1", absent), voter("learner#1", absent), voter(p.follower.id, c.addrs()[0])}
+	list := membership.List{membership.Voter("puppet#1", absent), membership.Voter("learner#1", absent), membership.Voter(p.follower.cluster.ID, c.addrs()[0])}
 	list[1].Suffrage, list[2].Suffrage = raft.Nonvoter, raft.Nonvoter
 	p.config = raft.EncodeConfiguration(raft.Configuration{Servers: list})
 	same(t, p.deliver(raftlog.Position{}, 1, &raft.Log{Term: 1, Type: raft.LogConfiguration, Data: p.config}), true)
@@ -61,8 +65,13 @@ func (p *puppet) deliver(prev raftlog.Position, commit uint64, entries ...*raft.
 	p.t.Helper()
 	var resp raft.AppendEntriesResponse
 	req := raft.AppendEntriesRequest{Term: p.term, PrevLogEntry: prev.Index, PrevLogTerm: prev.Term, LeaderCommitIndex: commit, Entries: entries}
-	eventually(p.t, "the follower answers", func() bool { return p.AppendEntries(p.follower.id, "", &req, &resp) == nil })
+	eventually(p.t, "the follower answers", func() bool { return p.AppendEntries(p.follower.cluster.ID, "", &req, &resp) == nil })
 	return resp.Success
+}
+
+// entryOf returns an entry with one command, and a time long past.
+func entryOf(command string) []byte {
+	return new(replica.Codec).Encode(1, []replica.Item{{Data: []byte(command)}})
 }
 
 // append sends one entry of the puppet's term for each command.
@@ -70,14 +79,14 @@ func (p *puppet) append(prevIndex, prevTerm, commit uint64, commands ...string) 
 	p.t.Helper()
 	var entries []*raft.Log
 	for _, command := range commands {
-		entries = append(entries, &raft.Log{Term: p.term, Data: new(entryCodec).encode(1, []item{{data: []byte(command)}})})
+		entries = append(entries, &raft.Log{Term: p.term, Data: entryOf(command)})
 	}
 	return p.deliver(raftlog.Position{Index: prevIndex, Term: prevTerm}, commit, entries...)
 }
 
 // install sends a snapshot in which the key "snapshot" is set. during runs while it is on its way.
 func (p *puppet) install(index, term uint64, during func()) error {
-	s, err := store.Open(filepath.Join(p.t.TempDir(), stateFile), store.Options{})
+	s, err := store.Open(filepath.Join(p.t.TempDir(), folder.StateFile), store.Options{})
 	check(p.t, err)
 	defer s.Close()
 	tx, err := s.Begin()
@@ -92,20 +101,27 @@ func (p *puppet) install(index, term uint64, during func()) error {
 		SnapshotVersion: 1, Term: p.term, LastLogIndex: index, LastLogTerm: term, Configuration: p.config, ConfigurationIndex: 1,
 	}
 	var resp raft.InstallSnapshotResponse
-	if err = p.InstallSnapshot(p.follower.id, "", &req, &resp, delayed{outgoing{view: view}, during}); err == nil && !resp.Success {
+	if err = p.InstallSnapshot(p.follower.cluster.ID, "", &req, &resp, delayed{nil, view, during}); err == nil && !resp.Success {
 		return errors.New("rejected")
 	}
 	return err
 }
 
+// delayed is a transport.Snapshot, as Raft hands it on.
 type delayed struct {
-	outgoing
+	io.ReadCloser
+	*store.View
 	first func()
 }
 
 func (d delayed) WriteTo(w io.Writer) (int64, error) {
 	d.first()
-	return d.outgoing.WriteTo(w)
+	return snapshot.Write(w, d.View)
+}
+
+func (d delayed) Close() error {
+	d.View.Close()
+	return nil
 }
 
 func (p *puppet) applied(index uint64) {
@@ -172,13 +188,27 @@ func TestANodeThatMissedAPromotionVotesForThePromoted(t *testing.T) {
 	var preVote raft.RequestPreVoteResponse
 	var vote raft.RequestVoteResponse
 	same(t, watch.Poll(t.Context(), patience/6, func() bool {
-		_ = p.RequestPreVote(p.follower.id, "", &raft.RequestPreVoteRequest{RPCHeader: learner, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &preVote)
-		_ = p.RequestVote(p.follower.id, "", &raft.RequestVoteRequest{RPCHeader: learner, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &vote)
+		_ = p.RequestPreVote(p.follower.cluster.ID, "", &raft.RequestPreVoteRequest{RPCHeader: learner, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &preVote)
+		_ = p.RequestVote(p.follower.cluster.ID, "", &raft.RequestVoteRequest{RPCHeader: learner, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &vote)
 		return preVote.Granted && vote.Granted
 	}), true)
 	rival := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("puppet#1"), Addr: []byte("puppet#1")}
 	eventually(t, "the follower answers", func() bool {
-		return p.RequestVote(p.follower.id, "", &raft.RequestVoteRequest{RPCHeader: rival, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &vote) == nil
+		return p.RequestVote(p.follower.cluster.ID, "", &raft.RequestVoteRequest{RPCHeader: rival, Term: 2, LastLogIndex: 2, LastLogTerm: 1}, &vote) == nil
 	})
 	same(t, vote.Granted, false)
+}
+
+func TestAConfigurationCountsBeforeItIsCommitted(t *testing.T) {
+	t.Parallel()
+	p := newPuppet(t)
+	p.applied(1)
+	voters := func() int { return len(p.follower.cluster.Members().Voters()) }
+	absent := newPort(t).Addr().String()
+	grown := membership.List{membership.Voter("puppet#1", absent), membership.Voter("learner#1", absent)}
+	same(t, p.deliver(raftlog.Position{Index: 1, Term: 1}, 1, &raft.Log{Term: 1, Type: raft.LogConfiguration, Data: grown.Encode()}), true)
+	same(t, voters(), 2)
+	p.term = 2
+	same(t, p.append(1, 1, 1, "a=1"), true)
+	same(t, voters(), 1)
 }

@@ -15,12 +15,8 @@ import (
 
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode/internal/folder"
 )
-
-func (m *member) firstIndex() uint64 {
-	first, _ := m.log.FirstIndex()
-	return first
-}
 
 func TestALaggingNodeAndANewOneCatchUpBySnapshot(t *testing.T) {
 	t.Parallel()
@@ -28,7 +24,7 @@ func TestALaggingNodeAndANewOneCatchUpBySnapshot(t *testing.T) {
 	leader, second, lagging := c.roles()
 	lagging.stop()
 	leader.fill("k", 200)
-	eventually(t, "the logs are cut", func() bool { return min(leader.firstIndex(), second.firstIndex()) > 20 })
+	eventually(t, "the logs are cut", func() bool { return min(leader.log.First(), second.log.First()) > 20 })
 	eventually(t, "the log is back within its bound", func() bool { return leader.Stats().LogBytes <= 64<<10 })
 	c.start(lagging, c.add("n4"))
 	for _, m := range []*member{lagging, c.nodes[3]} {
@@ -54,7 +50,7 @@ func TestANodeCatchesUpFromWhereTheLeaderRestarted(t *testing.T) {
 	c.start(next)
 	next.lead()
 	next.write("b=2")
-	check(t, next.cutLog(restartedAt+1))
+	check(t, next.disk.cutLog(restartedAt+1))
 	check(t, lagging.open())
 	same(t, watch.Poll(t.Context(), patience/2, lagging.Ready), true)
 	same(t, lagging.read("b"), "1:2")
@@ -65,16 +61,16 @@ func TestTheLogIsHeldDuringAnInstall(t *testing.T) {
 	c := launch(t, 1, smallLog)
 	leader, slow := c.nodes[0], c.add("n2")
 	leader.fill("k", 40)
-	leader.trimLog()
+	leader.disk.trimLog()
 	slow.port.setDeaf(true)
 	check(t, slow.open())
-	slow.staging.Lock()
-	release := sync.OnceFunc(slow.staging.Unlock)
+	slow.replica.Staging.Lock()
+	release := sync.OnceFunc(slow.replica.Staging.Unlock)
 	defer release()
 	slow.port.setDeaf(false)
-	eventually(t, "a snapshot is on its way", func() bool { return leader.transport.Progress(slow.id).Needs > 0 })
+	eventually(t, "a snapshot is on its way", func() bool { return leader.cluster.Transport.Progress(slow.cluster.ID).Needs > 0 })
 	leader.fill("l", 40)
-	leader.trimLog()
+	leader.disk.trimLog()
 	release()
 	eventually(t, "it is ready", slow.Ready)
 	same(t, slow.Stats().SnapshotsInstalled, 1)
@@ -85,8 +81,8 @@ func TestTheLogIsNotCutPastTheCheckpoint(t *testing.T) {
 	c := launch(t, 1, smallLog, func(c *Config) { c.Store.IdleCheckpoint = time.Hour })
 	m := c.nodes[0]
 	m.fill("k", 40)
-	m.trimLog()
-	same(t, m.firstIndex() > 1, true)
+	m.disk.trimLog()
+	same(t, m.log.First() > 1, true)
 	m.kill()
 	c.start(m)
 	same(t, m.read("k0")[:4]+m.read("k39")[:4], "0:xx39:x")
@@ -111,7 +107,7 @@ func TestVerifyFindsAReplicaThatDiffersOrIsDown(t *testing.T) {
 	v = first.verify("n3")
 	same(t, !v.Consistent && v.Replicas[2].Error != "" && v.Replicas[0].Digest == v.Replicas[1].Digest, true)
 
-	s, err := store.Open(filepath.Join(odd.config.Dir, stateFile), store.Options{})
+	s, err := store.Open(filepath.Join(odd.config.Dir, folder.StateFile), store.Options{})
 	check(t, err)
 	tx, err := s.Begin()
 	check(t, err)

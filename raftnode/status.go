@@ -2,44 +2,88 @@ package raftnode
 
 import (
 	"context"
-	"sync"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/peer"
 )
 
-// eachMember runs visit for all members at once, and waits for them.
-func eachMember(m members, visit func(i int, id raft.ServerID)) {
-	var visits sync.WaitGroup
-	for i, s := range m {
-		visits.Go(func() { visit(i, s.ID) })
-	}
-	visits.Wait()
+// Member describes one member of the cluster.
+type Member struct {
+	Name  string
+	Voter bool
+	// Raft, GRPC and HTTP are advertised addresses. The last two, and Release, are empty for a
+	// member that has not been heard from.
+	Raft, GRPC, HTTP string
+	Release          string
+	Reachable        bool
+	// Lag counts the entries that it has yet to apply.
+	Lag uint64
+}
+
+// Status is the cluster as one node finds it.
+type Status struct {
+	// Leader is a member's name, or empty when there is none.
+	Leader  string
+	Members []Member // In name order.
 }
 
 // Status asks every member how it is. It works without a leader, and takes a second at most.
 func (n *Node) Status(ctx context.Context) (Status, error) {
-	asking, cancel := context.WithTimeout(ctx, freshFor)
+	asking, cancel := context.WithTimeout(ctx, membership.FreshFor)
 	defer cancel()
-	list := n.members().byName()
+	c, list := n.cluster, n.cluster.Members().ByName()
 	status := Status{Members: make([]Member, len(list))}
 	// What was applied here before the question is the yardstick, so a busy cluster shows no lag
 	// that is only the time between two answers.
-	ahead := n.applied.Load()
-	if leader, ok := n.roster.get(n.reign.Load().leader); ok {
+	ahead := n.replica.Index.Load()
+	if leader, ok := c.Directory.Get(c.Leader().ID); ok {
 		ahead = max(ahead, leader.Applied)
 	}
-	eachMember(list, func(i int, id raft.ServerID) {
-		applied, reachable := n.applied.Load(), true
-		if id != n.id {
-			_, err := n.exchange(asking, n.locate(id))
-			applied, reachable = 0, err == nil
-			if h, ok := n.roster.get(id); ok {
-				applied = h.Applied
-			}
+	list.Each(func(i int, id raft.ServerID) {
+		reachable := id == c.ID || n.gossip.Exchange(asking, c.Locate(id)) == nil
+		last := membership.Report{Self: membership.Self{Addr: membership.Addr(list[i])}}
+		if h, ok := c.LastReport(id); ok {
+			last = h.Report
 		}
-		status.Members[i] = n.describe(list[i])
-		status.Members[i].Reachable, status.Members[i].Lag = reachable, ahead-min(ahead, applied)
+		status.Members[i] = Member{
+			Name: peer.Name(id), Voter: list[i].Suffrage == raft.Voter, Raft: last.Addr, GRPC: last.GRPC, HTTP: last.HTTP,
+			Release: last.Release, Reachable: reachable, Lag: ahead - min(ahead, last.Applied),
+		}
 	})
-	status.Leader = nameOf(n.reign.Load().leader)
+	status.Leader = peer.Name(c.Leader().ID)
 	return status, ctx.Err()
+}
+
+// Leader returns the gRPC address, if it is known, of the member that this node believes to lead.
+func (n *Node) Leader() (grpc string, exists bool) {
+	id := n.cluster.Leader().ID
+	if id == n.cluster.ID {
+		return n.cfg.GRPC, true
+	} else if h, ok := n.cluster.Directory.Get(id); ok {
+		return h.GRPC, true
+	}
+	return "", id != ""
+}
+
+// Stats holds figures for metrics.
+type Stats struct {
+	Leader                                     bool
+	Term, LastIndex, CommitIndex, AppliedIndex uint64
+	// LeaderChanges and SnapshotsInstalled count since this node started.
+	LeaderChanges, SnapshotsInstalled uint64
+	// WaitingBytes is the size of this node's unanswered commands.
+	WaitingBytes, LogBytes, FreeBytes int64
+}
+
+// Stats returns figures for metrics.
+func (n *Node) Stats() Stats {
+	r := n.cluster.Raft
+	return Stats{
+		Leader: n.IsLeader(), Term: r.CurrentTerm(),
+		LastIndex: r.LastIndex(), CommitIndex: r.CommitIndex(), AppliedIndex: n.replica.Index.Load(),
+		LeaderChanges: n.cluster.LeaderChanges(), SnapshotsInstalled: n.replica.Installs(),
+		WaitingBytes: n.proposer.queue.size(), LogBytes: n.log.Bytes(), FreeBytes: n.disk.freeBytes.Load(),
+	}
 }

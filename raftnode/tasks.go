@@ -3,11 +3,12 @@ package raftnode
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode/internal/membership"
+	"github.com/keyload/keyload/raftnode/internal/peer"
 )
 
 // task is work that any member can ask of each member.
@@ -27,20 +28,20 @@ type taskResult struct {
 
 // assign has a member perform a task, for as long as that takes and the member stays in touch.
 func (n *Node) assign(ctx context.Context, id raft.ServerID, t task) (result taskResult, err error) {
-	if id == n.id {
+	if id == n.cluster.ID {
 		return n.perform(t)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
 		defer cancel()
-		for watch.Sleep(ctx, freshFor) {
-			if h, ok := n.roster.get(id); !ok || time.Since(h.at) > lostAfter {
+		for watch.Sleep(ctx, membership.FreshFor) {
+			if h, ok := n.cluster.Directory.Get(id); !ok || h.Age() > membership.LostAfter {
 				return
 			}
 		}
 	}()
-	if err = n.network.CallJSON(ctx, n.locate(id), kindTask, 0, t, &result); errors.Is(err, context.Canceled) {
+	if err = n.cluster.Network.CallJSON(ctx, n.cluster.Locate(id), peer.KindTask, 0, t, &result); errors.Is(err, context.Canceled) {
 		err = errors.New("it does not answer")
 	}
 	return result, err

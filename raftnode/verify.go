@@ -12,35 +12,48 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/replica"
 	"github.com/keyload/keyload/snapshot"
 )
+
+// Verification compares the replicas' logical content at one log entry.
+type Verification struct {
+	Index uint64
+	// Consistent is true if every member gave a digest, and all are equal.
+	Consistent bool
+	Replicas   []Replica // In name order.
+}
+
+// Replica is one member's part in a Verification: a digest in hex, or why there is none.
+type Replica struct{ Name, Digest, Error string }
 
 // Verify compares all replicas' logical content at one log entry, while writes go on.
 func (n *Node) Verify(ctx context.Context) (Verification, error) {
 	if _, err := n.ReadBarrier(ctx); err != nil {
 		return Verification{}, err
 	}
-	list, note := n.members().byName(), rand.Text()
+	list, note := n.cluster.Members().ByName(), rand.Text()
 	errs, results := make([]error, len(list)), make([]taskResult, len(list))
-	eachMember(list, func(i int, id raft.ServerID) { _, errs[i] = n.assign(ctx, id, task{Expect: note}) })
-	_, index, err := n.propose(ctx, item{data: []byte(note), note: true})
+	list.Each(func(i int, id raft.ServerID) { _, errs[i] = n.assign(ctx, id, task{Expect: note}) })
+	_, index, err := n.proposer.propose(ctx, replica.Item{Data: []byte(note), Note: true})
 	if err != nil {
 		return Verification{}, fmt.Errorf("%w: the replicas could not be compared; try again", ErrUnavailable)
 	}
-	eachMember(list, func(i int, id raft.ServerID) {
+	list.Each(func(i int, id raft.ServerID) {
 		if errs[i] == nil {
 			results[i], errs[i] = n.assign(ctx, id, task{Digest: note, Index: index})
 		}
 	})
 	v := Verification{Consistent: true}
 	for i, s := range list {
-		replica := Replica{Name: nameOf(s.ID), Digest: results[i].Digest}
+		found := Replica{Name: peer.Name(s.ID), Digest: results[i].Digest}
 		if errs[i] != nil {
-			replica.Error = errs[i].Error()
+			found.Error = errs[i].Error()
 		}
 		// INVARIANT(verify-needs-all-equal): A replica that differs or is silent is not consistent.
 		v.Consistent = v.Consistent && errs[i] == nil && results[i] == results[0]
-		v.Index, v.Replicas = max(v.Index, results[i].Index), append(v.Replicas, replica)
+		v.Index, v.Replicas = max(v.Index, results[i].Index), append(v.Replicas, found)
 	}
 	return v, ctx.Err()
 }
@@ -54,7 +67,7 @@ func (n *Node) digest(note string, index uint64) (taskResult, error) {
 	defer view.Close()
 	sum, err := snapshot.Digest(view)
 	if err != nil {
-		return taskResult{}, n.advise(err)
+		return taskResult{}, advise(err, n.cfg.Dir)
 	}
 	return taskResult{Index: view.Applied().Index, Digest: hex.EncodeToString(sum[:])}, nil
 }

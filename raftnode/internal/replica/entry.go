@@ -1,0 +1,76 @@
+package replica
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/keyload/keyload/internal/varint"
+)
+
+const entryFormat = 1
+
+// MaxEntryBytes bounds the items of an entry.
+const MaxEntryBytes = 64 << 20
+
+// Item is a command for the machine, or else a note from one node to all.
+type Item struct {
+	Data []byte
+	Note bool
+}
+
+// AppendItems appends the encoding of items.
+func AppendItems(to []byte, items []Item) []byte {
+	size := 0
+	for _, it := range items {
+		size += len(it.Data) + 4
+	}
+	to = slices.Grow(to, size)
+	for _, it := range items {
+		to = append(varint.Append(to, uint64(len(it.Data))<<1|varint.Bool(it.Note)), it.Data...)
+	}
+	return to
+}
+
+// DecodeItems appends what AppendItems wrote to items, which then share its bytes.
+func DecodeItems(encoded []byte, items []Item) ([]Item, error) {
+	r := varint.NewReader(encoded)
+	for r.More() {
+		head := r.Number()
+		items = append(items, Item{Data: r.Take(head >> 1), Note: head&1 != 0})
+	}
+	return items, r.End()
+}
+
+// Codec has the buffers for one entry at a time. An entry is a header and its items in an S2 block.
+// The commands of one batch are much alike, so that spares the network and the disks most of their
+// bytes. The log adds the checksum.
+type Codec struct {
+	plain, packed []byte
+	items         []Item
+}
+
+// Encode returns an entry that the caller owns.
+func (c *Codec) Encode(stamp int64, items []Item) []byte {
+	c.plain = AppendItems(c.plain[:0], items)
+	c.packed = s2.Encode(c.packed[:cap(c.packed)], c.plain)
+	return append(varint.Append(make([]byte, 0, 16+len(c.packed)), entryFormat, uint64(stamp)), c.packed...)
+}
+
+// decode returns items that are valid until its next call.
+func (c *Codec) decode(data []byte) (stamp int64, items []Item, err error) {
+	r := varint.NewReader(data)
+	if format := r.Number(); format != entryFormat {
+		return 0, nil, fmt.Errorf("it has format %d, and this keyload knows only format %d", format, entryFormat)
+	}
+	stamp, packed := int64(r.Number()), r.Rest()
+	if size, err := s2.DecodedLen(packed); err != nil || size > MaxEntryBytes {
+		return 0, nil, varint.ErrMalformed
+	}
+	if c.plain, err = s2.Decode(c.plain[:cap(c.plain)], packed); err != nil {
+		return 0, nil, err
+	}
+	c.items, err = DecodeItems(c.plain, c.items[:0])
+	return stamp, c.items, err
+}

@@ -1,0 +1,102 @@
+// Package replica applies committed entries to a node's store, and sends and installs its snapshots.
+package replica
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode/internal/clock"
+	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/raftnode/internal/nodelog"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
+)
+
+// Config connects a Replica to its node.
+type Config struct {
+	Store   *store.Store
+	Machine Machine
+	Log     *raftlog.Log
+	Folder  *folder.Folder
+	Clock   *clock.Clock
+	Logger  *nodelog.Logger
+	// Fail stops the node, and Failure says why it has stopped, if it has.
+	Fail    func(error)
+	Failure func() error
+	// OnNote is called while the store is at the note's entry.
+	OnNote func(note string)
+}
+
+// Replica is a running node's copy of the state. It implements transport.Replica.
+type Replica struct {
+	Config
+	// Index is that of the last applied entry.
+	Index watch.Counter
+	// Staging is held while a snapshot is on its way in.
+	Staging sync.Mutex
+
+	ctx      context.Context
+	applier  Applier
+	applied  atomic.Pointer[store.AppliedState]
+	installs atomic.Uint64
+}
+
+// New returns a replica that works until ctx ends.
+func New(ctx context.Context, cfg Config) *Replica {
+	r := &Replica{Config: cfg, ctx: ctx, applier: Applier{Store: cfg.Store, Machine: cfg.Machine}}
+	r.advance()
+	return r
+}
+
+// Applied says how far the replica is. Unlike the store's, it takes no lock.
+func (r *Replica) Applied() store.AppliedState { return *r.applied.Load() }
+
+// Apply answers each entry with its outcomes, a [][]byte, or with nil if it was not applied.
+func (r *Replica) Apply(entries []*raft.Log) []any {
+	results := make([]any, len(entries))
+	for i, entry := range entries {
+		// INVARIANT(nothing-after-a-failure): Once an entry is left out, no later one is applied.
+		if r.Failure() != nil || r.ctx.Err() != nil {
+			break
+		}
+		outcomes, err := r.applier.Apply(entry)
+		if err != nil {
+			r.Fail(err)
+			break
+		}
+		for _, it := range r.applier.items {
+			if it.Note {
+				r.OnNote(string(it.Data))
+			}
+		}
+		r.advance()
+		results[i] = outcomes
+	}
+	return results
+}
+
+// advance makes known that the store has moved on.
+func (r *Replica) advance() {
+	applied := r.Store.Applied()
+	r.Clock.Observe(applied.Time)
+	r.applied.Store(&applied)
+	r.Index.Set(applied.Index)
+}
+
+// Stalled returns how long the replica has waited for the store to take an entry.
+func (r *Replica) Stalled() time.Duration {
+	if since := r.applier.waiting.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
+}
+
+// Position names the entry that a state is applied up to.
+func Position(applied store.AppliedState) raftlog.Position {
+	return raftlog.Position{Index: applied.Index, Term: applied.Term}
+}

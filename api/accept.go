@@ -45,6 +45,10 @@ func (s *Service) Accept(call Call) (*Request, error) {
 	} else {
 		err = s.work(context.Background(), func() error { return r.decodeLarge(call.Body) })
 	}
+	// INVARIANT(newer-request-stays-out): Nothing that an older member would misread reaches the log.
+	if err == nil {
+		err = r.checkVersion()
+	}
 	if err != nil {
 		_, err = r.finish(nil, err)
 		return nil, err

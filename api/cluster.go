@@ -66,12 +66,12 @@ func (s *Service) status() (*commands.ClusterStatus, error) {
 	}
 	status := &commands.ClusterStatus{
 		Cut:    &commands.Cut{Incarnation: state.Incarnation, Position: state.Position},
-		Paused: state.Paused, Leader: members.Leader,
+		Paused: state.Paused, Leader: members.Leader, ClusterVersion: s.node.Version(),
 	}
 	for _, m := range members.Members {
 		status.Members = append(status.Members, &commands.Member{
 			Name: m.Name, Voter: m.Voter, Grpc: m.GRPC, Http: m.HTTP, Raft: m.Raft,
-			Version: m.Release, Reachable: m.Reachable, Lag: m.Lag,
+			Version: m.Release, Reachable: m.Reachable, Lag: m.Lag, MaxClusterVersion: m.MaxVersion,
 		})
 	}
 	return status, nil

@@ -117,6 +117,7 @@ func (s *Service) gaugeNode(g gauges) {
 	g.set("leader_contact_seconds", "Time since a leader, or on the leader a majority, was heard.", s.node.Contact().Seconds(), nil)
 	g.total("leader_changes_total", "Changes of leader that this node has seen.", raft.LeaderChanges)
 	g.total("snapshots_installed_total", "Times that this node caught up from a snapshot.", raft.SnapshotsInstalled)
+	g.set("cluster_version", "The version whose rules the cluster follows.", float64(s.node.Version()), nil)
 	g.set("raft_term", "The current term.", float64(raft.Term), nil)
 	g.set("raft_last_index", "The last entry in this node's log.", float64(raft.LastIndex), nil)
 	g.set("raft_commit_index", "The last entry known to be committed.", float64(raft.CommitIndex), nil)
@@ -144,6 +145,7 @@ func (s *Service) gaugeMembers(g gauges) {
 	for _, member := range status.Members {
 		labels := prometheus.Labels{"member": member.Name}
 		g.set("member_reachable", "1 if the member answers the leader.", flag(member.Reachable), labels)
+		g.set("member_max_cluster_version", "The newest cluster version that the member supports.", float64(member.MaxVersion), labels)
 		g.set("replication_lag_entries", "Log entries that the member has yet to apply.", float64(member.Lag), labels)
 	}
 }

@@ -40,9 +40,6 @@ func (r *Request) command() ([]byte, error) {
 	if node.LowDisk() && fsm.Grows(r.call.Request) {
 		return nil, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
 	}
-	if node.Format() < fsm.Version {
-		return nil, commands.Unavailable.Errorf("a member cannot read this version's commands yet; finish the upgrade, or use a node that is not upgraded")
-	}
 	var newKeyHash []byte
 	if op == commands.OpCreateKey.Operation {
 		r.newKey = secrets.NewKey()

@@ -629,10 +629,12 @@ type ClusterStatus struct {
 	// The cluster was restored, and waits for cluster/resume.
 	Paused bool `protobuf:"varint,2,opt,name=paused,proto3" json:"paused,omitempty"`
 	// The leader's name; empty if the node knows of none.
-	Leader        string    `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
-	Members       []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Leader  string    `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
+	Members []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	// The version whose rules the cluster follows. It rises once every member supports a later one.
+	ClusterVersion uint32 `protobuf:"varint,5,opt,name=cluster_version,json=clusterVersion,proto3" json:"cluster_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -693,6 +695,13 @@ func (x *ClusterStatus) GetMembers() []*Member {
 	return nil
 }
 
+func (x *ClusterStatus) GetClusterVersion() uint32 {
+	if x != nil {
+		return x.ClusterVersion
+	}
+	return 0
+}
+
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -702,11 +711,16 @@ type Member struct {
 	// Its address for HTTP clients.
 	Http string `protobuf:"bytes,4,opt,name=http,proto3" json:"http,omitempty"`
 	// Its address for the other members.
-	Raft      string `protobuf:"bytes,5,opt,name=raft,proto3" json:"raft,omitempty"`
+	Raft string `protobuf:"bytes,5,opt,name=raft,proto3" json:"raft,omitempty"`
+	// The release of keyload that it runs.
 	Version   string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	Reachable bool   `protobuf:"varint,7,opt,name=reachable,proto3" json:"reachable,omitempty"`
 	// How many log entries it is behind the leader.
-	Lag           uint64 `protobuf:"varint,8,opt,name=lag,proto3" json:"lag,omitempty"`
+	Lag uint64 `protobuf:"varint,8,opt,name=lag,proto3" json:"lag,omitempty"`
+	// The newest cluster version that it supports; 0 if it has not been heard from.
+	MaxClusterVersion uint32 `protobuf:"varint,9,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
+	// The log entry that it decided otherwise than the other members, if there is one.
+	DivergedAt    *uint64 `protobuf:"varint,10,opt,name=diverged_at,json=divergedAt,proto3,oneof" json:"diverged_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -793,6 +807,20 @@ func (x *Member) GetReachable() bool {
 func (x *Member) GetLag() uint64 {
 	if x != nil {
 		return x.Lag
+	}
+	return 0
+}
+
+func (x *Member) GetMaxClusterVersion() uint32 {
+	if x != nil {
+		return x.MaxClusterVersion
+	}
+	return 0
+}
+
+func (x *Member) GetDivergedAt() uint64 {
+	if x != nil && x.DivergedAt != nil {
+		return *x.DivergedAt
 	}
 	return 0
 }
@@ -1119,12 +1147,13 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\aKeyList\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12#\n" +
 	"\x04keys\x18\x02 \x03(\v2\x0f.keyload.v1.KeyR\x04keys\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xa0\x01\n" +
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xc9\x01\n" +
 	"\rClusterStatus\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\x12\x1e\n" +
 	"\x06leader\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x06leader\x12,\n" +
-	"\amembers\x18\x04 \x03(\v2\x12.keyload.v1.MemberR\amembers\"\xd8\x01\n" +
+	"\amembers\x18\x04 \x03(\v2\x12.keyload.v1.MemberR\amembers\x12'\n" +
+	"\x0fcluster_version\x18\x05 \x01(\rR\x0eclusterVersion\"\xbe\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x1a\n" +
@@ -1133,7 +1162,12 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\x04raft\x18\x05 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04raft\x12 \n" +
 	"\aversion\x18\x06 \x01(\tB\x06\u0083\x1c\x02\b\x01R\aversion\x12\x1c\n" +
 	"\treachable\x18\a \x01(\bR\treachable\x12\x10\n" +
-	"\x03lag\x18\b \x01(\x04R\x03lag\"_\n" +
+	"\x03lag\x18\b \x01(\x04R\x03lag\x12.\n" +
+	"\x13max_cluster_version\x18\t \x01(\rR\x11maxClusterVersion\x12$\n" +
+	"\vdiverged_at\x18\n" +
+	" \x01(\x04H\x00R\n" +
+	"divergedAt\x88\x01\x01B\x0e\n" +
+	"\f_diverged_at\"_\n" +
 	"\x13RemoveMemberRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04name\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\"S\n" +
@@ -1226,6 +1260,7 @@ func file_keyload_v1_admin_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
+	file_keyload_v1_admin_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

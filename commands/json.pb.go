@@ -985,6 +985,7 @@ func (m *ClusterStatus) appendMembers(b []byte) []byte {
 	b = append(appendBool(append(b, `"paused":`...), m.Paused), ',')
 	b = append(appendString(append(b, `"leader":`...), m.Leader), ',')
 	b = append(appendList(append(b, `"members":`...), m.Members, appendObject), ',')
+	b = append(appendUint(append(b, `"cluster_version":`...), m.ClusterVersion), ',')
 	return b
 }
 
@@ -995,6 +996,7 @@ func (m *ClusterStatus) sizeMembers() (n int) {
 	n += 10 + sizeBool(m.Paused)
 	n += 10 + sizeString(m.Leader)
 	n += 11 + sizeList(m.Members, sizeObject)
+	n += 19 + sizeUint(m.ClusterVersion)
 	return n
 }
 
@@ -1008,6 +1010,8 @@ func (m *ClusterStatus) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Leader)
 	case "members":
 		return readList(d, &m.Members, readObject)
+	case "cluster_version":
+		return readUint(d, &m.ClusterVersion)
 	}
 	return unknownMember(d)
 }
@@ -1023,6 +1027,10 @@ func (m *Member) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"version":`...), m.Version), ',')
 	b = append(appendBool(append(b, `"reachable":`...), m.Reachable), ',')
 	b = append(appendUint(append(b, `"lag":`...), m.Lag), ',')
+	b = append(appendUint(append(b, `"max_cluster_version":`...), m.MaxClusterVersion), ',')
+	if m.DivergedAt != nil {
+		b = append(appendUint(append(b, `"diverged_at":`...), *m.DivergedAt), ',')
+	}
 	return b
 }
 
@@ -1037,6 +1045,10 @@ func (m *Member) sizeMembers() (n int) {
 	n += 11 + sizeString(m.Version)
 	n += 13 + sizeBool(m.Reachable)
 	n += 7 + sizeUint(m.Lag)
+	n += 23 + sizeUint(m.MaxClusterVersion)
+	if m.DivergedAt != nil {
+		n += 15 + sizeUint(*m.DivergedAt)
+	}
 	return n
 }
 
@@ -1058,6 +1070,10 @@ func (m *Member) readMember(d *jsontext.Decoder, name []byte) error {
 		return readBool(d, &m.Reachable)
 	case "lag":
 		return readUint(d, &m.Lag)
+	case "max_cluster_version":
+		return readUint(d, &m.MaxClusterVersion)
+	case "diverged_at":
+		return readOptional(d, &m.DivergedAt, readUint)
 	}
 	return unknownMember(d)
 }

@@ -42,7 +42,7 @@ func replayCopy(dir string, newMachine func(*store.Store) Machine) (view *store.
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
 	if scratch.HasLog {
-		a := replica.Applier{Store: s, Machine: newMachine(s)}
+		a := replica.Applier{Store: s, Machine: newMachine(s), MaxVersion: snapshot.Version}
 		// INVARIANT(backup-takes-whole-log): An entry may be acknowledged before this node learns
 		// that it is committed, so a backup leaves none out.
 		salvaged, err = raftlog.Salvage(scratch.Path(folder.LogDir), replica.Position(s.Applied()), func(entry *raft.Log) error {

@@ -42,10 +42,15 @@ type register struct {
 	before   atomic.Pointer[func(command []byte) error]
 	replaced atomic.Int64
 	stamp    atomic.Int64
+	// version is that of the last entry, and raises counts the entries that raised it.
+	version, raises atomic.Uint32
 }
 
 func (m *register) Apply(tx *store.Txn, entry logentry.Entry) ([][]byte, error) {
 	m.stamp.Store(entry.Time.UnixNano())
+	if m.version.Store(entry.Version); entry.Version > tx.Applied().ClusterVersion() {
+		m.raises.Add(1)
+	}
 	outcomes := make([][]byte, len(entry.Commands))
 	for i, command := range entry.Commands {
 		key, value, _ := bytes.Cut(command, []byte("="))
@@ -219,7 +224,7 @@ func (c *cluster) addrs() (addrs []string) {
 func (c *cluster) add(name string) *member {
 	m := &member{t: c.t, port: newPort(c.t), config: Config{
 		Name: name, Dir: filepath.Join(c.t.TempDir(), name), Secrets: c.secrets, Peers: c.addrs(),
-		GRPC: name + ":7400", HTTP: name + ":7401", Release: "v1", LogBytes: 1 << 20, MinFreeBytes: 1,
+		GRPC: name + ":7400", HTTP: name + ":7401", Release: "v1", MaxVersion: 2, LogBytes: 1 << 20, MinFreeBytes: 1,
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name),
 	}}
 	m.config.wall = func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) }

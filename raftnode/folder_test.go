@@ -40,8 +40,8 @@ func TestAFolderIsRefusedIfLockedAnothersOrNewer(t *testing.T) {
 	says(t, other.open(), "in use by another keyload process")
 	owner.stop()
 	other.refuses(t, `belongs to the node "n1", not "n2"`)
-	check(t, os.WriteFile(filepath.Join(owner.config.Dir, folder.IdentityFile), []byte(`{"format":2}`), 0o600))
-	owner.refuses(t, "has format 2, and this keyload knows only format 1")
+	check(t, os.WriteFile(filepath.Join(owner.config.Dir, folder.IdentityFile), []byte(`{"format":3}`), 0o600))
+	owner.refuses(t, "has version 3, and this keyload supports up to version 2")
 }
 
 func TestBadSettingsCreateNothing(t *testing.T) {

@@ -273,25 +273,8 @@ func TestStatusShowsWhoIsReachableAndHowFarBehind(t *testing.T) {
 		check(t, err)
 		down := status.Members[2]
 		return status.Leader != "" && !down.Reachable && down.Lag >= 3 &&
-			status.Members[1] == Member{Name: "n2", Voter: true, Raft: c.addrs()[1], GRPC: "n2:7400", HTTP: "n2:7401", Release: "v1", Reachable: true}
+			status.Members[1] == Member{Name: "n2", Voter: true, Raft: c.addrs()[1], GRPC: "n2:7400", HTTP: "n2:7401", Release: "v1", MaxVersion: 2, Reachable: true}
 	})
-}
-
-func TestANewFormatWaitsForEveryMember(t *testing.T) {
-	t.Parallel()
-	c := plan(t, 3, func(c *Config) { c.MaxVersion = 3 })
-	first, old := c.nodes[0], c.nodes[2]
-	old.config.MaxVersion = 2
-	c.start(c.nodes...)
-	same(t, first.Format(), 2)
-	old.stop()
-	same(t, first.Format(), 2)
-	first.stop()
-	c.start(first)
-	same(t, first.Format(), 1)
-	old.config.MaxVersion = 4
-	c.start(old)
-	eventually(t, "the format is raised", func() bool { return first.Format() == 3 })
 }
 
 func TestALeadersLowDiskIsKnownToItsFollowers(t *testing.T) {

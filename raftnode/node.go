@@ -108,21 +108,3 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 	}
 	return nil
 }
-
-// Format is the newest format of commands that every member can apply. A member that has not been
-// heard from since this node started counts as knowing only the first.
-func (n *Node) Format() uint32 {
-	format := n.cfg.MaxVersion
-	for _, s := range n.cluster.Members() {
-		if s.ID == n.cluster.ID {
-			continue
-		}
-		h, ok := n.cluster.Directory.Get(s.ID)
-		if !ok {
-			return 1
-		}
-		// INVARIANT(format-waits-for-all): A format is in use only once every member can read it.
-		format = min(format, h.MaxVersion)
-	}
-	return format
-}

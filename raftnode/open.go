@@ -77,6 +77,9 @@ func (n *Node) openFiles() (id raft.ServerID, err error) {
 	if n.store, err = store.Open(n.folder.Path(folder.StateFile), n.cfg.Store); err != nil {
 		return "", err
 	}
+	if err := replica.CheckVersion(n.store.Applied(), n.cfg.MaxVersion); err != nil {
+		return "", err
+	}
 	if id = who.ID; id == "" {
 		id = peer.NewID(n.cfg.Name)
 		if err := n.firstStart(id, who.Restored); err != nil {
@@ -107,7 +110,7 @@ func (n *Node) firstStart(id raft.ServerID, restored bool) error {
 	if err := errors.Join(n.store.Checkpoint(), raftlog.Create(n.folder.Path(folder.LogDir), applied.Term)); err != nil {
 		return err
 	}
-	return n.folder.WriteIdentity(folder.Identity{ID: id})
+	return n.folder.WriteIdentity(folder.Identity{Version: applied.Version, ID: id})
 }
 
 // assemble makes the node's parts, of which none runs yet.
@@ -115,7 +118,7 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 	cfg, clusterTime := &n.cfg, clock.New(n.cfg.wall)
 	n.logger = &nodelog.Logger{Logger: cfg.Logger}
 	n.replica = replica.New(n.ctx, replica.Config{
-		Store: n.store, Machine: machine, Log: n.log, Folder: n.folder, Clock: clusterTime, Logger: n.logger,
+		Store: n.store, Machine: machine, MaxVersion: cfg.MaxVersion, Log: n.log, Folder: n.folder, Clock: clusterTime, Logger: n.logger,
 		Fail: n.fail, Failure: n.Err, OnNote: func(note string) { n.captures.take(note, n.store) },
 	})
 	n.cluster = membership.New(n.ctx, membership.Config{
@@ -124,7 +127,8 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 		Log: n.log, Clock: clusterTime, Logger: n.logger, Tasks: &n.tasks,
 		Applied: n.replica.Applied, LowDisk: func() bool { return n.disk.low.Load() },
 	})
-	n.gossip, n.admin = &membership.Gossip{Cluster: n.cluster}, &membership.Admin{Cluster: n.cluster}
+	n.gossip = &membership.Gossip{Cluster: n.cluster}
+	n.admin = &membership.Admin{Gossip: n.gossip}
 	n.joiner = &membership.Joiner{Admin: n.admin, CatchUp: func() error { return n.barrier.pass(n.ctx) }}
 	n.proposer = &proposer{cluster: n.cluster, replica: n.replica, queue: proposalQueue{wake: watch.NewSignal()}}
 	n.barrier = &readBarrier{cluster: n.cluster, applied: &n.replica.Index, stopped: n.done, rounds: rounds{wake: watch.NewSignal()}}
@@ -145,6 +149,7 @@ func (n *Node) run() {
 		n.disk.tick()
 	})
 	n.every(tickEvery, func() {
+		n.admin.Raise(n.raisingEntry)
 		if err := n.joiner.Step(); err != nil {
 			n.fail(err)
 		}

@@ -106,7 +106,8 @@ func (p *proposer) commit(leader *membership.LeaderView, items []replica.Item) (
 		return false, false
 	}
 	defer p.cluster.UnlockWrites()
-	future := p.cluster.Raft.Apply(p.codec.Encode(p.cluster.Clock.Now(), items), 0)
+	header := replica.Header{Version: p.replica.Applied().ClusterVersion(), Time: p.cluster.Clock.Now()}
+	future := p.cluster.Raft.Apply(p.codec.Encode(header, items), 0)
 	if err := future.Error(); err != nil {
 		return !errors.Is(err, raft.ErrNotLeader), false
 	}

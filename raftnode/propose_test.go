@@ -187,10 +187,3 @@ func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
 	says(t, p.follower.Err(), "entry 2 cannot be applied: panic: a bug")
 	same(t, p.follower.Store().Applied().Index, 1)
 }
-
-func TestAnEntryOfAnUnknownFormatStopsTheNode(t *testing.T) {
-	t.Parallel()
-	m := launch(t, 1).nodes[0]
-	check(t, m.cluster.Raft.Apply([]byte{2, 0}, 0).Error())
-	says(t, m.failure(), "it has format 2, and this keyload knows only format 1; if this keyload is older")
-}

@@ -71,7 +71,7 @@ func (p *puppet) deliver(prev raftlog.Position, commit uint64, entries ...*raft.
 
 // entryOf returns an entry with one command, and a time long past.
 func entryOf(command string) []byte {
-	return new(replica.Codec).Encode(1, []replica.Item{{Data: []byte(command)}})
+	return new(replica.Codec).Encode(replica.Header{Version: 1, Time: 1}, []replica.Item{{Data: []byte(command)}})
 }
 
 // append sends one entry of the puppet's term for each command.

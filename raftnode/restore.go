@@ -40,6 +40,7 @@ func (prepare Preparation) apply(s *store.Store, stagingDir string) error {
 		return err
 	}
 	tx.Keep()
-	tx.Publish(store.AppliedState{Index: last.Index + 1, Term: max(last.Term, 1), Time: last.Time})
+	// INVARIANT(restore-keeps-the-version): Data never comes under the rules of an earlier version.
+	tx.Publish(store.AppliedState{Index: last.Index + 1, Term: max(last.Term, 1), Time: last.Time, Version: last.Version})
 	return nil
 }

@@ -13,10 +13,11 @@ import (
 type Member struct {
 	Name  string
 	Voter bool
-	// Raft, GRPC and HTTP are advertised addresses. The last two, and Release, are empty for a
-	// member that has not been heard from.
+	// Raft, GRPC and HTTP are advertised addresses. The last two, Release and MaxVersion are empty
+	// for a member that has not been heard from.
 	Raft, GRPC, HTTP string
 	Release          string
+	MaxVersion       uint32
 	Reachable        bool
 	// Lag counts the entries that it has yet to apply.
 	Lag uint64
@@ -49,7 +50,7 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 		}
 		status.Members[i] = Member{
 			Name: peer.Name(id), Voter: list[i].Suffrage == raft.Voter, Raft: last.Addr, GRPC: last.GRPC, HTTP: last.HTTP,
-			Release: last.Release, Reachable: reachable, Lag: ahead - min(ahead, last.Applied),
+			Release: last.Release, MaxVersion: last.MaxVersion, Reachable: reachable, Lag: ahead - min(ahead, last.Applied),
 		}
 	})
 	status.Leader = peer.Name(c.Leader().ID)

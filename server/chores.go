@@ -34,7 +34,7 @@ func (s *Server) nextChores() time.Duration {
 	status, err := s.machine.Status()
 	switch {
 	case err == nil && status.Incarnation == "":
-		if s.node.IsLeader() {
+		if s.node.IsLeader() && s.node.Ready() { // A new cluster is then at its newest version.
 			s.propose(fsm.Found(newIdentity(s.secrets.AdminKey)))
 		}
 		return foundEvery
@@ -54,9 +54,6 @@ func (s *Server) nextChores() time.Duration {
 
 // propose reports whether all were applied. What was not is due again later, here or elsewhere.
 func (s *Server) propose(chores ...[]byte) bool {
-	if s.node.Format() < fsm.Version {
-		return false
-	}
 	for _, chore := range chores {
 		if _, _, err := s.node.Propose(s.life, chore); err != nil {
 			return false

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
 	"github.com/keyload/keyload/snapshot"
 )
@@ -28,8 +29,9 @@ const (
 
 // Folder is a data folder, locked against other processes.
 type Folder struct {
-	dir  string
-	lock *os.File
+	dir      string
+	lock     *os.File
+	identity Identity // As it was last claimed or written.
 }
 
 func lock(dir string) (*Folder, error) {
@@ -43,7 +45,7 @@ func lock(dir string) (*Folder, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("lock the data folder %s: %w", dir, err), file.Close())
 	}
-	return &Folder{dir, file}, nil
+	return &Folder{dir: dir, lock: file}, nil
 }
 
 // Open locks a folder, which it makes if it is absent.
@@ -117,14 +119,15 @@ func (f *Folder) FreeBytes() (int64, error) {
 func (f *Folder) StagedPath() string { return filepath.Join(f.Path(IncomingDir), StateFile) }
 
 // Stage builds a store from a snapshot's stream, calls use, and removes what use has not moved away.
-func (f *Folder) Stage(stream io.Reader, use func() error) (err error) {
+func (f *Folder) Stage(stream io.Reader, use func(store.AppliedState) error) (err error) {
 	dir := f.Path(IncomingDir)
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if _, err := snapshot.Restore(stream, f.StagedPath()); err != nil {
+	info, err := snapshot.Restore(stream, f.StagedPath())
+	if err != nil {
 		return err
 	}
-	return use()
+	return use(info.AppliedState)
 }

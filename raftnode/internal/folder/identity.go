@@ -12,13 +12,13 @@ import (
 
 	"github.com/keyload/keyload/raftnode/internal/peer"
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
+	"github.com/keyload/keyload/snapshot"
 )
-
-const folderFormat = 1
 
 // Identity is the content of IdentityFile.
 type Identity struct {
-	Format int `json:"format"`
+	// Version is the cluster's, so that an older keyload stops before it opens any other file.
+	Version uint32 `json:"format"`
 	// ID is set once all other files exist. From then on, one that is missing is damage.
 	ID raft.ServerID `json:"id,omitempty"`
 	// Restored says that the state came from a backup, and has not been served yet.
@@ -33,11 +33,11 @@ func (f *Folder) readIdentity() (Identity, error) {
 	if err != nil {
 		return who, err
 	}
-	if json.Unmarshal(content, &who) != nil || who.Format == 0 {
+	if json.Unmarshal(content, &who) != nil || who.Version == 0 {
 		return who, fmt.Errorf("%w: %s cannot be read", raftlog.ErrDamaged, f.Path(IdentityFile))
 	}
-	if who.Format != folderFormat {
-		return who, fmt.Errorf("the data folder %s has format %d, and this keyload knows only format %d; run the version that wrote it, or a newer one", f.dir, who.Format, folderFormat)
+	if who.Version > snapshot.Version {
+		return who, fmt.Errorf("the data folder %s has version %d, and this keyload supports up to version %d; run the keyload that wrote it, or a newer one", f.dir, who.Version, snapshot.Version)
 	}
 	if who.Check != who.ID {
 		return who, fmt.Errorf("%w: %s contradicts itself", raftlog.ErrDamaged, f.Path(IdentityFile))
@@ -52,7 +52,7 @@ func (f *Folder) readIdentity() (Identity, error) {
 
 // WriteIdentity replaces the identity, durably.
 func (f *Folder) WriteIdentity(who Identity) error {
-	who.Format, who.Check = folderFormat, who.ID
+	who.Version, who.Check = max(who.Version, 1), who.ID
 	content, err := json.Marshal(who)
 	if err != nil {
 		return err
@@ -63,7 +63,19 @@ func (f *Folder) WriteIdentity(who Identity) error {
 	if err := renameio.WriteFile(f.Path(IdentityFile), append(content, '\n'), 0o600, renameio.WithTempDir(f.dir)); err != nil {
 		return err
 	}
+	f.identity = who
 	return f.lock.Sync()
+}
+
+// SetVersion writes the cluster's version into the identity, if it has risen.
+func (f *Folder) SetVersion(version uint32) error {
+	who := f.identity
+	// INVARIANT(folder-shows-the-version): An older keyload refuses a folder from the raise on.
+	if version <= who.Version {
+		return nil
+	}
+	who.Version = version
+	return f.WriteIdentity(who)
 }
 
 // Claim returns the identity of the folder, after making sure that the named node may use it.
@@ -83,5 +95,6 @@ func (f *Folder) Claim(name string) (Identity, error) {
 	case who.ID == "" && !who.Restored: // A first start was cut short.
 		err = os.RemoveAll(f.Path(StateFile))
 	}
+	f.identity = who
 	return who, errors.Join(err, os.RemoveAll(f.Path(IncomingDir)), f.syncAll())
 }

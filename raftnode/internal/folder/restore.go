@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/keyload/keyload/internal/store"
 )
 
 // Restore makes dir, which must be empty or absent, hold a snapshot's state, or else leaves it as it
@@ -25,11 +27,11 @@ func Restore(r io.Reader, dir string, prepare func(statePath, stagingDir string)
 	if err := f.discardRestored(); err != nil {
 		return err
 	}
-	err = f.Stage(r, func() error {
+	err = f.Stage(r, func(applied store.AppliedState) error {
 		if err := prepare(f.StagedPath(), f.Path(IncomingDir)); err != nil {
 			return err
 		}
-		return f.adoptRestored()
+		return f.adoptRestored(applied.Version)
 	})
 	if err != nil {
 		err = errors.Join(err, f.discardRestored())
@@ -40,7 +42,7 @@ func Restore(r io.Reader, dir string, prepare func(statePath, stagingDir string)
 	return err
 }
 
-func (f *Folder) adoptRestored() error {
+func (f *Folder) adoptRestored(version uint32) error {
 	if err := os.Rename(f.StagedPath(), f.Path(StateFile)); err != nil {
 		return err
 	}
@@ -48,7 +50,7 @@ func (f *Folder) adoptRestored() error {
 		return err
 	}
 	// The identity comes last: without it, no node takes the folder for its own.
-	return f.WriteIdentity(Identity{Restored: true})
+	return f.WriteIdentity(Identity{Version: version, Restored: true})
 }
 
 // holdsKilledRestore goes by IncomingDir, which is there until the identity is written. The state

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ type joinRequest struct {
 	ID       raft.ServerID
 	Addr     string
 	CaughtUp bool
+	// MaxVersion is absent from the request of a keyload that supports only version 1.
+	MaxVersion uint32
 }
 
 // adminError carries the error of an adminRequest to another node. Its Kind indexes errorKinds.
@@ -42,9 +45,9 @@ func (e adminError) Error() string { return e.Detail }
 
 func (e adminError) Unwrap() error { return errorKinds[min(max(e.Kind, 1), len(errorKinds)-1)] }
 
-// Admin changes the members and the leader, from any node.
+// Admin changes the members, the leader and the version.
 type Admin struct {
-	*Cluster
+	*Gossip
 	// Changing is held by the leader for each change.
 	Changing sync.Mutex
 }
@@ -147,6 +150,14 @@ func (a *Admin) member(name string) (raft.ServerID, error) {
 
 // admit moves a node one step on: in the place of its namesake, into the cluster, then to a vote.
 func (a *Admin) admit(j joinRequest) error {
+	// INVARIANT(older-node-stays-out): A node that cannot run the cluster's version neither joins
+	// nor displaces a member.
+	if version, supported := a.Applied().ClusterVersion(), max(j.MaxVersion, 1); supported < version {
+		err := fmt.Errorf("%w: the cluster is at version %d, and the keyload of %s supports only version %d; upgrade %[3]s",
+			ErrRefused, version, peer.Name(j.ID), supported)
+		a.Logger.Lasting(slog.LevelWarn, "a node is too old to join", "member", peer.Name(j.ID), "error", err)
+		return err
+	}
 	if old, ok := a.Members().named(peer.Name(j.ID)); ok && old != j.ID {
 		if err := a.remove(old); err != nil {
 			return err

@@ -17,13 +17,15 @@ const readyContact = 2 * time.Second
 type Joiner struct {
 	*Admin
 	// CatchUp returns once the node has applied all that was committed before the call.
-	CatchUp  func() error
-	caughtUp atomic.Bool
+	CatchUp func() error
+
+	caughtUp time.Time // When CatchUp succeeded. Only Step uses it.
+	started  atomic.Bool
 }
 
 // Ready reports whether this node votes, has caught up since it started, and hears from a leader.
 func (j *Joiner) Ready() bool {
-	return j.caughtUp.Load() && j.Leader().ID != "" && j.Contact() < readyContact && j.committed().votes(j.ID)
+	return j.started.Load() && j.Leader().ID != "" && j.Contact() < readyContact && j.committed().votes(j.ID)
 }
 
 // Step takes the next step, if one is needed. Its only error is ErrRemoved.
@@ -33,10 +35,8 @@ func (j *Joiner) Step() error {
 		return ErrRemoved
 	}
 	self, listed := j.Members().find(j.ID)
-	if listed && !j.caughtUp.Load() && enrolled.JoinedAt != 0 && j.Leader().ID != "" {
-		err := j.CatchUp()
-		j.noteQuorum()
-		j.caughtUp.Store(err == nil)
+	if listed && !j.started.Load() && enrolled.JoinedAt != 0 && j.Leader().ID != "" {
+		j.started.Store(j.start())
 	}
 	if self == Voter(j.ID, j.Addr) || !listed && enrolled.JoinedAt != 0 {
 		return nil
@@ -48,11 +48,26 @@ func (j *Joiner) Step() error {
 		}
 		return nil
 	}
-	request := joinRequest{ID: j.ID, Addr: j.Addr, CaughtUp: j.caughtUp.Load()}
+	request := joinRequest{ID: j.ID, Addr: j.Addr, CaughtUp: !j.caughtUp.IsZero(), MaxVersion: j.MaxVersion}
 	if err := j.askOnce(j.ctx, leader, adminRequest{Join: &request}); err != nil && j.Clock.Uptime() > LostAfter {
 		j.Logger.Lasting(slog.LevelWarn, "this node cannot take its place in the cluster yet", "error", err)
 	}
 	return nil
+}
+
+// start reports whether the node has caught up, also with a raise of the version that is due.
+func (j *Joiner) start() bool {
+	if j.caughtUp.IsZero() {
+		if j.CatchUp() != nil {
+			return false
+		}
+		j.noteQuorum()
+		j.caughtUp = time.Now()
+	}
+	_, due := j.dueVersion()
+	// INVARIANT(ready-after-the-raise): A new or restored cluster serves at its newest version. The
+	// wait has an end, since the leader may not reach a member that this node has heard.
+	return !due || time.Since(j.caughtUp) > LostAfter
 }
 
 // enroll stores what the node has learnt about its membership.

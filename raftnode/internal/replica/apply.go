@@ -21,8 +21,8 @@ var ErrNotApplied = errors.New("cannot be applied")
 
 // Machine is the deterministic state machine. Its methods are called from one goroutine at a time.
 type Machine interface {
-	// Apply runs the commands of one entry and returns one outcome for each, which the node then
-	// owns. An error means damage or an unknown format: nothing of the entry is stored, and the
+	// Apply is given each entry that has commands or raises the version. It returns one outcome for
+	// each command, which the node then owns. After an error nothing of the entry is stored, and the
 	// node stops.
 	Apply(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte, err error)
 	// Published is called once the writes of the last Apply are visible.
@@ -35,6 +35,8 @@ type Machine interface {
 type Applier struct {
 	Store   *store.Store
 	Machine Machine
+	// MaxVersion is the newest version that the machine can run.
+	MaxVersion uint32
 	// waiting is when the applier began to wait for the store to take a transaction.
 	waiting atomic.Pointer[time.Time]
 
@@ -63,41 +65,47 @@ func (a *Applier) Apply(entry *raft.Log) (outcomes [][]byte, err error) {
 		tx.Publish(applied)
 		return nil, nil
 	}
-	var stamp int64
-	if stamp, a.items, err = a.codec.decode(entry.Data); err == nil {
-		// INVARIANT(time-always-advances): Each entry is later than the last, whoever stamped it.
-		applied.Time = max(stamp, applied.Time+int64(clock.Resolution))
-		outcomes, err = a.run(tx, time.Unix(0, applied.Time).UTC())
-	}
-	if err != nil {
+	if outcomes, err = a.run(tx, applied, entry.Data); err != nil {
 		return nil, fmt.Errorf("entry %d %w: %w", entry.Index, ErrNotApplied, err)
-	}
-	tx.Publish(applied)
-	if len(a.commands) > 0 {
-		a.Machine.Published()
-		fault.Point("after-apply")
 	}
 	return outcomes, nil
 }
 
-func (a *Applier) run(tx *store.Txn, now time.Time) (outcomes [][]byte, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-		}
-	}()
+// run decides and publishes an entry of commands and notes.
+func (a *Applier) run(tx *store.Txn, applied store.AppliedState, data []byte) (outcomes [][]byte, err error) {
+	var header Header
+	if header, a.items, err = a.codec.decode(data, a.MaxVersion); err != nil {
+		return nil, err
+	}
+	// INVARIANT(time-always-advances): Each entry is later than the last, whoever stamped it.
+	applied.Time = max(header.Time, applied.Time+int64(clock.Resolution))
+	// INVARIANT(version-only-rises): A new leader that had yet to apply a raise does not take it back.
+	raises := header.Version > applied.ClusterVersion()
+	if raises {
+		applied.Version = header.Version
+	}
 	a.commands = a.commands[:0]
 	for _, it := range a.items {
 		if !it.Note {
 			a.commands = append(a.commands, it.Data)
 		}
 	}
-	if len(a.commands) > 0 {
-		if outcomes, err = a.Machine.Apply(tx, logentry.Entry{Version: 1, Time: now, Commands: a.commands}); err != nil {
+	decides := len(a.commands) > 0 || raises
+	if decides {
+		entry := logentry.Entry{Version: applied.ClusterVersion(), Time: time.Unix(0, applied.Time).UTC(), Commands: a.commands}
+		if outcomes, err = a.decide(tx, entry); err != nil {
 			return nil, err
-		} else if len(outcomes) != len(a.commands) {
-			return nil, fmt.Errorf("%d outcomes for %d commands", len(outcomes), len(a.commands))
 		}
+	}
+	if raises {
+		fault.Point("during-raise")
+	}
+	tx.Publish(applied)
+	if decides {
+		a.Machine.Published()
+	}
+	if len(a.commands) > 0 {
+		fault.Point("after-apply")
 	}
 	for i, it := range a.items {
 		if it.Note {
@@ -105,4 +113,16 @@ func (a *Applier) run(tx *store.Txn, now time.Time) (outcomes [][]byte, err erro
 		}
 	}
 	return outcomes, nil
+}
+
+func (a *Applier) decide(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	if outcomes, err = a.Machine.Apply(tx, entry); err == nil && len(outcomes) != len(entry.Commands) {
+		err = fmt.Errorf("%d outcomes for %d commands", len(outcomes), len(entry.Commands))
+	}
+	return outcomes, err
 }

@@ -9,10 +9,16 @@ import (
 	"github.com/keyload/keyload/internal/varint"
 )
 
-const entryFormat = 1
-
 // MaxEntryBytes bounds the items of an entry.
 const MaxEntryBytes = 64 << 20
+
+// Header begins an entry.
+type Header struct {
+	// Version is the cluster's version, as the leader knew it or raises it.
+	Version uint32
+	// Time is the leader's, in nanoseconds.
+	Time int64
+}
 
 // Item is a command for the machine, or else a note from one node to all.
 type Item struct {
@@ -52,25 +58,27 @@ type Codec struct {
 }
 
 // Encode returns an entry that the caller owns.
-func (c *Codec) Encode(stamp int64, items []Item) []byte {
+func (c *Codec) Encode(h Header, items []Item) []byte {
 	c.plain = AppendItems(c.plain[:0], items)
 	c.packed = s2.Encode(c.packed[:cap(c.packed)], c.plain)
-	return append(varint.Append(make([]byte, 0, 16+len(c.packed)), entryFormat, uint64(stamp)), c.packed...)
+	return append(varint.Append(make([]byte, 0, 16+len(c.packed)), uint64(h.Version), uint64(h.Time)), c.packed...)
 }
 
 // decode returns items that are valid until its next call.
-func (c *Codec) decode(data []byte) (stamp int64, items []Item, err error) {
+func (c *Codec) decode(data []byte, maxVersion uint32) (h Header, items []Item, err error) {
 	r := varint.NewReader(data)
-	if format := r.Number(); format != entryFormat {
-		return 0, nil, fmt.Errorf("it has format %d, and this keyload knows only format %d", format, entryFormat)
+	version := r.Number()
+	// INVARIANT(later-entry-stops): A node never applies an entry of a version that it cannot run.
+	if version == 0 || version > uint64(maxVersion) {
+		return h, nil, fmt.Errorf("it has version %d, and this keyload supports up to version %d", version, maxVersion)
 	}
-	stamp, packed := int64(r.Number()), r.Rest()
+	h, packed := Header{uint32(version), int64(r.Number())}, r.Rest()
 	if size, err := s2.DecodedLen(packed); err != nil || size > MaxEntryBytes {
-		return 0, nil, varint.ErrMalformed
+		return h, nil, varint.ErrMalformed
 	}
 	if c.plain, err = s2.Decode(c.plain[:cap(c.plain)], packed); err != nil {
-		return 0, nil, err
+		return h, nil, err
 	}
 	c.items, err = DecodeItems(c.plain, c.items[:0])
-	return stamp, c.items, err
+	return h, c.items, err
 }

@@ -3,6 +3,8 @@ package replica
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,10 +23,12 @@ import (
 type Config struct {
 	Store   *store.Store
 	Machine Machine
-	Log     *raftlog.Log
-	Folder  *folder.Folder
-	Clock   *clock.Clock
-	Logger  *nodelog.Logger
+	// MaxVersion is the newest version that the machine can run.
+	MaxVersion uint32
+	Log        *raftlog.Log
+	Folder     *folder.Folder
+	Clock      *clock.Clock
+	Logger     *nodelog.Logger
 	// Fail stops the node, and Failure says why it has stopped, if it has.
 	Fail    func(error)
 	Failure func() error
@@ -48,7 +52,7 @@ type Replica struct {
 
 // New returns a replica that works until ctx ends.
 func New(ctx context.Context, cfg Config) *Replica {
-	r := &Replica{Config: cfg, ctx: ctx, applier: Applier{Store: cfg.Store, Machine: cfg.Machine}}
+	r := &Replica{Config: cfg, ctx: ctx, applier: Applier{Store: cfg.Store, Machine: cfg.Machine, MaxVersion: cfg.MaxVersion}}
 	r.advance()
 	return r
 }
@@ -84,7 +88,12 @@ func (r *Replica) Apply(entries []*raft.Log) []any {
 func (r *Replica) advance() {
 	applied := r.Store.Applied()
 	r.Clock.Observe(applied.Time)
-	r.applied.Store(&applied)
+	if err := r.Folder.SetVersion(applied.ClusterVersion()); err != nil { // The next entry tries again.
+		r.Logger.Lasting(slog.LevelWarn, "the data folder does not show the cluster's version yet", "error", err)
+	}
+	if last := r.applied.Swap(&applied); last != nil && last.Version < applied.Version {
+		r.Logger.Info("the cluster's version was raised", "version", applied.Version)
+	}
 	r.Index.Set(applied.Index)
 }
 
@@ -99,4 +108,12 @@ func (r *Replica) Stalled() time.Duration {
 // Position names the entry that a state is applied up to.
 func Position(applied store.AppliedState) raftlog.Position {
 	return raftlog.Position{Index: applied.Index, Term: applied.Term}
+}
+
+// CheckVersion refuses a state that a machine is too old for.
+func CheckVersion(applied store.AppliedState, maxVersion uint32) error {
+	if applied.ClusterVersion() > maxVersion {
+		return fmt.Errorf("the cluster's data has version %d, and this keyload supports up to version %d; upgrade it", applied.Version, maxVersion)
+	}
+	return nil
 }

@@ -44,7 +44,12 @@ func (r *Replica) Stage(stream io.Reader, install func() error) error {
 	r.Staging.Lock()
 	defer r.Staging.Unlock()
 	r.Logger.Info("receiving a snapshot from the leader")
-	err := r.Folder.Stage(stream, install)
+	err := r.Folder.Stage(stream, func(staged store.AppliedState) error {
+		if err := CheckVersion(staged, r.MaxVersion); err != nil {
+			return err
+		}
+		return install()
+	})
 	if err != nil && r.ctx.Err() == nil {
 		r.Logger.Lasting(slog.LevelWarn, "a snapshot was not installed; the leader will send another", "error", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/api/internal/membudget"
+	"github.com/keyload/keyload/api/internal/waitqueue"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/wire"
@@ -27,9 +28,9 @@ type Service struct {
 	metrics *metrics
 
 	// slots bounds how many goroutines build a reply, or decode a large request, at one time.
-	slots   chan struct{}
-	lines   lines
-	members rollCall
+	slots         chan struct{}
+	idleReceivers waitqueue.Set[source]
+	members       memberPoll
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -100,7 +101,7 @@ func (s *Service) Authenticate(ctx context.Context, authorization string, accoun
 	caller, err := s.identify(ctx, authorization)
 	if err != nil {
 		problem := s.problem(err)
-		s.metrics.strangers.WithLabelValues(problem.Code).Inc()
+		s.metrics.authFailures.WithLabelValues(problem.Code).Inc()
 		return Caller{}, problem
 	}
 	return Caller{caller, account}, nil
@@ -159,7 +160,7 @@ type Route uint8
 
 // The routes.
 const (
-	Alone     Route = iota // It may wait for long: only by Do.
+	Blocking  Route = iota // It may wait for long: only by Do.
 	Submitted              // By Submit.
 	Batched                // By ReadAll.
 )
@@ -172,7 +173,7 @@ func (r *Request) Route() Route {
 	case op.Kind == commands.KindRead && meta.MinPosition == 0 && !r.local():
 		return Batched
 	}
-	return Alone
+	return Blocking
 }
 
 // Do serves the request and returns its encoded reply.

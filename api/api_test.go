@@ -3,8 +3,10 @@ package api
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -88,7 +90,7 @@ func TestAChangeDuringALookEndsTheWait(t *testing.T) {
 func TestNothingPolls(t *testing.T) {
 	s, _, _ := serve(t)
 	looks := 0
-	done, err := s.await(t.Context(), time.Now().Add(2*glance+glance/2), func() (bool, fsm.Wait, error) {
+	done, err := s.await(t.Context(), time.Now().Add(2*recheckInterval+recheckInterval/2), func() (bool, fsm.Wait, error) {
 		looks++
 		return false, fsm.Wait{Topics: []watch.Topic{7}}, nil
 	})
@@ -120,6 +122,50 @@ func TestAnAbandonedWriteIsUnknownAndNamesItsCommand(t *testing.T) {
 	check(t, err)
 	if status, _ := s.machine.Status(); status.Position != 1 {
 		t.Errorf("the position is %d, want 1: the second try is a replay", status.Position)
+	}
+}
+
+// expiring is a context whose deadline passes when it has been asked so many times.
+type expiring struct {
+	context.Context
+	left atomic.Int32
+}
+
+func (e *expiring) Err() error {
+	if e.left.Add(-1) < 0 {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestAnExpiredDeadlineIsUnavailableWhereverItIsMet(t *testing.T) {
+	s, _, admin := serve(t)
+	for _, body := range []string{`{}`, `{"consistency":"local"}`} {
+		for asked := int32(0); ; asked++ {
+			ctx := &expiring{Context: t.Context()}
+			ctx.left.Store(asked)
+			_, err := s.Do(ctx, Call{Op: commands.OpListDatabases.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(body)})
+			if err == nil && asked > 0 {
+				break
+			}
+			if want := "Unavailable: the request's deadline passed; allow more time, or ask for less"; fmt.Sprint(err) != want {
+				t.Fatalf("%s, after %d checks: %v", body, asked, err)
+			}
+		}
+	}
+}
+
+func TestErrorsOfTheStateMachineAreWorded(t *testing.T) {
+	s, _, _ := serve(t)
+	for want, err := range map[string]error{
+		"Corruption: stored data is damaged: page 7; use another node":   fmt.Errorf("%w: page 7", store.ErrCorrupt),
+		"Corruption: the request met a bug in keyload, which is no sign": &fsm.Bug{Cause: "a secret"},
+		"Unavailable: the node is shutting down":                         store.ErrClosed,
+		"Unavailable: the request was cancelled":                         context.Canceled,
+	} {
+		if got := s.problem(err).Error(); !strings.HasPrefix(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
 	}
 }
 

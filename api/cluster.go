@@ -47,7 +47,7 @@ func (r *Request) cluster(ctx context.Context) ([]byte, error) {
 func (r *Request) admit(ctx context.Context) error {
 	s := r.service
 	if r.call.Op == commands.OpGetClusterStatus.Operation {
-		s.tryFence(ctx)
+		s.tryReadBarrier(ctx)
 	} else if _, err := s.node.ReadBarrier(ctx); err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (r *Request) admit(ctx context.Context) error {
 }
 
 func (s *Service) status() (*commands.ClusterStatus, error) {
-	members, err := s.members.take(s.node)
+	members, err := s.members.status(s.node)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (s *Service) change(ctx context.Context, apply func(context.Context, string
 	if err != nil {
 		return nil, err
 	}
-	s.tryFence(ctx)
+	s.tryReadBarrier(ctx)
 	return s.status()
 }
 
@@ -101,7 +101,7 @@ func (s *Service) verify(ctx context.Context) (*commands.Verification, error) {
 }
 
 func (s *Service) compact(ctx context.Context) (*commands.Compaction, error) {
-	before, err := s.members.take(s.node)
+	before, err := s.members.status(s.node)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/keyload/keyload/commands"
@@ -27,9 +28,20 @@ func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case d.receipt != nil:
-		return d.fill(ctx)
+		return d.loadBodies(ctx)
 	}
 	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Empty(r.call, r.service.node.Now()) })
+}
+
+// source is a queue or a group.
+type source struct {
+	op                                *commands.Operation
+	tenant, database, partition, name string
+}
+
+// clone copies the names, which point into a request.
+func (s source) clone() source {
+	return source{s.op, strings.Clone(s.tenant), strings.Clone(s.database), strings.Clone(s.partition), strings.Clone(s.name)}
 }
 
 func (r *Request) waitsFor() (from source, wait time.Duration) {
@@ -48,15 +60,15 @@ func (r *Request) waitsFor() (from source, wait time.Duration) {
 func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) (err error) {
 	waiting, stop := d.service.untilDrained(ctx)
 	defer stop()
-	place, done := d.service.lines.join(from), false
-	defer func() { place.leave(done) }()
+	waiter, done := d.service.idleReceivers.Join(from.clone()), false
+	defer func() { waiter.Leave(done) }()
 	d.service.metrics.receives.Inc()
 	defer d.service.metrics.receives.Dec()
 
 	done, err = d.service.await(waiting, deadline, func() (bool, fsm.Wait, error) {
 		done, wait, err := d.try(ctx)
 		if !done && err == nil {
-			place.standBack(waiting, deadline)
+			waiter.Park(waiting, deadline)
 		}
 		return done, wait, err
 	})
@@ -68,7 +80,7 @@ func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) 
 
 // try goes through the log only if the node's copy promises something.
 func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err error) {
-	ready, wait, err := d.look(ctx)
+	ready, wait, err := d.peek(ctx)
 	// INVARIANT(idle-receive-writes-nothing): With nothing to claim, nothing enters the log.
 	if !ready {
 		d.receipt, d.misses = nil, 0
@@ -82,7 +94,7 @@ func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err err
 		if found {
 			return true, wait, nil
 		}
-		if !incomplete || ctx.Err() != nil || time.Since(began) > patience {
+		if !incomplete || ctx.Err() != nil || time.Since(began) > maxCatchUp {
 			break
 		}
 	}
@@ -92,7 +104,7 @@ func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err err
 	return false, fsm.Wait{Due: d.service.node.Now().Add(time.Duration(min(d.misses-1, 5)) * time.Millisecond)}, nil
 }
 
-func (d *dispatcher) look(ctx context.Context) (ready bool, wait fsm.Wait, err error) {
+func (d *dispatcher) peek(ctx context.Context) (ready bool, wait fsm.Wait, err error) {
 	s := d.service
 	ready, wait, err = s.machine.PeekReady(ctx, d.call, s.node.Now())
 	// INVARIANT(receive-sees-earlier-commits): A copy that may be behind never turns a receive away.
@@ -103,7 +115,7 @@ func (d *dispatcher) look(ctx context.Context) (ready bool, wait fsm.Wait, err e
 		return false, wait, err
 	}
 	d.current = true
-	return d.look(ctx)
+	return d.peek(ctx)
 }
 
 // propose returns once this node has applied the request. A caller that cancels still learns what
@@ -122,7 +134,7 @@ func (d *dispatcher) propose(ctx context.Context) error {
 	d.receipt = d.call.Op.NewReply()
 	// INVARIANT(bodies-follow-the-claim): Bodies are read from a copy that holds their claims.
 	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(ctx, index)); err != nil {
-		return d.unsure(err)
+		return d.unknownOutcome(err)
 	}
 	d.current = true
 	return nil
@@ -141,14 +153,14 @@ func inspect(receipt commands.Message) (found, incomplete bool) {
 	return true, false
 }
 
-// fill adds the bodies to the receipt. The claims stand even if it fails, and a replay gets them.
-func (d *dispatcher) fill(ctx context.Context) ([]byte, error) {
+// loadBodies adds the bodies to the receipt. The claims stand even if it fails, and a replay gets them.
+func (d *dispatcher) loadBodies(ctx context.Context) ([]byte, error) {
 	ctx = context.WithoutCancel(ctx)
 	encoded, err := d.build(ctx, func() ([]byte, error) {
 		return d.service.machine.LoadBodies(ctx, d.call, d.receipt, d.service.node.Now())
 	})
 	if err != nil && (commands.AsProblem(err) == nil || errors.Is(err, commands.Unavailable)) {
-		return nil, d.unsure(err)
+		return nil, d.unknownOutcome(err)
 	}
 	return encoded, err
 }

@@ -36,8 +36,8 @@ const (
 )
 
 const (
-	// patience is how long a read waits for min_position, and a receive tries without a pause.
-	patience = 5 * time.Second
-	// glance is how often a waiter checks that the node is not cut off.
-	glance = 500 * time.Millisecond
+	// maxCatchUp is how long a read waits for min_position, and a receive searches past what it cannot take.
+	maxCatchUp = 5 * time.Second
+	// recheckInterval is how often a waiter checks that the node is not cut off.
+	recheckInterval = 500 * time.Millisecond
 )

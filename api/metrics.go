@@ -19,13 +19,13 @@ const (
 
 // metrics counts requests. Every label's values come from the catalog or the list of codes.
 type metrics struct {
-	registry    *prometheus.Registry
-	requests    *prometheus.CounterVec
-	strangers   *prometheus.CounterVec
-	streams     prometheus.Gauge
-	receives    prometheus.Gauge
-	proposals   prometheus.Counter
-	byOperation map[*commands.Operation]func() operationMetrics
+	registry     *prometheus.Registry
+	requests     *prometheus.CounterVec
+	authFailures *prometheus.CounterVec
+	streams      prometheus.Gauge
+	receives     prometheus.Gauge
+	proposals    prometheus.Counter
+	byOperation  map[*commands.Operation]func() operationMetrics
 }
 
 // operationMetrics saves a lookup by label for each request.
@@ -40,13 +40,13 @@ func newMetrics() *metrics {
 	prefixed.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(prefixed)
 	m := &metrics{
-		registry:    registry,
-		requests:    add.NewCounterVec(prometheus.CounterOpts{Name: "requests_total", Help: "Requests that ended, by operation and code."}, []string{"operation", "code"}),
-		strangers:   add.NewCounterVec(prometheus.CounterOpts{Name: "authentication_failures_total", Help: "Requests whose key was refused or could not be checked."}, []string{"code"}),
-		streams:     add.NewGauge(prometheus.GaugeOpts{Name: "open_streams", Help: "Open follows and tails."}),
-		receives:    add.NewGauge(prometheus.GaugeOpts{Name: "waiting_receives", Help: "Receives that wait for something to fall due."}),
-		proposals:   add.NewCounter(prometheus.CounterOpts{Name: "proposals_total", Help: "Callers' commands that this node sent to the log."}),
-		byOperation: map[*commands.Operation]func() operationMetrics{},
+		registry:     registry,
+		requests:     add.NewCounterVec(prometheus.CounterOpts{Name: "requests_total", Help: "Requests that ended, by operation and code."}, []string{"operation", "code"}),
+		authFailures: add.NewCounterVec(prometheus.CounterOpts{Name: "authentication_failures_total", Help: "Requests whose key was refused or could not be checked."}, []string{"code"}),
+		streams:      add.NewGauge(prometheus.GaugeOpts{Name: "open_streams", Help: "Open follows and tails."}),
+		receives:     add.NewGauge(prometheus.GaugeOpts{Name: "waiting_receives", Help: "Receives that wait for something to fall due."}),
+		proposals:    add.NewCounter(prometheus.CounterOpts{Name: "proposals_total", Help: "Callers' commands that this node sent to the log."}),
+		byOperation:  map[*commands.Operation]func() operationMetrics{},
 	}
 	seconds := add.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "request_seconds", Help: "Time from a request's arrival to its reply, waiting included.",
@@ -141,7 +141,7 @@ func (s *Service) gaugeMembers(g gauges) {
 	if !s.node.IsLeader() {
 		return
 	}
-	status, _ := s.members.take(s.node)
+	status, _ := s.members.status(s.node)
 	for _, member := range status.Members {
 		labels := prometheus.Labels{"member": member.Name}
 		g.set("member_reachable", "1 if the member answers the leader.", flag(member.Reachable), labels)

@@ -23,9 +23,6 @@ func Stopping() *commands.Problem {
 // problem words an error of a request that had no effect.
 func (s *Service) problem(err error) *commands.Problem {
 	if problem := commands.AsProblem(err); problem != nil {
-		if problem.Is(commands.Corruption) {
-			s.log.Error("a request met damage", "detail", problem.Detail)
-		}
 		return problem
 	}
 	if bug, ok := errors.AsType[*fsm.Bug](err); ok {
@@ -33,22 +30,25 @@ func (s *Service) problem(err error) *commands.Problem {
 		return commands.Corruption.Errorf("the request met a bug in keyload, which is no sign of damaged data; report it, with this node's log")
 	}
 	switch {
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return commands.Unavailable.Errorf("the request was cancelled or ran out of time; try again")
+	case errors.Is(err, context.DeadlineExceeded):
+		return commands.Unavailable.Errorf("the request's deadline passed; allow more time, or ask for less")
+	case errors.Is(err, context.Canceled):
+		return commands.Unavailable.Errorf("the request was cancelled; send it again")
 	case errors.Is(err, store.ErrCorrupt):
-		return s.problem(commands.Corruption.Errorf("%v; use another node. Mend this one from its peers if they are healthy, and otherwise restore a backup", err))
+		s.log.Error("a request met damage", "detail", err)
+		return commands.Corruption.Errorf("%v; use another node. Mend this one from its peers if they are healthy, and otherwise restore a backup", err)
 	case errors.Is(err, raftnode.ErrNoMember):
 		return commands.NotFound.Errorf("%v; cluster/status lists the members", err)
 	case errors.Is(err, raftnode.ErrRefused):
 		return commands.Conflict.Errorf("%v", err)
-	case s.draining.Err() != nil:
+	case errors.Is(err, store.ErrClosed), s.draining.Err() != nil:
 		return Stopping()
 	}
 	return commands.Unavailable.Errorf("%v; try again, on this node or another", err)
 }
 
-// unsure words an error that came once a command was handed to the log.
-func (r *Request) unsure(cause error) *commands.Problem {
+// unknownOutcome words an error that came once a command was handed to the log.
+func (r *Request) unknownOutcome(cause error) *commands.Problem {
 	problem := commands.UnknownWriteOutcome.Errorf("the command may have been applied (%v); send it again under the same command_id", cause)
 	problem.CommandId = r.call.Request.GetMeta().CommandId
 	return problem

@@ -29,15 +29,15 @@ const maxReplyBuffer = 64 << 10
 
 var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// ReadAll serves requests whose route is Batched, in order and behind one fence. A reply is valid
+// ReadAll serves requests whose route is Batched, in order and behind one read barrier. A reply is valid
 // only until done returns.
 func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i int, reply []byte, err error)) {
-	// INVARIANT(batched-reads-are-fenced): Reads that share a fence all arrived before it began.
-	now, fenceErr := s.node.ReadBarrier(ctx)
+	// INVARIANT(batched-reads-pass-barrier): Reads that share a barrier all arrived before it began.
+	now, barrierErr := s.node.ReadBarrier(ctx)
 	buffer := replyBuffers.Get().(*[]byte)
 	defer replyBuffers.Put(buffer)
 	for i, r := range requests {
-		reply, err := []byte(nil), fenceErr
+		reply, err := []byte(nil), barrierErr
 		if r.call.Spare = *buffer; err == nil {
 			reply, err = r.readAt(ctx, now)
 		}
@@ -52,10 +52,10 @@ func (s *Service) ReadAll(ctx context.Context, requests []*Request, done func(i 
 // catchUp returns, with the time to read at, once the node's copy is as recent as the request asks.
 func (r *Request) catchUp(ctx context.Context) (now time.Time, err error) {
 	s := r.service
-	// INVARIANT(reads-are-fenced): A read sees every write that was acknowledged before it, unless
+	// INVARIANT(reads-pass-barrier): A read sees every write that was acknowledged before it, unless
 	// it asks for the local copy.
 	if r.local() {
-		now, err = s.node.Now(), s.inTouch()
+		now, err = s.node.Now(), s.checkLeaderContact()
 	} else {
 		now, err = s.node.ReadBarrier(ctx)
 	}
@@ -70,7 +70,7 @@ func (s *Service) reach(ctx context.Context, position uint64) error {
 	ctx, stop := s.untilDrained(ctx)
 	defer stop()
 	var status fsm.Status
-	reached, err := s.await(ctx, time.Now().Add(patience), func() (done bool, _ fsm.Wait, err error) {
+	reached, err := s.await(ctx, time.Now().Add(maxCatchUp), func() (done bool, _ fsm.Wait, err error) {
 		status, err = s.machine.Status()
 		return status.Position >= position, fsm.Wait{Topics: []watch.Topic{fsm.AnyChange}}, err
 	})
@@ -80,9 +80,9 @@ func (s *Service) reach(ctx context.Context, position uint64) error {
 	return err
 }
 
-// tryFence catches up if that is quick, for those who can do without.
-func (s *Service) tryFence(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, glance)
+// tryReadBarrier catches up if that is quick, for those who can do without.
+func (s *Service) tryReadBarrier(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, recheckInterval)
 	defer cancel()
 	_, _ = s.node.ReadBarrier(ctx)
 }

@@ -38,24 +38,24 @@ func (s *Service) Stream(ctx context.Context, call Call, send func(Item) error) 
 	defer stop()
 	defer s.countStream(call.Caller.Principal, -1)
 
-	o := &outlet{Request: r, send: send, kind: Page}
+	st := &openStream{Request: r, send: send, kind: Page}
 	if tail, ok := r.call.Request.(*commands.TailRequest); ok {
-		o.kind, o.limit = Offer, uint64(tail.Limit)
+		st.kind, st.limit = Offer, uint64(tail.Limit)
 	}
 	if s.countStream(call.Caller.Principal, 1) > commands.MaxOpenStreams {
 		err = commands.Unavailable.Errorf("this principal has %d streams open on this node; close some, or use another node", commands.MaxOpenStreams)
 	} else {
-		err = o.run(ctx)
+		err = st.run(ctx)
 	}
 	_, err = r.finish(nil, err)
 	switch {
-	case o.broken != nil:
-		return o.broken
-	case !o.opened:
+	case st.broken != nil:
+		return st.broken
+	case !st.opened:
 		return err
 	}
 	// INVARIANT(stream-ends-once): An accepted stream ends with one End, even with the memory budget used up.
-	return send(Item{End, call.Encoding.Append(nil, &commands.End{Delivered: o.delivered, Error: commands.AsProblem(err)})})
+	return send(Item{End, call.Encoding.Append(nil, &commands.End{Delivered: st.delivered, Error: commands.AsProblem(err)})})
 }
 
 func (s *Service) countStream(principal string, change int) int {
@@ -69,8 +69,8 @@ func (s *Service) countStream(principal string, change int) int {
 	return open
 }
 
-// outlet is an open stream.
-type outlet struct {
+// openStream is an open stream.
+type openStream struct {
 	*Request
 	send  func(Item) error
 	kind  ItemKind
@@ -81,46 +81,46 @@ type outlet struct {
 	broken    error // From send.
 }
 
-func (o *outlet) run(ctx context.Context) error {
-	s := o.service
-	if _, err := o.catchUp(ctx); err != nil {
+func (st *openStream) run(ctx context.Context) error {
+	s := st.service
+	if _, err := st.catchUp(ctx); err != nil {
 		return err
 	}
-	stream, fenced := s.machine.Open(o.call), time.Now()
+	stream, lastBarrier := s.machine.Open(st.call), time.Now()
 	look := func() (sent bool, wait fsm.Wait, err error) {
-		body, err := o.build(ctx, func() (item []byte, err error) {
+		body, err := st.build(ctx, func() (item []byte, err error) {
 			item, wait, err = stream.Next(ctx, s.node.Now())
 			return item, err
 		})
-		if err == nil && !o.opened {
-			o.opened = true
-			err = o.emit(Item{Kind: Opened})
+		if err == nil && !st.opened {
+			st.opened = true
+			err = st.emit(Item{Kind: Opened})
 		}
 		if err != nil || body == nil {
 			return false, wait, err
 		}
-		o.delivered++
-		return true, wait, o.emit(Item{o.kind, body})
+		st.delivered++
+		return true, wait, st.emit(Item{st.kind, body})
 	}
-	for o.limit == 0 || o.delivered < o.limit {
+	for st.limit == 0 || st.delivered < st.limit {
 		sent, err := s.await(ctx, time.Now().Add(s.limits.Heartbeat), look)
 		if err == nil && !sent {
-			err = o.emit(Item{Kind: Idle})
+			err = st.emit(Item{Kind: Idle})
 		}
 		if err != nil {
 			return err
 		}
 		// A node that hears the leader but lags could go on serving the past to a revoked key.
 		// Without a leader, the stream lasts until the node counts as cut off.
-		if sent && !o.local() && time.Since(fenced) > glance {
-			s.tryFence(ctx)
-			fenced = time.Now()
+		if sent && !st.local() && time.Since(lastBarrier) > recheckInterval {
+			s.tryReadBarrier(ctx)
+			lastBarrier = time.Now()
 		}
 	}
 	return nil
 }
 
-func (o *outlet) emit(item Item) error {
-	o.broken = o.send(item)
-	return o.broken
+func (st *openStream) emit(item Item) error {
+	st.broken = st.send(item)
+	return st.broken
 }

@@ -16,7 +16,7 @@ func (s *Service) await(ctx context.Context, deadline time.Time, look func() (do
 		if ctx.Err() != nil {
 			return false, context.Cause(ctx)
 		}
-		if err := s.inTouch(); err != nil {
+		if err := s.checkLeaderContact(); err != nil {
 			return false, err
 		}
 		// INVARIANT(subscribe-before-looking): A change that a look just misses still ends the wait.
@@ -34,7 +34,7 @@ func (s *Service) await(ctx context.Context, deadline time.Time, look func() (do
 // sleep returns true when there is a reason to go round again, and false at the deadline.
 func (s *Service) sleep(ctx context.Context, since watch.Ticket, wait fsm.Wait, deadline time.Time) bool {
 	for {
-		pause := min(glance, time.Until(deadline))
+		pause := min(recheckInterval, time.Until(deadline))
 		if pause <= 0 {
 			return false
 		}
@@ -43,7 +43,7 @@ func (s *Service) sleep(ctx context.Context, since watch.Ticket, wait fsm.Wait, 
 				return true
 			}
 		}
-		if s.machine.Hub().Wait(ctx, since, wait.Topics, pause) || ctx.Err() != nil || s.inTouch() != nil {
+		if s.machine.Hub().Wait(ctx, since, wait.Topics, pause) || ctx.Err() != nil || s.checkLeaderContact() != nil {
 			return true
 		}
 	}
@@ -51,7 +51,7 @@ func (s *Service) sleep(ctx context.Context, since watch.Ticket, wait fsm.Wait, 
 
 // INVARIANT(cut-off-node-stops-serving): A node that may have missed a revocation serves its own
 // copy for a bounded time only.
-func (s *Service) inTouch() error {
+func (s *Service) checkLeaderContact() error {
 	if s.node.Contact() > s.limits.CutOff {
 		return commands.Unavailable.Errorf("the node has lost touch with the cluster's leader; try another")
 	}

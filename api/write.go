@@ -57,12 +57,12 @@ func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
 		return nil, err
 	}
 	if err != nil {
-		return nil, r.unsure(err)
+		return nil, r.unknownOutcome(err)
 	}
 	reply, refusal, err := fsm.DecodeOutcome(encoded)
 	switch {
 	case err != nil:
-		return nil, r.unsure(err)
+		return nil, r.unknownOutcome(err)
 	case refusal != nil:
 		return nil, refusal
 	}
@@ -77,7 +77,7 @@ func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
 	}
 	reply := r.call.Op.NewReply()
 	if err := reply.UnmarshalVTUnsafe(encoded); err != nil {
-		return nil, r.unsure(err)
+		return nil, r.unknownOutcome(err)
 	}
 	// INVARIANT(key-shown-once): A replay of keys/create names the first key, and shows none.
 	if created, ok := reply.(*commands.CreatedKey); ok && created.Id == apikey.ID(apikey.Hash(r.newKey)) {

@@ -13,7 +13,7 @@ import (
 func accessCommand(s *settings) *cobra.Command {
 	return s.alone("access", "Compare a principal with 100 grants with admin, and protected pages with plain ones", func(ctx context.Context, _ []string) error {
 		return s.withCluster(ctx, "access", nil, func(c *cluster) error {
-			admin := c.store().door
+			admin := c.store().transport
 			ordinary, err := ordinaryPrincipal(ctx, c)
 			if err := errors.Join(err, seedStreams(ctx, c), seedPages(ctx, admin)); err != nil {
 				return err
@@ -29,7 +29,7 @@ func accessCommand(s *settings) *cobra.Command {
 const plainSet, protectedSet = "page-plain", "page-protected"
 
 // ordinaryPrincipal has 100 grants, of which those that it needs come last.
-func ordinaryPrincipal(ctx context.Context, c *cluster) (door, error) {
+func ordinaryPrincipal(ctx context.Context, c *cluster) (transport, error) {
 	var grants []*commands.Grant
 	grant := func(kind, resource string) {
 		grants = append(grants, &commands.Grant{Kind: kind, Resource: resource, Permissions: []string{"read", "write"}})
@@ -41,7 +41,7 @@ func ordinaryPrincipal(ctx context.Context, c *cluster) (door, error) {
 	grant("set", orders)
 	grant("collection", orders)
 	grant("queue", emails)
-	admin := c.store().door
+	admin := c.store().transport
 	if err := send(ctx, admin, commands.OpPutPrincipal, &commands.PutPrincipalRequest{Name: "service", Grants: grants}); err != nil {
 		return nil, err
 	}
@@ -56,14 +56,14 @@ func ordinaryPrincipal(ctx context.Context, c *cluster) (door, error) {
 	return service.Do, nil
 }
 
-func seedPages(ctx context.Context, admin door) error {
+func seedPages(ctx context.Context, admin transport) error {
 	protected := &commands.Settings{Protected: []string{"/data/customer", "/data/lines/*/sku"}}
 	return errors.Join(
 		send(ctx, admin, commands.OpPutResource, &commands.PutResourceRequest{Kind: "set", Name: protectedSet, Settings: protected}),
 		admin.commit(ctx, appendAny(plainSet, "page", newEvents(100, payload)), appendAny(protectedSet, "page", newEvents(100, payload))))
 }
 
-func readingPage(d door, set string) operation {
+func readingPage(d transport, set string) operation {
 	return func(ctx context.Context, _ int) (int, error) {
 		page, err := call(ctx, d, commands.OpReadStream, &commands.ReadStreamRequest{Log: &commands.Log{Set: set, Stream: "page"}})
 		if err := expect(err, len(page.GetEvents()), 100); err != nil {

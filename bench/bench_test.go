@@ -28,7 +28,7 @@ func TestPayloadsHaveTheirSize(t *testing.T) {
 }
 
 func TestCallersShareNoStream(t *testing.T) {
-	written, owners := make(ledger, 10), map[int]int{}
+	written, owners := make(streamHeads, 10), map[int]int{}
 	for i := range 3000 {
 		caller := i % 3
 		e := written.next(caller, 3)
@@ -60,12 +60,12 @@ func TestTallyFindsWhatIsWrong(t *testing.T) {
 		"cut short":         {[][]byte{first, second[:100]}, false, "never written"},
 		"foreign":           {[][]byte{first, second, event{stream: 1, revision: 1}.data()}, false, "never written"},
 	} {
-		seen := newTally(1)
+		seen := newReadCheck(1)
 		seen.exact, seen.anyOrder = true, test.anyOrder
 		for _, data := range test.seen {
 			seen.see(data)
 		}
-		if err := seen.matches(ledger{2}); (err == nil) != (test.want == "") || err != nil && !strings.Contains(err.Error(), test.want) {
+		if err := seen.matches(streamHeads{2}); (err == nil) != (test.want == "") || err != nil && !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%s: got %v, want %q", name, err, test.want)
 		}
 	}
@@ -124,14 +124,14 @@ const saved = `{"workload":"append","callers":64,"system":"keyload","ops_per_s":
 `
 
 func TestRatioIsToTheFastestPeerThatSyncs(t *testing.T) {
-	races, err := readRaces(strings.NewReader(saved))
-	if err != nil || len(races) != 2 {
-		t.Fatalf("got %v, %v", races, err)
+	lineups, err := readLineups(strings.NewReader(saved))
+	if err != nil || len(lineups) != 2 {
+		t.Fatalf("got %v, %v", lineups, err)
 	}
 	var ratios []string
-	for _, race := range races {
-		for _, r := range race {
-			ratios = append(ratios, ratio(r, race))
+	for _, lineup := range lineups {
+		for _, r := range lineup {
+			ratios = append(ratios, ratio(r, lineup))
 		}
 	}
 	if want := []string{"2.50×", "1.67×", "0.67×", "1.00×", ""}; !slices.Equal(ratios, want) {
@@ -140,14 +140,14 @@ func TestRatioIsToTheFastestPeerThatSyncs(t *testing.T) {
 }
 
 func TestChartKeepsNamesAsText(t *testing.T) {
-	races, err := readRaces(strings.NewReader(saved))
+	lineups, err := readLineups(strings.NewReader(saved))
 	if err != nil {
 		t.Fatal(err)
 	}
 	var svg struct {
 		Texts []string `xml:"g>text"`
 	}
-	if err := xml.Unmarshal(chart(races), &svg); err != nil {
+	if err := xml.Unmarshal(chart(lineups), &svg); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{"30,000", "appends a second, 64 callers", "<b> ", "a&b"} {

@@ -59,7 +59,7 @@ func compareCommand(s *settings) *cobra.Command {
 
 func (c comparison) run(ctx context.Context) error {
 	chosen, workloadErr := pick(workloads, func(w workload) string { return w.name }, c.workloads)
-	entrants, systemErr := pick(systems, func(s system) string { return s.name }, c.systems)
+	chosenSystems, systemErr := pick(systems, func(s system) string { return s.name }, c.systems)
 	if err := errors.Join(workloadErr, systemErr); err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (c comparison) run(ctx context.Context) error {
 		c.duration = cmp.Or(c.duration, 1500*time.Millisecond)
 	}
 	c.duration = cmp.Or(c.duration, 8*time.Second)
-	return c.session(ctx, entrants[0].name == keyloadName, func() error {
+	return c.withScratch(ctx, chosenSystems[0].name == keyloadName, func() error {
 		var failed failures
 		if !c.json {
 			printTableHead(os.Stdout)
@@ -80,19 +80,19 @@ func (c comparison) run(ctx context.Context) error {
 				w.callers = c.callers
 			}
 			for _, callers := range w.callers {
-				failed.note(c.print(c.race(ctx, w, callers, entrants, &failed)))
+				failed.note(c.print(c.compare(ctx, w, callers, chosenSystems, &failed)))
 			}
 		}
 		return cmp.Or(ctx.Err(), failed.err())
 	})
 }
 
-// race runs one workload on each system in turn, as often as asked. A system that fails in any run
+// compare runs one workload on each system in turn, as often as asked. A system that fails in any run
 // has no result.
-func (c comparison) race(ctx context.Context, w workload, callers int, entrants []system, failed *failures) (results []result) {
+func (c comparison) compare(ctx context.Context, w workload, callers int, systems []system, failed *failures) (results []result) {
 	speeds := map[string][]speed{}
 	for range c.runs {
-		for _, s := range entrants {
+		for _, s := range systems {
 			if slices.Contains(w.lacking, s.name) || ctx.Err() != nil {
 				continue
 			}
@@ -102,7 +102,7 @@ func (c comparison) race(ctx context.Context, w workload, callers int, entrants 
 			}
 		}
 	}
-	for _, s := range entrants {
+	for _, s := range systems {
 		if len(speeds[s.name]) == c.runs {
 			results = append(results, result{w.name, callers, s.name, median(speeds[s.name])})
 		}
@@ -122,7 +122,7 @@ func (c comparison) runOnce(ctx context.Context, w workload, callers int, s syst
 				return err
 			}
 		}
-		ctx, cancel := context.WithTimeout(ctx, c.patience())
+		ctx, cancel := context.WithTimeout(ctx, c.timeout())
 		defer cancel()
 		store, err := s.start(ctx, t)
 		if err == nil {

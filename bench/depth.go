@@ -15,7 +15,7 @@ import (
 // contrast times two operations in alternation, and prints how much more the second one costs.
 func (c *cluster) contrast(ctx context.Context, name string, base, other operation) error {
 	const rounds = 10
-	ctx, cancel := context.WithTimeout(ctx, c.patience())
+	ctx, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	settle()
 	var samples [2]sample
@@ -70,7 +70,7 @@ func depthCommand(s *settings) *cobra.Command {
 }
 
 func lastPage(ctx context.Context, c *cluster, rows int) error {
-	d := c.store().door
+	d := c.store().transport
 	var reads [2]operation
 	// The short stream comes first, so that it is on disk as the long one is.
 	for stream, length := range []int{100, rows} {
@@ -90,9 +90,9 @@ func lastPage(ctx context.Context, c *cluster, rows int) error {
 const deepQueue = "deep"
 
 // receivePast compares a queue that fill has filled with an empty one.
-func receivePast(fill func(ctx context.Context, d door, rows int) error) func(context.Context, *cluster, int) error {
+func receivePast(fill func(ctx context.Context, d transport, rows int) error) func(context.Context, *cluster, int) error {
 	return func(ctx context.Context, c *cluster, rows int) error {
-		d := c.store().door
+		d := c.store().transport
 		if err := fill(ctx, d, rows); err != nil {
 			return err
 		}
@@ -103,25 +103,25 @@ func receivePast(fill func(ctx context.Context, d door, rows int) error) func(co
 	}
 }
 
-func fillWith(ctx context.Context, d door, rows int, key string, delay *durationpb.Duration) error {
+func fillWith(ctx context.Context, d transport, rows int, key string, delay *durationpb.Duration) error {
 	return d.commitAll(ctx, rows, func(int) *commands.Mutation {
 		return &commands.Mutation{Enqueue: &commands.Enqueue{Queue: deepQueue, Data: payload, Key: key, Delay: delay}}
 	})
 }
 
-func fillScheduled(ctx context.Context, d door, rows int) error {
+func fillScheduled(ctx context.Context, d transport, rows int) error {
 	return fillWith(ctx, d, rows, "", durationpb.New(24*time.Hour))
 }
 
 // fillBlocked puts the rows behind a dead one of the same key.
-func fillBlocked(ctx context.Context, d door, rows int) error {
+func fillBlocked(ctx context.Context, d transport, rows int) error {
 	if err := fillWith(ctx, d, 1+rows, "stuck", nil); err != nil {
 		return err
 	}
 	return killRows(ctx, d, 1)
 }
 
-func fillDead(ctx context.Context, d door, rows int) error {
+func fillDead(ctx context.Context, d transport, rows int) error {
 	err := fillWith(ctx, d, rows, "", nil)
 	for left := rows; left > 0 && err == nil; left -= batchSize {
 		err = killRows(ctx, d, min(left, batchSize))
@@ -129,7 +129,7 @@ func fillDead(ctx context.Context, d door, rows int) error {
 	return err
 }
 
-func killRows(ctx context.Context, d door, n int) error {
+func killRows(ctx context.Context, d transport, n int) error {
 	reply, err := call(ctx, d, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: deepQueue, Claiming: &commands.Claiming{Max: uint32(n)}})
 	if err := expect(err, len(reply.GetDeliveries()), n); err != nil {
 		return err
@@ -153,7 +153,7 @@ func changedFiles(c *cluster, after time.Time) (changed int, err error) {
 
 // waitUntilStill outlasts the checkpoint that a node takes once it is idle.
 func waitUntilStill(ctx context.Context, c *cluster) error {
-	ctx, cancel := context.WithTimeout(ctx, c.patience())
+	ctx, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	return eventually(ctx, 100*time.Millisecond, func() error {
 		changed, err := changedFiles(c, time.Now().Add(-12*time.Second))
@@ -166,7 +166,7 @@ func waitUntilStill(ctx context.Context, c *cluster) error {
 
 // idleWorkers has workers wait on an empty queue and an empty group, again and again.
 func idleWorkers(ctx context.Context, c *cluster, _ int) error {
-	d := c.store().door
+	d := c.store().transport
 	if _, err := c.store().openGroup(ctx); err != nil {
 		return err
 	}

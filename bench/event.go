@@ -89,18 +89,18 @@ func newID() string {
 	return string(id[:])
 }
 
-// A ledger holds each stream's last revision, as the writers know it.
-type ledger []int
+// streamHeads holds each stream's last revision, as the writers know it.
+type streamHeads []int
 
 // next takes the next event of a random stream that no other caller writes to.
-func (l ledger) next(caller, callers int) event {
+func (l streamHeads) next(caller, callers int) event {
 	stream := caller + callers*rand.IntN((len(l)-caller+callers-1)/callers)
 	l[stream]++
 	return event{stream, l[stream], time.Since(started)}
 }
 
 // fill gives every stream this many more events, interleaved as they would be in life.
-func (l ledger) fill(each int) []event {
+func (l streamHeads) fill(each int) []event {
 	events := make([]event, 0, len(l)*each)
 	for range each {
 		for _, stream := range rand.Perm(len(l)) {
@@ -111,15 +111,15 @@ func (l ledger) fill(each int) []event {
 	return events
 }
 
-func (l ledger) total() (events, streams int) {
+func (l streamHeads) total() (events, streams int) {
 	for _, revision := range l {
 		events, streams = events+revision, streams+min(revision, 1)
 	}
 	return events, streams
 }
 
-// A tally counts what comes back, from any number of goroutines, to compare it with a ledger.
-type tally struct {
+// A readCheck counts what comes back, from any number of goroutines, to compare it with the streamHeads.
+type readCheck struct {
 	anyOrder bool // Accepts a stream's events out of order.
 	exact    bool // Compares every byte, which is too slow while the clock runs.
 
@@ -128,11 +128,11 @@ type tally struct {
 	fault   atomic.Pointer[error]
 }
 
-func newTally(streams int) *tally {
-	return &tally{streams: make([]struct{ count, sum atomic.Int64 }, streams)}
+func newReadCheck(streams int) *readCheck {
+	return &readCheck{streams: make([]struct{ count, sum atomic.Int64 }, streams)}
 }
 
-func (t *tally) see(data []byte) {
+func (t *readCheck) see(data []byte) {
 	defer t.total.Add(1)
 	e, ok := parseEvent(data)
 	if !ok || e.stream >= len(t.streams) || t.exact && !bytes.Equal(data, e.data()) {
@@ -146,12 +146,12 @@ func (t *tally) see(data []byte) {
 	}
 }
 
-func (t *tally) fail(format string, args ...any) {
+func (t *readCheck) fail(format string, args ...any) {
 	t.fault.CompareAndSwap(nil, new(fmt.Errorf(format, args...)))
 }
 
-// matches reports whether each event of the ledger was seen once, and nothing else.
-func (t *tally) matches(l ledger) error {
+// matches reports whether each event that was written was seen once, and nothing else.
+func (t *readCheck) matches(l streamHeads) error {
 	if fault := t.fault.Load(); fault != nil {
 		return *fault
 	}

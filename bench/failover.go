@@ -11,7 +11,7 @@ func failoverCommand(s *settings) *cobra.Command {
 	var kills uint
 	cmd := s.alone("failover", "Time from kill -9 of the leader to the next acknowledged write", func(ctx context.Context, _ []string) error {
 		return s.withCluster(ctx, "failover", nil, func(c *cluster) error {
-			written, gaps := make(ledger, streamCount), make([]time.Duration, kills)
+			written, gaps := make(streamHeads, streamCount), make([]time.Duration, kills)
 			for i := range gaps {
 				var err error
 				if gaps[i], err = failOver(ctx, c, writing(written, 1, c.store().append)); err != nil {
@@ -35,7 +35,7 @@ func failoverCommand(s *settings) *cobra.Command {
 
 // failOver writes for a while, kills the leader, times one more write and brings the node back.
 func failOver(ctx context.Context, c *cluster, write operation) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.patience())
+	ctx, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	if _, err := drive(ctx, 1, c.duration, write); err != nil {
 		return 0, err

@@ -14,8 +14,8 @@ import (
 const orders, emails, projector = "orders", "emails", "projector"
 
 type keyloadStore struct {
-	cluster *cluster
-	door    door
+	cluster   *cluster
+	transport transport
 }
 
 func (c *cluster) store() keyloadStore { return keyloadStore{c, c.client.Do} }
@@ -55,18 +55,18 @@ func logOf(stream int) *commands.Log {
 }
 
 func (k keyloadStore) append(ctx context.Context, e event) error {
-	return k.door.commit(ctx, appendOf(e))
+	return k.transport.commit(ctx, appendOf(e))
 }
 
 func (k keyloadStore) commit(ctx context.Context, e event) error {
 	appending := appendOf(e)
 	id, data := appending.Append.Stream, appending.Append.Events[0].Data
 	document := &commands.PutDocument{Collection: orders, Id: id, Data: data}
-	return k.door.commit(ctx, &commands.Mutation{PutDocument: document}, appending, enqueueOf(emails, data))
+	return k.transport.commit(ctx, &commands.Mutation{PutDocument: document}, appending, enqueueOf(emails, data))
 }
 
 func (k keyloadStore) committed(ctx context.Context) (documents, jobs int, err error) {
-	collection, err := call(ctx, k.door, commands.OpGetResource, &commands.GetResourceRequest{Kind: "collection", Name: orders})
+	collection, err := call(ctx, k.transport, commands.OpGetResource, &commands.GetResourceRequest{Kind: "collection", Name: orders})
 	if err != nil {
 		return 0, 0, err
 	}
@@ -75,7 +75,7 @@ func (k keyloadStore) committed(ctx context.Context) (documents, jobs int, err e
 }
 
 // commitAll commits total mutations, as many to a command as it takes, and in order.
-func (d door) commitAll(ctx context.Context, total int, mutation func(i int) *commands.Mutation) error {
+func (d transport) commitAll(ctx context.Context, total int, mutation func(i int) *commands.Mutation) error {
 	for from := 0; from < total; from += batchSize {
 		mutations := make([]*commands.Mutation, min(batchSize, total-from))
 		for i := range mutations {
@@ -89,11 +89,11 @@ func (d door) commitAll(ctx context.Context, total int, mutation func(i int) *co
 }
 
 func (k keyloadStore) load(ctx context.Context, events []event) error {
-	return k.door.commitAll(ctx, len(events), func(i int) *commands.Mutation { return appendOf(events[i]) })
+	return k.transport.commitAll(ctx, len(events), func(i int) *commands.Mutation { return appendOf(events[i]) })
 }
 
 func (k keyloadStore) read(ctx context.Context, stream int, visit visitor) error {
-	page, err := call(ctx, k.door, commands.OpReadStream, &commands.ReadStreamRequest{Log: logOf(stream)})
+	page, err := call(ctx, k.transport, commands.OpReadStream, &commands.ReadStreamRequest{Log: logOf(stream)})
 	for _, e := range page.GetEvents() {
 		visit(e.Data)
 	}
@@ -129,7 +129,7 @@ func (k keyloadStore) work(ctx context.Context, workers int, receive func(contex
 		for {
 			acks, err := receive(ctx)
 			if len(acks) > 0 {
-				err = k.door.commit(ctx, acks...)
+				err = k.transport.commit(ctx, acks...)
 			}
 			if err != nil {
 				return err
@@ -140,20 +140,20 @@ func (k keyloadStore) work(ctx context.Context, workers int, receive func(contex
 
 type keyloadQueue struct {
 	keyloadStore
-	prompt bool
+	lowLatency bool
 }
 
-func (k keyloadStore) openQueue(_ context.Context, prompt bool) (queue, error) {
-	return keyloadQueue{k, prompt}, nil
+func (k keyloadStore) openQueue(_ context.Context, lowLatency bool) (queue, error) {
+	return keyloadQueue{k, lowLatency}, nil
 }
 
 func (q keyloadQueue) enqueue(ctx context.Context, e event) error {
-	return q.door.commit(ctx, enqueueOf(emails, e.data()))
+	return q.transport.commit(ctx, enqueueOf(emails, e.data()))
 }
 
 func (q keyloadQueue) work(ctx context.Context, handle visitor) error {
-	return q.keyloadStore.work(ctx, workersFor(q.prompt), func(ctx context.Context) (acks []*commands.Mutation, err error) {
-		reply, err := call(ctx, q.door, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: emails, Claiming: claiming})
+	return q.keyloadStore.work(ctx, workersFor(q.lowLatency), func(ctx context.Context) (acks []*commands.Mutation, err error) {
+		reply, err := call(ctx, q.transport, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: emails, Claiming: claiming})
 		for _, delivery := range reply.GetDeliveries() {
 			handle(delivery.Data)
 			acks = append(acks, ackOf(delivery.Token))
@@ -163,23 +163,23 @@ func (q keyloadQueue) work(ctx context.Context, handle visitor) error {
 }
 
 func (q keyloadQueue) unfinished(ctx context.Context) (int, error) {
-	info, err := call(ctx, q.door, commands.OpGetQueue, &commands.QueueRequest{Queue: emails})
+	info, err := call(ctx, q.transport, commands.OpGetQueue, &commands.QueueRequest{Queue: emails})
 	return int(info.GetReady() + info.GetScheduled() + info.GetLeased() + info.GetDead()), err
 }
 
 type keyloadGroup struct{ keyloadStore }
 
-func (d door) createGroup(ctx context.Context, name string, source *commands.GroupSource) error {
+func (d transport) createGroup(ctx context.Context, name string, source *commands.GroupSource) error {
 	return send(ctx, d, commands.OpCreateGroup, &commands.CreateGroupRequest{Group: name, Source: source})
 }
 
 func (k keyloadStore) openGroup(ctx context.Context) (consumer, error) {
-	return keyloadGroup{k}, k.door.createGroup(ctx, projector, &commands.GroupSource{Set: orders})
+	return keyloadGroup{k}, k.transport.createGroup(ctx, projector, &commands.GroupSource{Set: orders})
 }
 
 func (g keyloadGroup) work(ctx context.Context, handle visitor) error {
 	return g.keyloadStore.work(ctx, workers, func(ctx context.Context) (acks []*commands.Mutation, err error) {
-		reply, err := call(ctx, g.door, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: projector, Claiming: claiming})
+		reply, err := call(ctx, g.transport, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: projector, Claiming: claiming})
 		for _, delivery := range reply.GetDeliveries() {
 			handle(delivery.Event.Data)
 			acks = append(acks, ackOf(delivery.Token))
@@ -189,6 +189,6 @@ func (g keyloadGroup) work(ctx context.Context, handle visitor) error {
 }
 
 func (g keyloadGroup) unfinished(ctx context.Context) (int, error) {
-	group, err := call(ctx, g.door, commands.OpGetGroup, &commands.GroupRequest{Group: projector})
+	group, err := call(ctx, g.transport, commands.OpGetGroup, &commands.GroupRequest{Group: projector})
 	return int(group.GetInfo().GetLag()), err
 }

@@ -49,11 +49,11 @@ type settings struct {
 	duration time.Duration
 }
 
-// patience is how long a measurement and its setup may take before they count as stuck.
-func (s *settings) patience() time.Duration { return 2*time.Minute + 5*s.duration }
+// timeout is how long a measurement and its setup may take before they count as stuck.
+func (s *settings) timeout() time.Duration { return 2*time.Minute + 5*s.duration }
 
-// session calls run with a scratch folder and, if wanted, a keyload binary.
-func (s *settings) session(ctx context.Context, needsKeyload bool, run func() error) (err error) {
+// withScratch calls run with a scratch folder and, if wanted, a keyload binary.
+func (s *settings) withScratch(ctx context.Context, needsKeyload bool, run func() error) (err error) {
 	if s.parent, err = filepath.Abs(s.parent); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (s *settings) alone(use, short string, run func(ctx context.Context, args [
 		if s.duration == 0 {
 			s.duration = time.Second
 		}
-		return s.session(cmd.Context(), true, func() error { return run(cmd.Context(), args) })
+		return s.withScratch(cmd.Context(), true, func() error { return run(cmd.Context(), args) })
 	}}
 	if !strings.Contains(use, " ") {
 		cmd.Args = cobra.NoArgs

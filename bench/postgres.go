@@ -117,15 +117,15 @@ func (p postgresStore) scan(ctx context.Context, visit visitor) error {
 // locks are the lease, so each batch is written once.
 type postgresConsumer struct {
 	postgresStore
-	claim   string
-	pending string // The rows that are not finished.
-	prompt  bool
+	claim      string
+	pending    string // The rows that are not finished.
+	lowLatency bool
 }
 
-func (p postgresStore) openQueue(_ context.Context, prompt bool) (queue, error) {
+func (p postgresStore) openQueue(_ context.Context, lowLatency bool) (queue, error) {
 	claim := fmt.Sprintf(`DELETE FROM jobs WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM jobs ORDER BY place LIMIT %d FOR UPDATE SKIP LOCKED)) RETURNING id, data`, batchSize)
-	return postgresConsumer{p, claim, "jobs", prompt}, nil
+	return postgresConsumer{p, claim, "jobs", lowLatency}, nil
 }
 
 // openGroup keeps a row for each stream with events to handle. Whoever locks it has the stream.
@@ -141,24 +141,24 @@ func (p postgresStore) openGroup(ctx context.Context) (consumer, error) {
 		ANALYZE behind`)
 }
 
-// enqueue notifies only a prompt queue, because commits that notify take turns at one lock.
+// enqueue notifies only a low-latency queue, because commits that notify take turns at one lock.
 func (c postgresConsumer) enqueue(ctx context.Context, e event) error {
 	sql := `INSERT INTO jobs (id, data) VALUES ($1, $2)`
-	if c.prompt {
+	if c.lowLatency {
 		sql += ` RETURNING pg_notify('jobs', '')`
 	}
 	return c.exec(ctx, sql, newID(), e.data())
 }
 
 func (c postgresConsumer) work(ctx context.Context, handle visitor) error {
-	return together(ctx, workersFor(c.prompt), func(ctx context.Context, _ int) error {
+	return together(ctx, workersFor(c.lowLatency), func(ctx context.Context, _ int) error {
 		return c.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 			// A plan made while the table was empty would otherwise sort all of it for each batch.
 			_, err := conn.Exec(ctx, `LISTEN jobs; SET enable_sort = off`)
 			for err == nil {
 				var handled int
 				switch handled, err = c.handleBatch(ctx, conn, handle); {
-				case err == nil && c.prompt:
+				case err == nil && c.lowLatency:
 					_, err = conn.Conn().WaitForNotification(ctx)
 				case handled < batchSize:
 					time.Sleep(20 * time.Millisecond) // Lets a batch gather.

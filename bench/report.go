@@ -14,11 +14,11 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// ratio compares a result with the fastest syncing peer of its race. It is empty if none ran.
-func ratio(r result, race []result) string {
+// ratio compares a result with the fastest syncing peer of its lineup. It is empty if none ran.
+func ratio(r result, lineup []result) string {
 	best := 0.0
-	for _, other := range race {
-		if isRival(other.System) {
+	for _, other := range lineup {
+		if isSyncingPeer(other.System) {
 			best = max(best, other.OpsPerS)
 		}
 	}
@@ -37,18 +37,19 @@ func printTableHead(w io.Writer) {
 	fmt.Fprintf(w, "\n"+tableRow, "workload", "callers", "system", "ops/s", "p50 ms", "p99 ms", "ratio")
 }
 
-func printTableRows(w io.Writer, race []result) {
-	if len(race) > 0 {
+func printTableRows(w io.Writer, lineup []result) {
+	if len(lineup) > 0 {
 		fmt.Fprintln(w)
 	}
-	for _, r := range race {
+	for _, r := range lineup {
 		fmt.Fprintf(w, tableRow, r.Workload, strconv.Itoa(r.Callers), r.System,
-			r.rate(), fmt.Sprintf("%.2f", r.P50), fmt.Sprintf("%.2f", r.P99), ratio(r, race))
+			r.rate(), fmt.Sprintf("%.2f", r.P50), fmt.Sprintf("%.2f", r.P99), ratio(r, lineup))
 	}
 }
 
-// readRaces groups JSON lines by workload and callers, in the order in which those first appear.
-func readRaces(lines io.Reader) (races [][]result, err error) {
+// readLineups groups JSON lines into lineups: the results of all systems at one workload and number
+// of callers. They come in the order in which they first appear.
+func readLineups(lines io.Reader) (lineups [][]result, err error) {
 	for decoder := json.NewDecoder(lines); decoder.More(); {
 		var r result
 		if err := decoder.Decode(&r); err != nil {
@@ -57,24 +58,24 @@ func readRaces(lines io.Reader) (races [][]result, err error) {
 		if r.Workload == "" || r.System == "" || r.OpsPerS <= 0 {
 			return nil, errors.New("a line lacks its workload, system or ops_per_s")
 		}
-		i := slices.IndexFunc(races, func(race []result) bool { return race[0].Workload == r.Workload && race[0].Callers == r.Callers })
+		i := slices.IndexFunc(lineups, func(lineup []result) bool { return lineup[0].Workload == r.Workload && lineup[0].Callers == r.Callers })
 		if i < 0 {
-			i, races = len(races), append(races, nil)
+			i, lineups = len(lineups), append(lineups, nil)
 		}
-		races[i] = append(races[i], r)
+		lineups[i] = append(lineups[i], r)
 	}
-	if len(races) == 0 {
+	if len(lineups) == 0 {
 		return nil, errors.New("there are no results")
 	}
-	return races, nil
+	return lineups, nil
 }
 
 func chartFile(path string, lines io.Reader) error {
-	races, err := readRaces(lines)
+	lineups, err := readLineups(lines)
 	if err != nil {
 		return fmt.Errorf("standard input must hold what --json printed: %w", err)
 	}
-	return os.WriteFile(path, chart(races), 0o644)
+	return os.WriteFile(path, chart(lineups), 0o644)
 }
 
 // The chart's measures, in pixels.
@@ -91,25 +92,25 @@ const chartStart = `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height
 <text x="%[3]d" y="50" fill="#59636e">The ratio is keyload's to the fastest peer that syncs before it replies. An outlined bar does not sync.</text>
 `
 
-// chart draws a panel of bars for each race, each on its own scale.
-func chart(races [][]result) []byte {
+// chart draws a panel of bars for each lineup, each on its own scale.
+func chart(lineups [][]result) []byte {
 	var panels bytes.Buffer
 	top := chartHead
-	for row := range slices.Chunk(races, chartColumns) {
+	for row := range slices.Chunk(lineups, chartColumns) {
 		bars := 0
-		for column, race := range row {
+		for column, lineup := range row {
 			fmt.Fprintf(&panels, `<g transform="translate(%d %d)">`+"\n", chartMargin+column*panelWidth, top)
-			drawPanel(&panels, race)
+			drawPanel(&panels, lineup)
 			panels.WriteString("</g>\n")
-			bars = max(bars, len(race))
+			bars = max(bars, len(lineup))
 		}
 		top += panelHead + bars*rowHeight + panelFoot
 	}
 	return fmt.Appendf(nil, chartStart+"%[4]s</svg>\n", 2*chartMargin+chartColumns*panelWidth, top, chartMargin, panels.Bytes())
 }
 
-func drawPanel(w io.Writer, race []result) {
-	first, unit := race[0], "a second"
+func drawPanel(w io.Writer, lineup []result) {
+	first, unit := lineup[0], "a second"
 	length, label := func(r result) float64 { return r.OpsPerS }, result.rate
 	if first.Workload == "wake" {
 		unit = "median delay; shorter is better"
@@ -121,18 +122,18 @@ func drawPanel(w io.Writer, race []result) {
 		unit += fmt.Sprintf(", %d callers", first.Callers)
 	}
 	longest, lead := 0.0, ""
-	for _, r := range race {
+	for _, r := range lineup {
 		if longest = max(longest, length(r)); r.System == keyloadName {
-			lead = ratio(r, race)
+			lead = ratio(r, lineup)
 		}
 	}
 	fmt.Fprintf(w, `<text y="18" font-size="14" font-weight="600">%s <tspan dx="4" fill="#0969da">%s</tspan></text>`+"\n", html.EscapeString(first.Workload), lead)
 	fmt.Fprintf(w, `<text y="34" fill="#59636e">%s</text>`+"\n", unit)
-	for i, r := range race {
+	for i, r := range lineup {
 		paint := `fill="none" stroke="#9aa4af"`
 		if r.System == keyloadName {
 			paint = `fill="#0969da"`
-		} else if isRival(r.System) {
+		} else if isSyncingPeer(r.System) {
 			paint = `fill="#9aa4af"`
 		}
 		y, width := panelHead+i*rowHeight, max(1, barWidth*length(r)/longest)

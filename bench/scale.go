@@ -31,7 +31,7 @@ func scaleCommand(s *settings) *cobra.Command {
 			return fmt.Errorf("--streams must be at least %d, and --events at least 10", scaleCallers)
 		}
 		return s.withCluster(ctx, "scale", nil, func(c *cluster) error {
-			g := growth{c, make(ledger, streams)}
+			g := growth{c, make(streamHeads, streams)}
 			tenthToOperate := (10*cmp.Or(operateAt, events/2) + events - 1) / events
 			for tenth := 1; tenth <= 10; tenth++ {
 				err := g.grow(ctx, events/10)
@@ -54,7 +54,7 @@ func scaleCommand(s *settings) *cobra.Command {
 // growth is a cluster that is being loaded.
 type growth struct {
 	*cluster
-	written ledger
+	written streamHeads
 }
 
 func (g growth) events() int {
@@ -64,7 +64,7 @@ func (g growth) events() int {
 
 // writeWhile appends events, each with a random ID, for as long as more says.
 func (g growth) writeWhile(ctx context.Context, more func() bool) (sample, error) {
-	d := g.store().door
+	d := g.store().transport
 	return drive(ctx, scaleCallers, forever, func(ctx context.Context, caller int) (int, error) {
 		if !more() {
 			return 0, errFinished
@@ -83,7 +83,7 @@ func (g growth) readAnywhere(ctx context.Context) (first, again sample, err erro
 		stream := rand.IntN(len(g.written))
 		length := min(g.written[stream], eventsPerStream)
 		request := &commands.ReadStreamRequest{Log: logOf(stream), After: new(uint64(rand.IntN(g.written[stream] - length + 1))), Limit: eventsPerStream}
-		read := func() error { return g.store().door.readPage(ctx, request, length) }
+		read := func() error { return g.store().transport.readPage(ctx, request, length) }
 		reads = append(reads, read)
 		return 1, read()
 	})
@@ -154,8 +154,8 @@ func (g growth) grow(ctx context.Context, events int) error {
 		round(use.all / float64(total)), round(use.state / float64(total))})
 }
 
-// A chore is the outcome of something that an operator does.
-type chore struct {
+// An adminTask is the outcome of something that an operator does.
+type adminTask struct {
 	Case    string  `json:"case"`
 	Events  int     `json:"events"`
 	Seconds float64 `json:"seconds"`
@@ -165,7 +165,7 @@ type chore struct {
 	Stall   float64 `json:"longest_write_ms,omitzero"`
 }
 
-func (c *chore) time(do func() error) error {
+func (c *adminTask) time(do func() error) error {
 	start := time.Now()
 	err := do()
 	c.Seconds = round(time.Since(start).Seconds())
@@ -175,9 +175,9 @@ func (c *chore) time(do func() error) error {
 	return err
 }
 
-// underLoad times a chore while the writers go on at full speed.
+// underLoad times an admin task while the writers go on at full speed.
 func (g growth) underLoad(ctx context.Context, name string, do func() error) (err error) {
-	c := chore{Case: name, Events: g.events()}
+	c := adminTask{Case: name, Events: g.events()}
 	var done atomic.Bool
 	var writes sample
 	written := make(chan error)
@@ -247,7 +247,7 @@ func (g growth) restore(ctx context.Context, backup string, events int) error {
 	var trace bytes.Buffer
 	cmd := g.cli(ctx, "backup", "restore", backup, "--data", target)
 	cmd.Env, cmd.Stderr = append(cmd.Env, "GODEBUG=gctrace=1"), &trace
-	c := chore{Case: "restore", Events: events}
+	c := adminTask{Case: "restore", Events: events}
 	if err := c.time(cmd.Run); err != nil {
 		return fmt.Errorf("restore: %w: %s", err, trace.Bytes()[max(0, trace.Len()-600):])
 	}

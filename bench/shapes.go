@@ -16,32 +16,32 @@ import (
 	"github.com/keyload/keyload/jepsen/disk"
 )
 
-const crowd = 1000 // How many followers or groups.
+const readerCount = 1000 // How many followers or groups.
 
-// shapeProbes go through the Go client, with inputs that nothing was tuned to.
-func shapeProbes() (probes []probe) {
+// shapeScenarios go through the Go client, with inputs that nothing was tuned to.
+func shapeScenarios() (scenarios []scenario) {
 	for _, size := range []int{100, 1 << 10, 16 << 10, 128 << 10, 1 << 20} {
 		callers := min(64, 8<<20/size)
-		probes = append(probes,
-			probe{name: fmt.Sprint("append-bytes/", size), callers: callers, prepare: appending(1, size, streamCount)},
-			probe{name: fmt.Sprint("read-bytes/", size), callers: callers, prepare: readingSize(size)})
+		scenarios = append(scenarios,
+			scenario{name: fmt.Sprint("append-bytes/", size), callers: callers, prepare: appending(1, size, streamCount)},
+			scenario{name: fmt.Sprint("read-bytes/", size), callers: callers, prepare: readingSize(size)})
 	}
 	for _, events := range []int{1, 10, 100, 1000} {
-		probes = append(probes, probe{name: fmt.Sprint("events-a-command/", events), callers: 16, prepare: appending(events, len(template), streamCount)})
+		scenarios = append(scenarios, scenario{name: fmt.Sprint("events-a-command/", events), callers: 16, prepare: appending(events, len(template), streamCount)})
 	}
 	plain := appending(1, len(template), streamCount)
-	return append(probes,
-		probe{name: "streams/hot", callers: 64, prepare: appending(1, len(template), 1)},
-		probe{name: "streams/cold", callers: 64, prepare: coldStreams},
-		probe{name: "partitions", callers: 64, prepare: manyPartitions},
-		probe{name: "followers/idle", callers: 64, prepare: idleFollowers},
-		probe{name: "followers/fan-out", callers: 1, prepare: fanOut},
-		probe{name: "groups/behind", callers: 64, prepare: groupsBehind},
-		probe{name: "groups/idle", callers: 64, prepare: idleGroups},
-		probe{name: "mixed/reads", callers: 64, prepare: mixed(readSeeded, appendSeeded)},
-		probe{name: "mixed/writes", callers: 64, prepare: mixed(appendSeeded, readSeeded)},
-		probe{name: "slow-disk/alone", callers: 1, prepare: plain, hook: slowDisk},
-		probe{name: "slow-disk/many", callers: 512, prepare: plain, hook: slowDisk})
+	return append(scenarios,
+		scenario{name: "streams/hot", callers: 64, prepare: appending(1, len(template), 1)},
+		scenario{name: "streams/cold", callers: 64, prepare: coldStreams},
+		scenario{name: "partitions", callers: 64, prepare: manyPartitions},
+		scenario{name: "followers/idle", callers: 64, prepare: idleFollowers},
+		scenario{name: "followers/fan-out", callers: 1, prepare: fanOut},
+		scenario{name: "groups/behind", callers: 64, prepare: groupsBehind},
+		scenario{name: "groups/idle", callers: 64, prepare: idleGroups},
+		scenario{name: "mixed/reads", callers: 64, prepare: mixed(readSeeded, appendSeeded)},
+		scenario{name: "mixed/writes", callers: 64, prepare: mixed(appendSeeded, readSeeded)},
+		scenario{name: "slow-disk/alone", callers: 1, prepare: plain, hook: slowDisk},
+		scenario{name: "slow-disk/many", callers: 512, prepare: plain, hook: slowDisk})
 }
 
 // payloadOf gives a list of orders, padded to the size.
@@ -54,7 +54,7 @@ func payloadOf(size int) []byte {
 }
 
 // appendRandom appends events that each have a random ID to a random stream.
-func appendRandom(d door, count int, data []byte, streams int) operation {
+func appendRandom(d transport, count int, data []byte, streams int) operation {
 	return func(ctx context.Context, _ int) (int, error) {
 		events := newEvents(count, data)
 		for _, e := range events {
@@ -73,7 +73,7 @@ func appending(count, size, streams int) func(context.Context, *cluster) (operat
 func readingSize(size int) func(context.Context, *cluster) (operation, error) {
 	return func(ctx context.Context, c *cluster) (operation, error) {
 		const streams = 64
-		d, data := c.store().door, payloadOf(size)
+		d, data := c.store().transport, payloadOf(size)
 		read := func(ctx context.Context, _ int) (int, error) {
 			return 1, d.readPage(ctx, &commands.ReadStreamRequest{Log: logOf(rand.IntN(streams))}, 1)
 		}
@@ -85,7 +85,7 @@ func readingSize(size int) func(context.Context, *cluster) (operation, error) {
 
 func coldStreams(ctx context.Context, c *cluster) (operation, error) {
 	const streams = 1_000_000
-	d := c.store().door
+	d := c.store().transport
 	return appendRandom(d, 1, payload, streams), d.commitAll(ctx, streams, func(i int) *commands.Mutation {
 		return appendOf(event{stream: i, revision: 1})
 	})
@@ -94,7 +94,7 @@ func coldStreams(ctx context.Context, c *cluster) (operation, error) {
 func manyPartitions(ctx context.Context, c *cluster) (operation, error) {
 	const partitions = 10_000
 	write := func(ctx context.Context, partition int) error {
-		return door(c.client.Partition(strconv.Itoa(partition)).Do).commit(ctx, appendAny(orders, "order", newEvents(1, payload)))
+		return transport(c.client.Partition(strconv.Itoa(partition)).Do).commit(ctx, appendAny(orders, "order", newEvents(1, payload)))
 	}
 	op := func(ctx context.Context, _ int) (int, error) { return 1, write(ctx, rand.IntN(partitions)) }
 	return op, inParallel(ctx, partitions, 64, write)
@@ -112,7 +112,7 @@ func (c *cluster) beside(ctx context.Context, n int, work func(ctx context.Conte
 	}
 }
 
-// following starts a crowd of followers of the topics named, and waits until each has the topic's
+// following starts many followers of the topics named, and waits until each has the topic's
 // first event. It counts what they get.
 func following(ctx context.Context, c *cluster, topic func(i int) string, got *atomic.Int64, op operation) (operation, error) {
 	follow := func(ctx context.Context, i int) error {
@@ -124,13 +124,13 @@ func following(ctx context.Context, c *cluster, topic func(i int) string, got *a
 		}
 		return ctx.Err()
 	}
-	return c.beside(ctx, crowd, follow, op), reach(ctx, got, crowd)
+	return c.beside(ctx, readerCount, follow, op), reach(ctx, got, readerCount)
 }
 
 // idleFollowers times appends that concern none of the followers.
 func idleFollowers(ctx context.Context, c *cluster) (operation, error) {
-	d := c.store().door
-	if err := d.commitAll(ctx, crowd, func(i int) *commands.Mutation { return publishOf(ownName(i)) }); err != nil {
+	d := c.store().transport
+	if err := d.commitAll(ctx, readerCount, func(i int) *commands.Mutation { return publishOf(ownName(i)) }); err != nil {
 		return nil, err
 	}
 	return following(ctx, c, ownName, new(atomic.Int64), appendRandom(d, 1, payload, streamCount))
@@ -138,7 +138,7 @@ func idleFollowers(ctx context.Context, c *cluster) (operation, error) {
 
 // fanOut times an event until every follower has it.
 func fanOut(ctx context.Context, c *cluster) (operation, error) {
-	d := c.store().door
+	d := c.store().transport
 	if err := d.commit(ctx, publishOf("news")); err != nil {
 		return nil, err
 	}
@@ -147,25 +147,25 @@ func fanOut(ctx context.Context, c *cluster) (operation, error) {
 		if err := d.commit(ctx, publishOf("news")); err != nil {
 			return 0, err
 		}
-		return 1, reach(ctx, &got, crowd*(1+more.Add(1)))
+		return 1, reach(ctx, &got, readerCount*(1+more.Add(1)))
 	})
 }
 
 // groupsBehind times appends that all of the groups have yet to receive.
 func groupsBehind(ctx context.Context, c *cluster) (operation, error) {
-	d := c.store().door
-	return appendRandom(d, 1, payload, streamCount), inParallel(ctx, crowd, 64, func(ctx context.Context, i int) error {
+	d := c.store().transport
+	return appendRandom(d, 1, payload, streamCount), inParallel(ctx, readerCount, 64, func(ctx context.Context, i int) error {
 		return d.createGroup(ctx, ownName(i), &commands.GroupSource{Set: orders})
 	})
 }
 
 // idleGroups times appends while each group has a worker that waits for something else.
 func idleGroups(ctx context.Context, c *cluster) (operation, error) {
-	d := c.store().door
-	err := inParallel(ctx, crowd, 64, func(ctx context.Context, i int) error {
+	d := c.store().transport
+	err := inParallel(ctx, readerCount, 64, func(ctx context.Context, i int) error {
 		return d.createGroup(ctx, ownName(i), &commands.GroupSource{Topic: ownName(i)})
 	})
-	return c.beside(ctx, crowd, repeatedly(func(ctx context.Context, i int) (int, error) {
+	return c.beside(ctx, readerCount, repeatedly(func(ctx context.Context, i int) (int, error) {
 		return 0, send(ctx, d, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: ownName(i), Claiming: claiming})
 	}), appendRandom(d, 1, payload, streamCount)), err
 }

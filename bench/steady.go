@@ -10,8 +10,8 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// A turnover writes this many items, each in a command of its own, and leaves none of them behind.
-type turnover func(ctx context.Context, c *cluster, items int) error
+// A churn writes this many items, each in a command of its own, and leaves none of them behind.
+type churn func(ctx context.Context, c *cluster, items int) error
 
 func steadyCommand(s *settings) *cobra.Command {
 	var items int
@@ -25,9 +25,9 @@ func steadyCommand(s *settings) *cobra.Command {
 	return cmd
 }
 
-// residue prints how the state grows in a steady turnover, and how much of that is left once
-// compacted. A first turnover lets the free space reach its working size.
-func (s *settings) residue(ctx context.Context, name string, items int, turn turnover) error {
+// residue prints how the state grows in a steady churn, and how much of that is left once
+// compacted. A first churn lets the free space reach its working size.
+func (s *settings) residue(ctx context.Context, name string, items int, turn churn) error {
 	return s.withCluster(ctx, name, nil, func(c *cluster) error {
 		var sizes []float64
 		for _, step := range []func() error{
@@ -55,7 +55,7 @@ func (s *settings) residue(ctx context.Context, name string, items int, turn tur
 
 func publishAndPurge(ctx context.Context, c *cluster, items int) error {
 	const round = 10 * batchSize
-	d, topic := c.store().door, &commands.Log{Topic: "news"}
+	d, topic := c.store().transport, &commands.Log{Topic: "news"}
 	for left := items; left > 0; left -= round {
 		err := inParallel(ctx, min(left, round), scaleCallers, func(ctx context.Context, _ int) error {
 			return d.commit(ctx, publishOf(topic.Topic))

@@ -23,8 +23,8 @@ var systems = []system{
 	{"etcd", true, etcdServer, startEtcd},
 }
 
-// isRival reports whether a system is a peer that keyload is measured against.
-func isRival(name string) bool {
+// isSyncingPeer reports whether a system is a peer that keyload is measured against.
+func isSyncingPeer(name string) bool {
 	return name != keyloadName && slices.ContainsFunc(systems, func(s system) bool { return s.name == name && s.syncs })
 }
 
@@ -49,8 +49,8 @@ type eventStore interface {
 
 // A broker is an eventStore that also hands out work.
 type broker interface {
-	// openQueue makes a queue. If prompt, it is set up for the least delay, not the most jobs.
-	openQueue(ctx context.Context, prompt bool) (queue, error)
+	// openQueue makes a queue. If lowLatency, it is set up for the least delay, not the most jobs.
+	openQueue(ctx context.Context, lowLatency bool) (queue, error)
 	// openGroup makes a consumer of all stored events that keeps each stream's order.
 	openGroup(ctx context.Context) (consumer, error)
 }
@@ -58,9 +58,9 @@ type broker interface {
 // How many workers share a queue or a group, and how much each takes at most.
 const workers, batchSize = 4, 1000
 
-// workersFor leaves a prompt queue to one worker, so that none races another for its single job.
-func workersFor(prompt bool) int {
-	if prompt {
+// workersFor leaves a low-latency queue to one worker, so that none competes with another for its single job.
+func workersFor(lowLatency bool) int {
+	if lowLatency {
 		return 1
 	}
 	return workers

@@ -11,8 +11,8 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// A probe prepares a new cluster, and gives the operation to time on it.
-type probe struct {
+// A scenario prepares a new cluster, and gives the operation to time on it.
+type scenario struct {
 	name    string
 	callers int
 	prepare func(ctx context.Context, c *cluster) (operation, error)
@@ -23,12 +23,12 @@ func widthCommand(s *settings) *cobra.Command {
 	const short = "Time each kind of operation through each interface, and inputs of many shapes"
 	var callers uint16
 	cmd := s.alone("width [CASE...]", short, func(ctx context.Context, args []string) error {
-		probes, err := pick(slices.Concat(interfaceProbes(), shapeProbes()), func(p probe) string { return p.name }, args)
+		scenarios, err := pick(slices.Concat(interfaceScenarios(), shapeScenarios()), func(p scenario) string { return p.name }, args)
 		if err != nil {
 			return err
 		}
 		var failed failures
-		for _, p := range probes {
+		for _, p := range scenarios {
 			if callers > 0 {
 				p.callers = min(int(callers), streamCount)
 			}
@@ -43,8 +43,8 @@ func widthCommand(s *settings) *cobra.Command {
 	return cmd
 }
 
-func (p probe) run(ctx context.Context, s *settings) error {
-	ctx, cancel := context.WithTimeout(ctx, s.patience())
+func (p scenario) run(ctx context.Context, s *settings) error {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout())
 	defer cancel()
 	return s.withCluster(ctx, p.name, p.hook, func(c *cluster) error {
 		c.callers = p.callers
@@ -64,15 +64,15 @@ func (p probe) run(ctx context.Context, s *settings) error {
 	})
 }
 
-// interfaceProbes sends each kind of operation through each door.
-func interfaceProbes() (probes []probe) {
+// interfaceScenarios sends each kind of operation through each transport.
+func interfaceScenarios() (scenarios []scenario) {
 	for _, kind := range kinds {
-		for _, way := range doors {
+		for _, way := range transports {
 			callers := 64
 			if way.name == "cli" {
 				callers = 1
 			}
-			probes = append(probes, probe{name: kind.name + "/" + way.name, callers: callers, prepare: func(ctx context.Context, c *cluster) (operation, error) {
+			scenarios = append(scenarios, scenario{name: kind.name + "/" + way.name, callers: callers, prepare: func(ctx context.Context, c *cluster) (operation, error) {
 				if err := seed(ctx, c); err != nil {
 					return nil, err
 				}
@@ -81,7 +81,7 @@ func interfaceProbes() (probes []probe) {
 			}})
 		}
 	}
-	return probes
+	return scenarios
 }
 
 const seededStreams = 1000
@@ -106,12 +106,12 @@ func putOf(stream int) *commands.Mutation {
 }
 
 func seedStreams(ctx context.Context, c *cluster) error {
-	return c.store().load(ctx, make(ledger, seededStreams).fill(eventsPerStream))
+	return c.store().load(ctx, make(streamHeads, seededStreams).fill(eventsPerStream))
 }
 
 // seed gives every kind of operation something to work on.
 func seed(ctx context.Context, c *cluster) error {
-	d := c.store().door
+	d := c.store().transport
 	if err := seedStreams(ctx, c); err != nil {
 		return err
 	}
@@ -129,12 +129,12 @@ func seed(ctx context.Context, c *cluster) error {
 	})
 }
 
-func (d door) readPage(ctx context.Context, request *commands.ReadStreamRequest, want int) error {
+func (d transport) readPage(ctx context.Context, request *commands.ReadStreamRequest, want int) error {
 	page, err := call(ctx, d, commands.OpReadStream, request)
 	return expect(err, len(page.GetEvents()), want)
 }
 
-func (d door) receiveOne(ctx context.Context, queue string) (token string, err error) {
+func (d transport) receiveOne(ctx context.Context, queue string) (token string, err error) {
 	reply, err := call(ctx, d, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: queue})
 	if err := expect(err, len(reply.GetDeliveries()), 1); err != nil {
 		return "", err
@@ -142,21 +142,21 @@ func (d door) receiveOne(ctx context.Context, queue string) (token string, err e
 	return reply.Deliveries[0].Token, nil
 }
 
-func appendSeeded(ctx context.Context, d door, _ string) error {
+func appendSeeded(ctx context.Context, d transport, _ string) error {
 	return d.commit(ctx, appendAny(orders, logOf(anySeeded()).Stream, newEvents(1, payload)))
 }
 
-func commitSeeded(ctx context.Context, d door, _ string) error {
+func commitSeeded(ctx context.Context, d transport, _ string) error {
 	stream := anySeeded()
 	return d.commit(ctx, putOf(stream), appendAny(orders, logOf(stream).Stream, newEvents(1, payload)), enqueueOf(emails, payload))
 }
 
-func readSeeded(ctx context.Context, d door, _ string) error {
+func readSeeded(ctx context.Context, d transport, _ string) error {
 	return d.readPage(ctx, &commands.ReadStreamRequest{Log: logOf(anySeeded()), Limit: eventsPerStream}, eventsPerStream)
 }
 
 // enqueueReceiveAck takes one message through a queue that nobody else uses.
-func enqueueReceiveAck(ctx context.Context, d door, own string) error {
+func enqueueReceiveAck(ctx context.Context, d transport, own string) error {
 	if err := d.commit(ctx, enqueueOf(own, payload)); err != nil {
 		return err
 	}
@@ -167,45 +167,45 @@ func enqueueReceiveAck(ctx context.Context, d door, own string) error {
 	return d.commit(ctx, ackOf(token))
 }
 
-// A kind of operation is given a door, and the name of its caller's own resources.
-type kind func(ctx context.Context, d door, own string) error
+// A kind of operation is given a transport, and the name of its caller's own resources.
+type kind func(ctx context.Context, d transport, own string) error
 
 var kinds = []struct {
 	name string
 	do   kind
 }{
 	{"append", appendSeeded},
-	{"publish", func(ctx context.Context, d door, own string) error { return d.commit(ctx, publishOf(own)) }},
-	{"put-document", func(ctx context.Context, d door, _ string) error { return d.commit(ctx, putOf(anySeeded())) }},
+	{"publish", func(ctx context.Context, d transport, own string) error { return d.commit(ctx, publishOf(own)) }},
+	{"put-document", func(ctx context.Context, d transport, _ string) error { return d.commit(ctx, putOf(anySeeded())) }},
 	{"commit", commitSeeded},
 	{"read-stream", readSeeded},
-	{"replay", func(ctx context.Context, d door, _ string) error {
+	{"replay", func(ctx context.Context, d transport, _ string) error {
 		replay, err := call(ctx, d, commands.OpReplayStream, &commands.ReplayRequest{Set: orders, Stream: logOf(anySeeded()).Stream, Reducer: "total"})
 		return expect(err, len(replay.GetEvents()), eventsPerStream)
 	}},
-	{"read-events", func(ctx context.Context, d door, _ string) error {
+	{"read-events", func(ctx context.Context, d transport, _ string) error {
 		page, err := call(ctx, d, commands.OpReadEvents, &commands.ReadEventsRequest{After: uint64(anySeeded())})
 		return expect(err, len(page.GetEvents()), 100)
 	}},
-	{"list-streams", func(ctx context.Context, d door, _ string) error {
+	{"list-streams", func(ctx context.Context, d transport, _ string) error {
 		page, err := call(ctx, d, commands.OpListStreams, &commands.ListStreamsRequest{Set: orders})
 		return expect(err, len(page.GetStreams()), 100)
 	}},
-	{"get-document", func(ctx context.Context, d door, _ string) error {
+	{"get-document", func(ctx context.Context, d transport, _ string) error {
 		return send(ctx, d, commands.OpGetDocument, &commands.GetDocumentRequest{Collection: orders, Id: logOf(anySeeded()).Stream})
 	}},
-	{"list-documents", func(ctx context.Context, d door, _ string) error {
+	{"list-documents", func(ctx context.Context, d transport, _ string) error {
 		page, err := call(ctx, d, commands.OpListDocuments, &commands.ListDocumentsRequest{Collection: orders})
 		return expect(err, len(page.GetDocuments()), 100)
 	}},
-	{"get-receipt", func(ctx context.Context, d door, own string) error {
+	{"get-receipt", func(ctx context.Context, d transport, own string) error {
 		return send(ctx, d, commands.OpGetReceipt, &commands.PlainRequest{Meta: &commands.Meta{CommandId: own}})
 	}},
-	{"status", func(ctx context.Context, d door, _ string) error {
+	{"status", func(ctx context.Context, d transport, _ string) error {
 		return send(ctx, d, commands.OpGetClusterStatus, &commands.PlainRequest{})
 	}},
 	{"queue-cycle", enqueueReceiveAck},
-	{"group-cycle", func(ctx context.Context, d door, own string) error {
+	{"group-cycle", func(ctx context.Context, d transport, own string) error {
 		if err := d.commit(ctx, publishOf(own)); err != nil {
 			return err
 		}
@@ -215,7 +215,7 @@ var kinds = []struct {
 		}
 		return d.commit(ctx, ackOf(reply.Deliveries[0].Token))
 	}},
-	{"feed-cycle", func(ctx context.Context, d door, own string) error {
+	{"feed-cycle", func(ctx context.Context, d transport, own string) error {
 		if err := d.commit(ctx, publishOf(own)); err != nil {
 			return err
 		}
@@ -227,7 +227,7 @@ var kinds = []struct {
 	}},
 }
 
-// through makes an operation of a kind and a door.
-func (k kind) through(d door) operation {
+// through makes an operation of a kind and a transport.
+func (k kind) through(d transport) operation {
 	return func(ctx context.Context, caller int) (int, error) { return 1, k(ctx, d, ownName(caller)) }
 }

@@ -37,14 +37,14 @@ var workloads = []workload{
 const eventsPerStream = 20
 
 // writing makes each caller write events to its own streams, one at a time.
-func writing(written ledger, callers int, write func(context.Context, event) error) operation {
+func writing(written streamHeads, callers int, write func(context.Context, event) error) operation {
 	return func(ctx context.Context, caller int) (int, error) {
 		return 1, write(ctx, written.next(caller, callers))
 	}
 }
 
-func checkEvents(ctx context.Context, store eventStore, written ledger) error {
-	seen := newTally(len(written))
+func checkEvents(ctx context.Context, store eventStore, written streamHeads) error {
+	seen := newReadCheck(len(written))
 	seen.exact = true
 	if err := store.scan(ctx, seen.see); err != nil {
 		return fmt.Errorf("read back: %w", err)
@@ -52,8 +52,8 @@ func checkEvents(ctx context.Context, store eventStore, written ledger) error {
 	return seen.matches(written)
 }
 
-func runWrites(ctx context.Context, t *trial, store eventStore, write func(context.Context, event) error) (speed, ledger, error) {
-	written := make(ledger, streamCount)
+func runWrites(ctx context.Context, t *trial, store eventStore, write func(context.Context, event) error) (speed, streamHeads, error) {
+	written := make(streamHeads, streamCount)
 	result, err := t.measure(ctx, writing(written, t.callers, write))
 	if err != nil {
 		return speed{}, nil, err
@@ -87,8 +87,8 @@ func runCommit(ctx context.Context, t *trial, store eventStore) (speed, error) {
 	return result, err
 }
 
-func preload(ctx context.Context, t *trial, store eventStore) (ledger, error) {
-	written := make(ledger, t.storedStreams)
+func preload(ctx context.Context, t *trial, store eventStore) (streamHeads, error) {
+	written := make(streamHeads, t.storedStreams)
 	return written, store.load(ctx, written.fill(eventsPerStream))
 }
 
@@ -117,7 +117,7 @@ func runCatchUp(ctx context.Context, t *trial, store eventStore) (speed, error) 
 		return speed{}, err
 	}
 	return t.measure(ctx, func(ctx context.Context, _ int) (int, error) {
-		seen := newTally(len(written))
+		seen := newReadCheck(len(written))
 		if err := store.scan(ctx, seen.see); err != nil {
 			return 0, err
 		}
@@ -147,19 +147,19 @@ func finished(ctx context.Context, c consumer, handled *atomic.Int64, items int)
 }
 
 // drained is finished for all that was written, which must have been handled once.
-func drained(ctx context.Context, c consumer, seen *tally, written ledger) error {
+func drained(ctx context.Context, c consumer, seen *readCheck, written streamHeads) error {
 	events, _ := written.total()
 	return cmp.Or(finished(ctx, c, &seen.total, events), seen.matches(written))
 }
 
 // runQueue times enqueues until the last job is acknowledged. Latency is from the start of an
-// enqueue to the job's handler. A prompt queue gets one job at a time, when its worker is idle.
-func runQueue(ctx context.Context, t *trial, store eventStore, prompt bool) (result speed, err error) {
-	q, err := store.(broker).openQueue(ctx, prompt)
+// enqueue to the job's handler. A low-latency queue gets one job at a time, when its worker is idle.
+func runQueue(ctx context.Context, t *trial, store eventStore, lowLatency bool) (result speed, err error) {
+	q, err := store.(broker).openQueue(ctx, lowLatency)
 	if err != nil {
 		return speed{}, err
 	}
-	written, seen := make(ledger, streamCount), newTally(streamCount)
+	written, seen := make(streamHeads, streamCount), newReadCheck(streamCount)
 	seen.anyOrder = true
 	var mu sync.Mutex
 	var delays []time.Duration
@@ -171,7 +171,7 @@ func runQueue(ctx context.Context, t *trial, store eventStore, prompt bool) (res
 		seen.see(data)
 	}
 	enqueue := q.enqueue
-	if prompt {
+	if lowLatency {
 		enqueue = func(ctx context.Context, e event) error {
 			defer time.Sleep(10 * time.Millisecond)
 			return q.enqueue(ctx, e)
@@ -213,14 +213,14 @@ func runGroup(ctx context.Context, t *trial, store eventStore) (speed, error) {
 	if err != nil {
 		return speed{}, err
 	}
-	seen := newTally(len(written))
+	seen := newReadCheck(len(written))
 	return t.once(ctx, len(written)*eventsPerStream, func(ctx context.Context) error {
 		return consuming(ctx, group, seen.see, func(ctx context.Context) error { return drained(ctx, group, seen, written) })
 	})
 }
 
 func runImport(ctx context.Context, t *trial, store eventStore) (speed, error) {
-	target, written, path := store.(importer), make(ledger, streamCount), filepath.Join(t.dir, "events")
+	target, written, path := store.(importer), make(streamHeads, streamCount), filepath.Join(t.dir, "events")
 	events := written.fill(eventsPerStream)
 	if err := os.WriteFile(path, importLines(target, events), 0o600); err != nil {
 		return speed{}, err

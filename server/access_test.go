@@ -197,12 +197,12 @@ func TestAccess(t *testing.T) {
 			values := furnish(admin, admin.as(subject))
 			fields, leftOut := values.Replace(c.fields), values.Replace(c.leftOut)
 
-			// denied tries each door, and finds the whole state as it was.
+			// denied tries each transport, and finds the whole state as it was.
 			type attempt struct{ who, key, fields, want string }
 			denied := func(attempts ...attempt) {
 				before := admin.ok("cluster/verify", "").get("replicas.0.digest")
 				for _, try := range attempts {
-					for _, d := range doors {
+					for _, d := range transports {
 						a := admin.via(d).as(try.key).call(c.op, try.fields)
 						same(t, fmt.Sprint(try.who, " over ", d, ": ", a.body), a.code, try.want)
 						if try.want != "" && strings.Contains(a.body, "marker") || try.want == "" && strings.Contains(a.body, leftOut) {
@@ -230,7 +230,7 @@ func TestAccess(t *testing.T) {
 				denied(attempt{"every grant", subject, fields, "PermissionDenied"})
 				allowed = admin
 			}
-			for _, d := range streamDoors {
+			for _, d := range streamTransports {
 				if a := admin.via(d).as(neighbour).call(c.op, fields); strings.Contains(a.body, "marker") {
 					t.Errorf("another tenant, in its own scope over %s, was shown %s", d, a.body)
 				}
@@ -242,7 +242,7 @@ func TestAccess(t *testing.T) {
 				fields = strings.TrimSuffix(fmt.Sprintf(`"command_id":%q,%s`, admin.database, fields), ",")
 			}
 			raw := slices.ContainsFunc(c.needs, func(need string) bool { return strings.HasSuffix(need, " raw") })
-			for _, d := range doors {
+			for _, d := range transports {
 				a := allowed.via(d).call(c.op, fields)
 				same(t, fmt.Sprint("just the needs over ", d, ": ", a.body), a.code, c.gives)
 				if !raw && strings.Contains(a.body, secret) || !strings.Contains(a.body, leftOut) ||
@@ -266,11 +266,11 @@ func TestOnlyAdminTakesABackup(t *testing.T) {
 
 func TestAKeyIsShownOnce(t *testing.T) {
 	admin := connect(t, keyloadtest.StartCluster(t, 1).Nodes[0])
-	for _, d := range doors {
+	for _, d := range transports {
 		fields := fmt.Sprintf(`"command_id":%q,"principal":"admin"`, d)
 		first := admin.via(d).ok("keys/create", fields)
 		admin.as(first.get("key")).ok("keys/list", "")
-		for _, again := range doors {
+		for _, again := range transports {
 			same(t, "the replay", admin.via(again).ok("keys/create", fields).body, strings.Replace(first.body, `,"key":"`+first.get("key")+`"`, "", 1))
 		}
 	}

@@ -36,9 +36,9 @@ const (
 
 // careless is a caller that sends something, and then neither finishes nor reads.
 type careless struct {
-	name string
-	door door
-	send func(conn net.Conn, u user)
+	name      string
+	transport transport
+	send      func(conn net.Conn, u user)
 }
 
 // postAllButOne announces a body, and never sends its last byte.
@@ -136,7 +136,7 @@ func crowd(u user, size int, kinds ...careless) (conns []net.Conn, disperse func
 	var senders sync.WaitGroup
 	for i := range size {
 		address := u.node.GRPCAddr()
-		if kinds[i%len(kinds)].door == overHTTP {
+		if kinds[i%len(kinds)].transport == overHTTP {
 			address = u.node.HTTPAddr()
 		}
 		conn := must(net.Dial("tcp", address))
@@ -182,12 +182,12 @@ func TestAThousandCarelessConnections(t *testing.T) {
 	peak := watchHeap()
 	_, disperse := crowd(admin, 1000, carelessness...)
 	for until := time.Now().Add(3 * time.Second); time.Now().Before(until); time.Sleep(50 * time.Millisecond) {
-		for _, d := range doors {
+		for _, d := range transports {
 			same(t, "a small commit over "+string(d), admin.via(d).call("commit", mutations(enqueue("", "1"))).code, "")
 			same(t, "a small read over "+string(d), admin.via(d).call("queues/get", `"queue":"jobs"`).code, "")
 		}
 	}
-	for _, d := range doors {
+	for _, d := range transports {
 		admin.via(d).ok("streams/read", bigRead)
 	}
 	highest := peak()
@@ -198,20 +198,20 @@ func TestAThousandCarelessConnections(t *testing.T) {
 	eventually(t, "nothing is held", func() bool { return admin.metric("held_bytes") == 0 })
 }
 
-func TestStalledSendersFillTheRoomAndLoseIt(t *testing.T) {
+func TestStalledSendersUseUpTheBudgetAndLoseIt(t *testing.T) {
 	const size = 20 << 20
 	for _, kind := range []careless{stalledPost, stalledCall} {
-		t.Run(string(kind.door), func(t *testing.T) {
+		t.Run(string(kind.transport), func(t *testing.T) {
 			t.Parallel()
 			admin := connect(t, keyloadtest.StartCluster(t, 1, limits(api.Limits{HeldBytes: size, Stall: time.Hour})).Nodes[0])
 			_, disperse := crowd(admin, 8, kind)
 			defer disperse()
-			eventually(t, "the room fills", func() bool { return admin.metric("held_bytes") > size*0.8 })
+			eventually(t, "the budget is used up", func() bool { return admin.metric("held_bytes") > size*0.8 })
 			large := mutations(appendTo("o1", "1", text(1<<20)), appendTo("o1", "2", text(1<<20)), appendTo("o1", "3", text(1<<20)))
 			eventually(t, "a large commit passes", func() bool {
 				time.Sleep(200 * time.Millisecond)
 				if held := admin.metric("held_bytes"); held > size*1.1 {
-					t.Fatalf("the node holds %v bytes in a room of %d", held, size)
+					t.Fatalf("the node holds %v bytes in a budget of %d", held, size)
 				}
 				return admin.call("commit", large).code == ""
 			})
@@ -226,7 +226,7 @@ func TestAReplyThatDoesNotFitIsRefusedAndAClaimIsNotLost(t *testing.T) {
 		admin.commit(appendTo("big", id, text(150<<10)))
 		admin.commit(enqueue(id, text(150<<10)))
 	}
-	for _, d := range doors {
+	for _, d := range transports {
 		same(t, "a read over "+string(d), admin.via(d).call("streams/read", bigRead).code, "Unavailable")
 		admin.via(d).ok("streams/read", bigRead+`,"limit":1`)
 	}

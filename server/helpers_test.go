@@ -99,29 +99,29 @@ func encoded(m commands.Message) answer {
 	return a
 }
 
-// door is one of the ways to send an operation to a node.
-type door string
+// transport is one of the ways to send an operation to a node.
+type transport string
 
 const (
-	overHTTP    door = "http"
-	overGRPC    door = "grpc"
-	overSession door = "session"
+	overHTTP    transport = "http"
+	overGRPC    transport = "grpc"
+	overSession transport = "session"
 )
 
 var (
-	doors       = []door{overHTTP, overGRPC, overSession}
-	streamDoors = doors[:2]
+	transports       = []transport{overHTTP, overGRPC, overSession}
+	streamTransports = transports[:2]
 )
 
 // user calls one node with one key, and never retries.
 type user struct {
-	t        testing.TB
-	node     *server.Server
-	http     *http.Client
-	conn     *grpc.ClientConn
-	door     door
-	key      string
-	database string
+	t         testing.TB
+	node      *server.Server
+	http      *http.Client
+	conn      *grpc.ClientConn
+	transport transport
+	key       string
+	database  string
 }
 
 // connect returns admin, over HTTP, on connections of its own.
@@ -137,10 +137,10 @@ func connect(t testing.TB, node *server.Server, options ...grpc.DialOption) user
 		_ = conn.Close()
 		client.CloseIdleConnections()
 	})
-	return user{t: t, node: node, http: client, conn: conn, door: overHTTP, key: node.AdminKey()}
+	return user{t: t, node: node, http: client, conn: conn, transport: overHTTP, key: node.AdminKey()}
 }
 
-func (u user) via(d door) user           { u.door = d; return u }
+func (u user) via(d transport) user      { u.transport = d; return u }
 func (u user) as(key string) user        { u.key = key; return u }
 func (u user) in(database string) user   { u.database = database; return u }
 func (u user) during(t testing.TB) user  { u.t = t; return u }
@@ -206,9 +206,9 @@ func (u user) call(name, fields string) answer {
 		stream := u.open(name, fields)
 		defer stream.close()
 		return stream.next()
-	case u.door == overHTTP:
+	case u.transport == overHTTP:
 		return u.send(http.MethodPost, "/v1/"+name, strings.NewReader(u.body(fields)))
-	case u.door == overSession:
+	case u.transport == overSession:
 		s := u.session()
 		defer s.close()
 		s.send(u.wireCall(1, name, fields))
@@ -272,7 +272,7 @@ type stream struct {
 // open returns once the stream is accepted or refused.
 func (u user) open(name, fields string) stream {
 	ctx, cancel := u.context()
-	if u.door == overHTTP {
+	if u.transport == overHTTP {
 		return stream{u.events(ctx, name, fields), cancel}
 	}
 	op := commands.ByName(name)

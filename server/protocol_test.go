@@ -27,7 +27,7 @@ func TestOutcomesAreTheSameOnEveryNodeAndProtocol(t *testing.T) {
 		first := connect(t, cluster.Nodes[0]).call("commit", fields)
 		same(t, first.body, first.code, code)
 		for _, node := range cluster.Nodes {
-			for _, d := range doors {
+			for _, d := range transports {
 				same(t, "the replay over "+string(d), connect(t, node).via(d).call("commit", fields).body, first.body)
 			}
 		}
@@ -76,7 +76,7 @@ func TestTheLargestRequestsPass(t *testing.T) {
 		events = append(events, appendTo("o1", fmt.Sprint(i), payload))
 	}
 	fields := mutations(events...)
-	for _, d := range doors {
+	for _, d := range transports {
 		admin.via(d).ok("commit", fields)
 		page := admin.via(d).ok("streams/read", `"set":"orders","stream":"o1"`)
 		same(t, "payloads read over "+string(d), strings.Count(page.body, payload), 8)
@@ -178,7 +178,7 @@ func TestLowDiskRefusesOnlyNewData(t *testing.T) {
 	config.MinFreeBytes = 1 << 62
 	admin = connect(t, start(t, config))
 	eventually(t, "the disk counts as low", func() bool { return admin.metric("disk_low") == 1 })
-	for _, d := range doors {
+	for _, d := range transports {
 		refusal := admin.via(d).call("commit", mutations(enqueue("n", "1")))
 		same(t, refusal.body, refusal.code == "Unavailable" && strings.Contains(refusal.body, "low on disk"), true)
 	}

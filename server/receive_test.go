@@ -14,7 +14,7 @@ func TestIdleReceivesWriteNothing(t *testing.T) {
 	admin := connect(t, keyloadtest.StartCluster(t, 1).Nodes[0])
 	admin.ok("groups/create", `"group":"g","set":"orders"`)
 	before := admin.metric("raft_last_index")
-	for _, d := range doors {
+	for _, d := range transports {
 		for _, wait := range []string{"", `,"wait":"0.02s"`} {
 			same(t, "messages", admin.via(d).ok("queues/receive", `"queue":"jobs"`+wait).get("deliveries"), "[]")
 			same(t, "events", admin.via(d).ok("groups/receive", `"group":"g"`+wait).get("deliveries"), "[]")
@@ -31,7 +31,7 @@ func TestAFollowerDeliversWhatWasJustCommitted(t *testing.T) {
 		id := fmt.Sprint(i)
 		writer.commit(enqueue(id, id))
 		fields := `"queue":"jobs","command_id":"receive-` + id + `"`
-		same(t, "the message", worker.via(doors[i%3]).ok("queues/receive", fields).get("deliveries.*.data"), id)
+		same(t, "the message", worker.via(transports[i%3]).ok("queues/receive", fields).get("deliveries.*.data"), id)
 		same(t, "the replay", writer.ok("queues/receive", fields).get("deliveries.*.data"), id)
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/keyload/keyload/keyloadtest"
 )
 
-func eachStreamDoor(t *testing.T, size int, l api.Limits, test func(*testing.T, *keyloadtest.Cluster, user)) {
-	for _, d := range streamDoors {
+func eachStreamTransport(t *testing.T, size int, l api.Limits, test func(*testing.T, *keyloadtest.Cluster, user)) {
+	for _, d := range streamTransports {
 		t.Run(string(d), func(t *testing.T) {
 			t.Parallel()
 			cluster := keyloadtest.StartCluster(t, size, limits(l))
@@ -47,7 +47,7 @@ func (s stream) expectOffer(t testing.TB, ids, token string) {
 }
 
 func TestTailShowsEachOfferOnceAndWritesNothing(t *testing.T) {
-	eachStreamDoor(t, 1, api.Limits{}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
+	eachStreamTransport(t, 1, api.Limits{}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
 		openFeed(admin)
 		first := offer(admin, "e1", "1")
 		before := admin.metric("raft_last_index")
@@ -68,7 +68,7 @@ func TestTailShowsEachOfferOnceAndWritesNothing(t *testing.T) {
 }
 
 func TestTailMissesNoOfferMadeWhileItOpens(t *testing.T) {
-	eachStreamDoor(t, 1, api.Limits{}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
+	eachStreamTransport(t, 1, api.Limits{}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
 		openFeed(admin)
 		for i := range 30 {
 			admin.commit(appendTo("o1", fmt.Sprint(i), "1"))
@@ -87,7 +87,7 @@ func TestTailMissesNoOfferMadeWhileItOpens(t *testing.T) {
 }
 
 func TestTailEndsOnceWithItsCause(t *testing.T) {
-	eachStreamDoor(t, 1, api.Limits{}, func(t *testing.T, cluster *keyloadtest.Cluster, admin user) {
+	eachStreamTransport(t, 1, api.Limits{}, func(t *testing.T, cluster *keyloadtest.Cluster, admin user) {
 		for i, c := range []struct {
 			code  string
 			cause func(reader user, keyID string)
@@ -113,9 +113,9 @@ func TestTailEndsOnceWithItsCause(t *testing.T) {
 }
 
 func TestStreamsOutliveAChangeOfLeader(t *testing.T) {
-	eachStreamDoor(t, 3, api.Limits{}, func(t *testing.T, cluster *keyloadtest.Cluster, first user) {
+	eachStreamTransport(t, 3, api.Limits{}, func(t *testing.T, cluster *keyloadtest.Cluster, first user) {
 		leader := cluster.Leader()
-		admin := connect(t, cluster.Nodes[(leader+1)%3]).via(first.door)
+		admin := connect(t, cluster.Nodes[(leader+1)%3]).via(first.transport)
 		openFeed(admin)
 		tail, follow := admin.open("event-feeds/tail", feed+`,"limit":2`), admin.open("events/follow", `"start":"now"`)
 		defer tail.close()
@@ -134,7 +134,7 @@ func TestStreamsOutliveAChangeOfLeader(t *testing.T) {
 }
 
 func TestASlowFollowerHoldsLittleAndMissesNothing(t *testing.T) {
-	eachStreamDoor(t, 1, api.Limits{}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
+	eachStreamTransport(t, 1, api.Limits{}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
 		const events, size = 48, 256 << 10
 		follow := admin.open("events/follow", `"limit":2`)
 		defer follow.close()
@@ -158,7 +158,7 @@ func TestASlowFollowerHoldsLittleAndMissesNothing(t *testing.T) {
 }
 
 func TestAReaderThatNeverReadsIsDropped(t *testing.T) {
-	eachStreamDoor(t, 1, api.Limits{Stall: 2 * time.Second}, func(t *testing.T, _ *keyloadtest.Cluster, reader user) {
+	eachStreamTransport(t, 1, api.Limits{Stall: 2 * time.Second}, func(t *testing.T, _ *keyloadtest.Cluster, reader user) {
 		admin := connect(t, reader.node)
 		openFeed(admin)
 		tail, follow := reader.open("event-feeds/tail", feed), reader.open("events/follow", "")
@@ -183,9 +183,9 @@ func TestOpenStreamsAreLimitedByPrincipalAndFreedByCancelling(t *testing.T) {
 	reader := admin.as(key)
 	var streams []stream
 	for i := range commands.MaxOpenStreams {
-		streams = append(streams, reader.via(streamDoors[min(i/100, 1)]).open("events/follow", ""))
+		streams = append(streams, reader.via(streamTransports[min(i/100, 1)]).open("events/follow", ""))
 	}
-	for _, d := range streamDoors {
+	for _, d := range streamTransports {
 		same(t, "one more over "+string(d), reader.via(d).call("events/follow", "").code, "Unavailable")
 		same(t, "another principal's", admin.via(d).call("events/follow", "").kind, "page")
 	}
@@ -198,7 +198,7 @@ func TestOpenStreamsAreLimitedByPrincipalAndFreedByCancelling(t *testing.T) {
 }
 
 func TestAnIdleEventStreamSendsCommentsAndOutlivesTimeouts(t *testing.T) {
-	eachStreamDoor(t, 1, api.Limits{Heartbeat: 100 * time.Millisecond, Stall: time.Second}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
+	eachStreamTransport(t, 1, api.Limits{Heartbeat: 100 * time.Millisecond, Stall: time.Second}, func(t *testing.T, _ *keyloadtest.Cluster, admin user) {
 		follow := admin.open("events/follow", "")
 		defer follow.close()
 		same(t, "the first page", follow.next().kind, "page")
@@ -208,7 +208,7 @@ func TestAnIdleEventStreamSendsCommentsAndOutlivesTimeouts(t *testing.T) {
 		for ; item.kind == "comment"; comments++ {
 			item = follow.next()
 		}
-		same(t, "comments came", comments > 0, admin.door == overHTTP)
+		same(t, "comments came", comments > 0, admin.transport == overHTTP)
 		same(t, "the page", item.get("events.*.id"), "e1")
 	})
 }
@@ -225,7 +225,7 @@ func TestANodeThatIsCutOffServesNothingStale(t *testing.T) {
 
 	var calls sync.WaitGroup
 	refused := func(u user, name, fields string) {
-		calls.Go(func() { same(t, fmt.Sprint(name, " over ", u.door), u.call(name, fields).code, "Unavailable") })
+		calls.Go(func() { same(t, fmt.Sprint(name, " over ", u.transport), u.call(name, fields).code, "Unavailable") })
 	}
 	refused(admin, "queues/receive", `"queue":"jobs","wait":"60s"`)
 	cluster.Stop((leader + 2) % 3)
@@ -233,7 +233,7 @@ func TestANodeThatIsCutOffServesNothingStale(t *testing.T) {
 	if a := admin.call("streams/read", read+local); admin.metric("leader_contact_seconds") < 3 {
 		same(t, "a local read soon after", a.get("events.*.id"), "e0")
 	}
-	for _, d := range doors {
+	for _, d := range transports {
 		refused(admin.via(d), "streams/read", read)
 		refused(admin.via(d), "events/read", "")
 		refused(admin.via(d), "queues/receive", `"queue":"jobs"`)
@@ -254,7 +254,7 @@ func TestANodeThatIsCutOffServesNothingStale(t *testing.T) {
 func TestALocalReadWaitsForItsPosition(t *testing.T) {
 	admin := connect(t, keyloadtest.StartCluster(t, 1).Nodes[0])
 	var reads sync.WaitGroup
-	for _, d := range doors {
+	for _, d := range transports {
 		reads.Go(func() {
 			page := admin.via(d).ok("streams/read", `"set":"orders","stream":"o1","consistency":"local","min_position":2`)
 			same(t, "the events over "+string(d), page.get("events.*.id"), "e1 e2")

@@ -24,7 +24,7 @@ const everywhere = "0.0.0.0:0"
 func TestPortsOffLoopbackSpeakTLS(t *testing.T) {
 	node := start(t, server.Config{Data: t.TempDir(), GRPC: everywhere, HTTP: everywhere, Advertise: "localhost"})
 	admin := connect(t, node)
-	for _, d := range doors {
+	for _, d := range transports {
 		same(t, "the advertised address", admin.via(d).ok("cluster/status", "").get("members.0.grpc"), node.GRPCAddr())
 	}
 	for _, address := range []string{node.GRPCAddr(), node.HTTPAddr()} {
@@ -45,7 +45,7 @@ func TestPortsOffLoopbackSpeakTLS(t *testing.T) {
 func TestPlaintextIsForThoseWhoAsk(t *testing.T) {
 	node := start(t, server.Config{Data: t.TempDir(), GRPC: everywhere, HTTP: everywhere, Advertise: "127.0.0.1", Plaintext: true})
 	same(t, "the URL", node.URL(), "http://"+node.HTTPAddr())
-	for _, d := range doors {
+	for _, d := range transports {
 		connect(t, node).via(d).ok("cluster/status", "")
 	}
 }
@@ -78,7 +78,7 @@ func TestACertificateIsReplacedUnderLoad(t *testing.T) {
 	same(t, "the first page", follow.next().kind, "page")
 	ctx, stop := context.WithCancel(t.Context())
 	var load sync.WaitGroup
-	for _, d := range doors {
+	for _, d := range transports {
 		load.Go(func() {
 			for ctx.Err() == nil {
 				fresh := connect(t, node).via(d)

@@ -106,7 +106,7 @@ func (c *call) send(parts ...[]byte) error {
 		if !mem.IsBelowBufferPoolingThreshold(cap(part)) {
 			c.conn.account.Add(cap(part))
 		}
-		message[i] = mem.NewBuffer(&part, refund{c.conn.account})
+		message[i] = mem.NewBuffer(&part, accountedPool{c.conn.account})
 	}
 	c.stall.Reset(c.service.Limits().Stall)
 	defer c.stall.Stop()
@@ -163,11 +163,11 @@ func (c *call) sendItem(op *commands.Operation, item api.Item) error {
 	return c.send(protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.BytesType), uint64(len(item.Body))), item.Body)
 }
 
-// refund is the pool of a buffer that is never reused: gRPC's Put says that it is done with it.
-type refund struct{ account *membudget.Account }
+// accountedPool reuses no buffer. gRPC's Put says that it is done with one, which then leaves the account.
+type accountedPool struct{ account *membudget.Account }
 
-func (refund) Get(n int) *[]byte    { return new(make([]byte, n)) }
-func (r refund) Put(buffer *[]byte) { r.account.Release(cap(*buffer)) }
+func (accountedPool) Get(n int) *[]byte    { return new(make([]byte, n)) }
+func (r accountedPool) Put(buffer *[]byte) { r.account.Release(cap(*buffer)) }
 
 // codec passes messages through undecoded: a *[]byte in, and a mem.BufferSlice out.
 type codec struct{}

@@ -32,7 +32,7 @@ type session struct {
 	*call
 	ctx           context.Context
 	authorization string
-	outbox        *outbox
+	replies       *replyBatcher
 
 	reads    chan read
 	startOne sync.Once
@@ -43,16 +43,16 @@ type session struct {
 
 type read struct {
 	request *api.Request
-	ticket  ticket
+	call    openCall
 }
 
 func serveSession(c *call) error {
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
-	s := &session{call: c, ctx: ctx, authorization: c.authorization(), outbox: newOutbox(c), waiting: map[uint64]context.CancelFunc{}}
+	s := &session{call: c, ctx: ctx, authorization: c.authorization(), replies: newReplyBatcher(c), waiting: map[uint64]context.CancelFunc{}}
 	// Returning from the handler is what interrupts this goroutine's RecvMsg.
-	go func() { s.outbox.finish(s.takeCalls()) }()
-	return s.outbox.run(ctx)
+	go func() { s.replies.finish(s.takeCalls()) }()
+	return s.replies.run(ctx)
 }
 
 func (s *session) takeCalls() error {
@@ -87,19 +87,19 @@ func (s *session) takeMessage(message []byte) error {
 			s.cancel(next.Tag)
 			continue
 		}
-		t, err := s.outbox.admit(next.Tag, requestBytes+len(next.Request))
+		t, err := s.replies.admit(next.Tag, requestBytes+len(next.Request))
 		switch op := commands.ByNumber(next.Operation); {
 		case errors.Is(err, errEnded):
 			return nil
 		case err != nil:
-			s.outbox.answer(t, nil, err)
+			s.replies.answer(t, nil, err)
 		case refusal != nil:
-			s.outbox.answer(t, nil, refusal)
+			s.replies.answer(t, nil, refusal)
 		case next.Operation == ping:
 			reply, err := s.service.Ping()
-			s.outbox.answer(t, reply, err)
+			s.replies.answer(t, reply, err)
 		case op == nil:
-			s.outbox.answer(t, nil, commands.Validation.Errorf("no operation has the number %d; upgrade the server", next.Operation))
+			s.replies.answer(t, nil, commands.Validation.Errorf("no operation has the number %d; upgrade the server", next.Operation))
 		default:
 			s.start(t, api.Call{Op: op, Caller: caller, Body: next.Request})
 		}
@@ -110,30 +110,30 @@ func (s *session) takeMessage(message []byte) error {
 	return nil
 }
 
-func (s *session) start(t ticket, call api.Call) {
+func (s *session) start(t openCall, call api.Call) {
 	if call.Op.Kind != commands.KindWrite || call.Op.Dispatch {
 		call.Body = bytes.Clone(call.Body) // While it waits, it must not keep the whole message.
 	}
 	request, err := s.service.Accept(call)
 	if err != nil {
-		s.outbox.answer(t, nil, err)
+		s.replies.answer(t, nil, err)
 		return
 	}
 	switch request.Route() {
 	case api.Submitted:
-		request.Submit(func(reply []byte, err error) { s.outbox.answer(t, reply, err) })
+		request.Submit(func(reply []byte, err error) { s.replies.answer(t, reply, err) })
 	case api.Batched:
 		s.startOne.Do(s.startReaders)
 		select {
 		case s.reads <- read{request, t}:
 		case <-s.ctx.Done():
 		}
-	case api.Alone:
-		s.startAlone(t, request)
+	case api.Blocking:
+		s.startBlocking(t, request)
 	}
 }
 
-// startReaders starts goroutines that keep their grown stacks. While one waits for its fence,
+// startReaders starts goroutines that keep their grown stacks. While one waits at its read barrier,
 // another can serve.
 func (s *session) startReaders() {
 	s.reads = make(chan read, 4*maxReadBatch)
@@ -145,36 +145,36 @@ func (s *session) startReaders() {
 
 func (s *session) serveReads() {
 	var requests []*api.Request
-	var tickets []ticket
+	var calls []openCall
 	for {
 		select {
 		case next := <-s.reads:
-			requests, tickets = append(requests, next.request), append(tickets, next.ticket)
+			requests, calls = append(requests, next.request), append(calls, next.call)
 		case <-s.ctx.Done():
 			return
 		}
 		for more := true; more && len(requests) < maxReadBatch; {
 			select {
 			case next := <-s.reads:
-				requests, tickets = append(requests, next.request), append(tickets, next.ticket)
+				requests, calls = append(requests, next.request), append(calls, next.call)
 			default:
 				more = false
 			}
 		}
 		s.service.ReadAll(s.ctx, requests, func(i int, reply []byte, err error) {
-			s.outbox.answer(tickets[i], reply, err)
-			s.outbox.awaitSpace()
+			s.replies.answer(calls[i], reply, err)
+			s.replies.awaitSpace()
 		})
 		clear(requests)
-		requests, tickets = requests[:0], tickets[:0]
+		requests, calls = requests[:0], calls[:0]
 	}
 }
 
-func (s *session) startAlone(t ticket, request *api.Request) {
+func (s *session) startBlocking(t openCall, request *api.Request) {
 	// It may wait for a minute, so it must not count toward what holds up later calls.
-	t, size := s.outbox.setAside(t)
+	t, size := s.replies.setAside(t)
 	if size += callBytes; !s.conn.account.Fits(size) {
-		s.outbox.answer(t, nil, api.Busy())
+		s.replies.answer(t, nil, api.Busy())
 		return
 	}
 	s.hold(size)
@@ -189,7 +189,7 @@ func (s *session) startAlone(t ticket, request *api.Request) {
 		s.mu.Lock()
 		delete(s.waiting, t.tag)
 		s.mu.Unlock()
-		s.outbox.answer(t, reply, err)
+		s.replies.answer(t, reply, err)
 	}()
 }
 

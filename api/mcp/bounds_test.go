@@ -61,7 +61,7 @@ func TestClientThatLeavesEndsItsStream(t *testing.T) {
 	eventually(t, func() bool { return metric(t, node, "open_streams") == 0 })
 }
 
-func TestGatheredEventsTakeUpRoom(t *testing.T) {
+func TestGatheredEventsCountAgainstTheBudget(t *testing.T) {
 	t.Parallel()
 	const size = 100_000
 	cluster := keyloadtest.StartCluster(t, 1)

@@ -76,7 +76,7 @@ func backUpCluster(ctx context.Context, w io.Writer, target *remote.Target) erro
 		return err
 	}
 	defer cluster.Close()
-	return cluster.Job(ctx, func(ctx context.Context) error {
+	return cluster.RunLong(ctx, func(ctx context.Context) error {
 		_, err := cluster.Backup(ctx, w)
 		return err
 	})

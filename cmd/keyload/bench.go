@@ -43,7 +43,7 @@ database, bench-…, and deletes its data afterwards. Each commit's receipt stay
 			}
 			defer cluster.Close()
 			tuning.Apply()
-			load.Patience = cluster.Timeout
+			load.Timeout = cluster.Timeout
 			return runBench(cluster, bench.New(cluster.Client, load), asJSON)
 		},
 	}
@@ -71,7 +71,7 @@ func runBench(cluster *remote.Cluster, b *bench.Bench, asJSON bool) error {
 		return err
 	}
 	defer terminal.Spinner("Cleaning up").Close()
-	if failed := cluster.Job(context.Background(), b.Clean); failed != nil {
+	if failed := cluster.RunLong(context.Background(), b.Clean); failed != nil {
 		err = errors.Join(err, fmt.Errorf("data is left in the database %s: %w", b.Database(), failed))
 	}
 	return err

@@ -98,9 +98,9 @@ func dev(ctx context.Context, config localcluster.Config) error {
 		case n := <-exited:
 			terminal.Note("%s has stopped; see %s", n.Name, n.LogPath)
 		case <-ctx.Done():
-			patience, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+			stopping, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 			defer cancel()
-			return cluster.Stop(patience)
+			return cluster.Stop(stopping)
 		}
 	}
 	return errors.New("all nodes have stopped")

@@ -35,7 +35,7 @@ keyload import reads them. Documents, queues and groups are in a backup, not her
 			}
 			done, err := importer.Export(context.Background(), terminal.Guard(os.Stdout),
 				func(ctx context.Context, request *commands.ReadEventsRequest) (*commands.EventPage, error) {
-					return remote.Ask(ctx, cluster, commands.OpReadEvents, request)
+					return remote.Call(ctx, cluster, commands.OpReadEvents, request)
 				}, func(events int) { bar.Set(int64(events)) })
 			if bar.Close(); err != nil {
 				return fmt.Errorf("the export is incomplete: %w", err)

@@ -86,13 +86,13 @@ func checkFile(name string, settings importer.Options) (*importer.Plan, error) {
 func send(cluster *remote.Cluster, plan *importer.Plan) (added, known int, err error) {
 	bar := terminal.Count("Importing", int64(plan.Events), "events")
 	defer bar.Close()
-	tally, err := plan.Send(terminal.UntilSignal(), func(ctx context.Context, request *commands.CommitRequest) (*commands.Receipt, error) {
-		return remote.Ask(ctx, cluster, commands.OpCommit, request)
-	}, func(t importer.Tally) { bar.Set(int64(t.Added + t.Known)) })
+	counts, err := plan.Send(terminal.UntilSignal(), func(ctx context.Context, request *commands.CommitRequest) (*commands.Receipt, error) {
+		return remote.Call(ctx, cluster, commands.OpCommit, request)
+	}, func(t importer.Counts) { bar.Set(int64(t.Added + t.Known)) })
 	if err != nil {
-		err = fmt.Errorf("the first %d of %d events are in, and running the import again adds the rest: %w", tally.Added+tally.Known, plan.Events, err)
+		err = fmt.Errorf("the first %d of %d events are in, and running the import again adds the rest: %w", counts.Added+counts.Known, plan.Events, err)
 	}
-	return tally.Added, tally.Known, err
+	return counts.Added, counts.Known, err
 }
 
 func (r importReport) print(dryRun, asJSON bool) error {

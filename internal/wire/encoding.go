@@ -42,10 +42,7 @@ func AppendMessage(dst []byte, m commands.Message) []byte {
 }
 
 // DecodeCopy fills a message from protobuf, and shares no memory with data. Its fields share one
-// copy, yet the payloads of a request or a reply are safe to append to.
+// copy, so nothing may append to them.
 func DecodeCopy(data []byte, into commands.Message) error {
-	err := into.UnmarshalVTUnsafe(slices.Clone(data))
-	// INVARIANT(payloads-are-clipped): Appending to a payload changes no other field.
-	clipPayloads(into)
-	return err
+	return into.UnmarshalVTUnsafe(slices.Clone(data))
 }

@@ -28,7 +28,6 @@ func generate(plugin *protogen.Plugin) error {
 	writeChecks(plugin, service)
 	writeVersions(plugin, service)
 	writeJSON(plugin)
-	writeClip(plugin)
 	return nil
 }
 

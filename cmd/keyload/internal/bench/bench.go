@@ -32,8 +32,8 @@ type Load struct {
 	Workload               string
 	Callers, Streams, Size int
 	Duration               time.Duration
-	// Patience is how long a commit may take before the run fails.
-	Patience time.Duration
+	// Timeout is how long a commit may take before the run fails.
+	Timeout time.Duration
 }
 
 // A Result is what a load measured.
@@ -71,7 +71,7 @@ func (b *Bench) Commits() int64 { return b.commits.Load() }
 // Run sends the load until its time is up or stop is closed. Then it checks that the cluster holds
 // exactly what it acknowledged.
 func (b *Bench) Run(stop <-chan struct{}) (Result, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), b.Duration+b.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), b.Duration+b.Timeout)
 	defer cancel()
 	callers, callCtx := errgroup.WithContext(ctx)
 	start := time.Now()

@@ -9,7 +9,7 @@ import (
 
 // Clean deletes the events, documents and jobs that the load was acknowledged.
 func (b *Bench) Clean(ctx context.Context) error {
-	s := sweeper{client: b.client}
+	s := deleteBatcher{client: b.client}
 	for stream, events := range b.revisions {
 		if events == 0 {
 			continue
@@ -35,22 +35,22 @@ func (b *Bench) Clean(ctx context.Context) error {
 // cost weighs one payload, so that a commit removes at most about 8 MiB of them.
 func (b *Bench) cost() int { return 1 + b.Size/(8<<10) }
 
-// A sweeper fills commits up to what one can do.
-type sweeper struct {
+// A deleteBatcher fills commits up to what one can do.
+type deleteBatcher struct {
 	client  *client.Client
 	pending []client.Mutation
 	cost    int
 	err     error
 }
 
-func (s *sweeper) add(ctx context.Context, m *commands.Mutation, cost int) {
+func (s *deleteBatcher) add(ctx context.Context, m *commands.Mutation, cost int) {
 	if s.cost+cost > commands.MaxMutations {
 		s.flush(ctx)
 	}
 	s.pending, s.cost = append(s.pending, client.Raw(m)), s.cost+cost
 }
 
-func (s *sweeper) flush(ctx context.Context) {
+func (s *deleteBatcher) flush(ctx context.Context) {
 	if len(s.pending) > 0 && s.err == nil {
 		_, s.err = s.client.Commit(ctx, "", s.pending...)
 	}

@@ -16,9 +16,9 @@ import (
 // A cell is one field of a reply, as text.
 type cell struct {
 	name, text string
-	// dull cells are shown only in a column that has others.
-	dull    bool
-	payload bool
+	// isDefault cells are shown only in a column that has others.
+	isDefault bool
+	payload   bool
 }
 
 // usual holds the values that go without saying.
@@ -45,7 +45,7 @@ func flatten(m protoreflect.Message, nested func(name string, list protoreflect.
 				cells = append(cells, c)
 			}
 		case !m.IsValid() || field.HasPresence() && !m.Has(field):
-			cells = append(cells, cell{name: name, dull: true})
+			cells = append(cells, cell{name: name, isDefault: true})
 		default:
 			text := textOf(field, value)
 			if name == "leader" && text == "" {

@@ -75,7 +75,7 @@ func (p *Printer) render(w *bytes.Buffer, reply commands.Message) {
 			rows[i] = append([]cell{{name: "mutation", text: fmt.Sprint(i)}}, rows[i]...)
 		}
 	}
-	facts = slices.DeleteFunc(facts, func(c cell) bool { return c.dull || isEnvelope(reply, c.name) })
+	facts = slices.DeleteFunc(facts, func(c cell) bool { return c.isDefault || isEnvelope(reply, c.name) })
 	width := 0
 	for _, fact := range facts {
 		width = max(width, len(fact.name))
@@ -106,7 +106,7 @@ func (p *Printer) Table(header []string, rows [][]string) error {
 	cells := make([][]cell, len(rows))
 	for i, row := range rows {
 		for j, text := range row {
-			cells[i] = append(cells[i], cell{name: header[j], text: text, dull: text == ""})
+			cells[i] = append(cells[i], cell{name: header[j], text: text, isDefault: text == ""})
 		}
 	}
 	var text bytes.Buffer
@@ -119,7 +119,7 @@ func (p *Printer) Table(header []string, rows [][]string) error {
 func (p *Printer) table(w *bytes.Buffer, rows [][]cell) {
 	newColumn := false
 	for _, row := range rows {
-		slices.SortStableFunc(row, func(a, b cell) int { return cmp.Compare(lateness(a.name), lateness(b.name)) })
+		slices.SortStableFunc(row, func(a, b cell) int { return cmp.Compare(columnRank(a.name), columnRank(b.name)) })
 		if p.columns == nil {
 			p.columns = make([]column, len(row))
 		}
@@ -128,7 +128,7 @@ func (p *Printer) table(w *bytes.Buffer, rows [][]cell) {
 			if c.text = terminal.Escape(c.text); c.payload && p.clips {
 				c.text = clip(c.text)
 			}
-			if col := &p.columns[i]; !c.dull {
+			if col := &p.columns[i]; !c.isDefault {
 				newColumn = newColumn || col.width == 0
 				*col = column{c.name, max(col.width, len(c.name), min(uniseg.StringWidth(c.text), 2*clipAt))}
 			}
@@ -142,8 +142,8 @@ func (p *Printer) table(w *bytes.Buffer, rows [][]cell) {
 	}
 }
 
-// lateness moves the widest columns to the end.
-func lateness(name string) int {
+// columnRank moves the widest columns to the end.
+func columnRank(name string) int {
 	return slices.Index([]string{"error", "token", "headers", "data"}, name)
 }
 

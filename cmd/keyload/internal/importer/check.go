@@ -24,14 +24,14 @@ type Options struct {
 	Set string
 }
 
-// A Fault is something wrong with one record.
-type Fault struct {
+// A RecordError is something wrong with one record.
+type RecordError struct {
 	Line int
 	Err  error
 }
 
-func (f *Fault) Error() string { return fmt.Sprintf("line %d: %v", f.Line, f.Err) }
-func (f *Fault) Unwrap() error { return f.Err }
+func (f *RecordError) Error() string { return fmt.Sprintf("line %d: %v", f.Line, f.Err) }
+func (f *RecordError) Unwrap() error { return f.Err }
 
 // A Plan is a file that has passed its checks. It must be closed.
 type Plan struct {
@@ -44,7 +44,7 @@ type Plan struct {
 // Close frees the disk space that the plan takes.
 func (p *Plan) Close() error { return p.spool.close() }
 
-// Check reads JSON Lines or a JSON array to its end. If a record is at fault, the error is a Fault.
+// Check reads JSON Lines or a JSON array to its end. If a record is at fault, the error is a RecordError.
 func Check(r io.Reader, options Options) (*Plan, error) {
 	options.Format = cmp.Or(options.Format, DefaultFormat)
 	if formats[options.Format] == nil {
@@ -71,7 +71,7 @@ func Check(r io.Reader, options Options) (*Plan, error) {
 // A checker does what must be done in the file's order.
 type checker struct {
 	plan         *Plan
-	ids, numbers ledger
+	ids, numbers diskIndex
 	unnamed      [sha256.Size]byte // a digest of all events so far that have no ID
 }
 
@@ -118,14 +118,14 @@ func (c *checker) take(chunk *chunk) error {
 
 func (c *checker) keep(event parsedEvent, mutation []byte) error {
 	if event.number != nil {
-		if err := c.numbers.add(event.log, note{uint64(*event.number), event.line}); err != nil {
+		if err := c.numbers.add(event.log, occurrence{uint64(*event.number), event.line}); err != nil {
 			return err
 		}
 	}
 	if !event.hasID {
 		return c.plan.spool.write(event.line, c.makeID(mutation), mutation)
 	}
-	if err := c.ids.add(event.id, note{maphash.Bytes(seeds[0], mutation), event.line}); err != nil {
+	if err := c.ids.add(event.id, occurrence{maphash.Bytes(seeds[0], mutation), event.line}); err != nil {
 		return err
 	}
 	return c.plan.spool.write(event.line, "", mutation)
@@ -142,14 +142,14 @@ func (c *checker) makeID(mutation []byte) string {
 func (c *checker) compare() error {
 	first, second, found, err := c.ids.firstClash(func(a, b uint64) bool { return a == b })
 	if found {
-		err = &Fault{second.place, fmt.Errorf("line %d has the same ID in the same stream or topic, with other content; give one of them another ID", first.place)}
+		err = &RecordError{second.place, fmt.Errorf("line %d has the same ID in the same stream or topic, with other content; give one of them another ID", first.place)}
 	}
 	if err != nil {
 		return err
 	}
 	first, second, found, err = c.numbers.firstClash(func(a, b uint64) bool { return a < b })
 	if found {
-		err = &Fault{second.place, fmt.Errorf("event %d of a stream follows its event %d, on line %d; dump each event once, oldest first", second.value, first.value, first.place)}
+		err = &RecordError{second.place, fmt.Errorf("event %d of a stream follows its event %d, on line %d; dump each event once, oldest first", second.value, first.value, first.place)}
 	}
 	return err
 }

@@ -43,7 +43,7 @@ func sent(r io.Reader, options importer.Options) (events []string, system int, e
 			}
 		}
 		return &commands.Receipt{}, nil
-	}, func(importer.Tally) {})
+	}, func(importer.Counts) {})
 	if err == nil && len(events) != plan.Events {
 		err = fmt.Errorf("sent %d of %d events", len(events), plan.Events)
 	}
@@ -275,7 +275,7 @@ func FuzzCheck(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input string, format uint8) {
 		formats := importer.Formats()
 		_, _, err := sent(strings.NewReader(input), importer.Options{Format: formats[int(format)%len(formats)]})
-		fault, isFault := errors.AsType[*importer.Fault](err)
+		fault, isFault := errors.AsType[*importer.RecordError](err)
 		if err != nil && !isFault {
 			t.Fatal(err)
 		}

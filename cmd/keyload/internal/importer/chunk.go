@@ -117,7 +117,7 @@ func inRecordTerms(detail string) string {
 func explain(err error, record []byte, line int) error {
 	syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
 	if _, isSemantic := errors.AsType[*json.SemanticError](err); !isSyntax && !isSemantic {
-		return &Fault{line, err}
+		return &RecordError{line, err}
 	}
 	detail := strings.Replace(commands.AsProblem(commands.JSONProblem(err)).Detail, "the input", "the record", 1)
 	if isSyntax {
@@ -127,5 +127,5 @@ func explain(err error, record []byte, line int) error {
 	} else if errors.Is(err, json.ErrUnknownName) {
 		detail += ", or name the file's format with --format"
 	}
-	return &Fault{line, errors.New(detail)}
+	return &RecordError{line, errors.New(detail)}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/keyload/keyload/keyloadtest"
 )
 
-func load(t *testing.T, c *client.Client, input string) (importer.Tally, error) {
+func load(t *testing.T, c *client.Client, input string) (importer.Counts, error) {
 	t.Helper()
 	plan, err := importer.Check(strings.NewReader(input), importer.Options{})
 	if err != nil {
@@ -23,10 +23,10 @@ func load(t *testing.T, c *client.Client, input string) (importer.Tally, error) 
 	defer plan.Close()
 	return plan.Send(t.Context(), func(ctx context.Context, request *commands.CommitRequest) (*commands.Receipt, error) {
 		return client.Call(ctx, c, commands.OpCommit, request)
-	}, func(importer.Tally) {})
+	}, func(importer.Counts) {})
 }
 
-func mustLoad(t *testing.T, c *client.Client, input string, want importer.Tally) {
+func mustLoad(t *testing.T, c *client.Client, input string, want importer.Counts) {
 	t.Helper()
 	if got, err := load(t, c, input); err != nil || got != want {
 		t.Fatalf("got %+v, %v; want %+v", got, err, want)
@@ -83,8 +83,8 @@ func wantNumbered(t *testing.T, c *client.Client, n int) {
 
 func TestASecondRunAddsOnlyWhatIsMissing(t *testing.T) {
 	c := keyloadtest.Start(t)
-	mustLoad(t, c, numbered(1200, 7), importer.Tally{Added: 1200})
-	mustLoad(t, c, numbered(2500, 7)+numbered(1, 7), importer.Tally{Added: 1300, Known: 1201})
+	mustLoad(t, c, numbered(1200, 7), importer.Counts{Added: 1200})
+	mustLoad(t, c, numbered(2500, 7)+numbered(1, 7), importer.Counts{Added: 1300, Known: 1201})
 	wantNumbered(t, c, 2500)
 }
 
@@ -93,18 +93,18 @@ func TestTheLargestEventsFit(t *testing.T) {
 	for i := 1; i <= 10; i++ {
 		input.WriteString(record("a", fmt.Sprint(i), `"`+strings.Repeat("x", commands.MaxPayloadBytes-2)+`"`))
 	}
-	mustLoad(t, keyloadtest.Start(t), input.String(), importer.Tally{Added: 10})
+	mustLoad(t, keyloadtest.Start(t), input.String(), importer.Counts{Added: 10})
 }
 
 func TestARefusalNamesItsLineAndCanBeMended(t *testing.T) {
 	c := keyloadtest.Start(t)
 	do(t, c, "commit", `{"mutations":[{"append":{"set":"s","stream":"a0","events":[{"id":"1500","type":"T","data":"other"}]}}]}`)
-	tally, err := load(t, c, numbered(1600, 1))
-	if fault, _ := errors.AsType[*importer.Fault](err); fault == nil || fault.Line != 1500 || !errors.Is(err, commands.Conflict) || tally.Added != 1499 {
-		t.Fatalf("got %+v, %v", tally, err)
+	counts, err := load(t, c, numbered(1600, 1))
+	if fault, _ := errors.AsType[*importer.RecordError](err); fault == nil || fault.Line != 1500 || !errors.Is(err, commands.Conflict) || counts.Added != 1499 {
+		t.Fatalf("got %+v, %v", counts, err)
 	}
 	do(t, c, "commit", `{"mutations":[{"delete_stream":{"set":"s","stream":"a0"}}]}`)
-	mustLoad(t, c, numbered(1600, 1), importer.Tally{Added: 1600})
+	mustLoad(t, c, numbered(1600, 1), importer.Counts{Added: 1600})
 	if page := do(t, c, "streams/read", `{"set":"s","stream":"a0","limit":1}`).(*commands.StreamPage); page.Head.Revision != 1600 {
 		t.Errorf("the stream has %d events", page.Head.Revision)
 	}
@@ -114,7 +114,7 @@ func TestAFileMaySpanDomains(t *testing.T) {
 	c := keyloadtest.Start(t)
 	do(t, c, "resources/put", `{"kind":"set","name":"other","domain":"billing"}`)
 	input := strings.ReplaceAll(numbered(20, 3), `"set":"s","stream":"a1"`, `"set":"other","stream":"a1"`)
-	mustLoad(t, c, input, importer.Tally{Added: 20})
+	mustLoad(t, c, input, importer.Counts{Added: 20})
 	wantNumbered(t, c, 20)
 }
 
@@ -129,8 +129,8 @@ func TestAnExportComesBackTheSame(t *testing.T) {
 {"set":"s","stream":"a","generation":1,"revision":2,"sequence":2,"id":"2","type":"T","schema_version":2,"occurred":"2020-01-01T00:00:00Z","data":{"z":1.0,"a":"\u003c<"},"headers":{},"erased":false,"redacted":false}
 {"topic":"t","generation":1,"revision":1,"sequence":3,"id":"3","type":"T","schema_version":1,"key":"k","data":null,"erased":false,"redacted":false}
 `
-	mustLoad(t, c, want, importer.Tally{Known: 3})
-	mustLoad(t, c.Database("copy"), want, importer.Tally{Added: 3})
+	mustLoad(t, c, want, importer.Counts{Known: 3})
+	mustLoad(t, c.Database("copy"), want, importer.Counts{Added: 3})
 	for _, source := range []*client.Client{c, c.Database("copy")} {
 		if got, done, err := export(t, source, nil); got != want || err != nil || done != (importer.Exported{Events: 3, Head: 3}) {
 			t.Errorf("got %+v, %v and\n%s", done, err, got)
@@ -140,7 +140,7 @@ func TestAnExportComesBackTheSame(t *testing.T) {
 
 func TestAnExportEndsAtTheHeadThatItFound(t *testing.T) {
 	c := keyloadtest.Start(t)
-	mustLoad(t, c, numbered(1500, 2), importer.Tally{Added: 1500})
+	mustLoad(t, c, numbered(1500, 2), importer.Counts{Added: 1500})
 	out, done, err := export(t, c, func() {
 		do(t, c, "commit", `{"mutations":[{"publish":{"topic":"late","events":[{"type":"T","data":1}]}}]}`)
 	})
@@ -151,7 +151,7 @@ func TestAnExportEndsAtTheHeadThatItFound(t *testing.T) {
 
 func TestAnExportSaysWhatWasPurged(t *testing.T) {
 	c := keyloadtest.Start(t)
-	mustLoad(t, c, numbered(3000, 1), importer.Tally{Added: 3000})
+	mustLoad(t, c, numbered(3000, 1), importer.Counts{Added: 3000})
 	purge := func(through int) func() {
 		return func() {
 			do(t, c, "commit", fmt.Sprintf(`{"mutations":[{"purge":{"set":"s","stream":"a0","through":%d}}]}`, through))
@@ -171,7 +171,7 @@ func TestAnExportSaysWhatWasPurged(t *testing.T) {
 func TestAnExportRefusesRedactedEvents(t *testing.T) {
 	cluster := keyloadtest.StartCluster(t, 1)
 	c := cluster.Client()
-	mustLoad(t, c, record("a", "1", `{"email":"ada@example.com","n":1}`), importer.Tally{Added: 1})
+	mustLoad(t, c, record("a", "1", `{"email":"ada@example.com","n":1}`), importer.Counts{Added: 1})
 	do(t, c, "resources/put", `{"kind":"set","name":"s","protected":["/data/email"]}`)
 	do(t, c, "principals/put", `{"name":"reader","grants":[{"kind":"set","resource":"s","permissions":["read"]}]}`)
 	key := do(t, c, "keys/create", `{"principal":"reader"}`).(*commands.CreatedKey).Key

@@ -94,7 +94,7 @@ func fetch(ctx context.Context, read Reader, now *commands.EventPage, pages chan
 type exporter struct {
 	Exported
 	out       *bufio.Writer
-	revisions ledger
+	revisions diskIndex
 }
 
 func (x *exporter) write(page *commands.EventPage) error {
@@ -106,7 +106,7 @@ func (x *exporter) write(page *commands.EventPage) error {
 		if event.Redacted {
 			return fmt.Errorf("the event at sequence %d has protected fields that this key may not see; export with a key that has the raw permission", event.Sequence)
 		}
-		if err := x.revisions.add(logKey(event), note{event.Revision, x.Events}); err != nil {
+		if err := x.revisions.add(logKey(event), occurrence{event.Revision, x.Events}); err != nil {
 			return err
 		}
 		if _, err := x.out.Write(append(commands.AppendJSON(x.out.AvailableBuffer(), event), '\n')); err != nil {

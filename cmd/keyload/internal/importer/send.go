@@ -13,15 +13,15 @@ import (
 // A Committer gets one commit decided. It retries under the request's own command ID.
 type Committer func(context.Context, *commands.CommitRequest) (*commands.Receipt, error)
 
-// A Tally counts the events that an import has dealt with.
-type Tally struct {
+// Counts are the events that an import has dealt with.
+type Counts struct {
 	Added int
 	Known int // The cluster had them already.
 }
 
 // Send commits the plan's events in order, and calls progress after each commit. If the cluster
-// refuses an event, the error is a Fault, and all events before that one are in.
-func (p *Plan) Send(ctx context.Context, commit Committer, progress func(Tally)) (Tally, error) {
+// refuses an event, the error is a RecordError, and all events before that one are in.
+func (p *Plan) Send(ctx context.Context, commit Committer, progress func(Counts)) (Counts, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	ready := make(chan []entry, 1)
 	group.Go(func() error {
@@ -43,19 +43,19 @@ func (p *Plan) Send(ctx context.Context, commit Committer, progress func(Tally))
 				return err
 			}
 		}
-		if s.tally.Added+s.tally.Known < p.Events {
+		if s.counts.Added+s.counts.Known < p.Events {
 			return context.Cause(ctx)
 		}
 		return nil
 	})
 	err := group.Wait()
-	return s.tally, err
+	return s.counts, err
 }
 
 type sender struct {
 	commit      Committer
-	progress    func(Tally)
-	tally       Tally
+	progress    func(Counts)
+	counts      Counts
 	window      int // how many events to put in the next commit
 	incarnation string
 }
@@ -74,7 +74,7 @@ func (s *sender) send(ctx context.Context, batch []entry) error {
 		case !mayConcernOneEvent(err):
 			return err
 		case len(part) == 1:
-			return &Fault{part[0].line, err}
+			return &RecordError{part[0].line, err}
 		default:
 			// Halving finds the event at fault, or parts events that cannot share a commit, as
 			// those of two domains cannot.
@@ -94,10 +94,10 @@ func (s *sender) count(receipt *commands.Receipt, events int) {
 	for _, result := range receipt.Results {
 		known += int(result.GetSkipped())
 	}
-	s.tally.Added += events - known
-	s.tally.Known += known
+	s.counts.Added += events - known
+	s.counts.Known += known
 	s.incarnation = receipt.GetStamp().GetIncarnation()
-	s.progress(s.tally)
+	s.progress(s.counts)
 }
 
 // merge makes one mutation of each run of entries that go to the same stream or topic.

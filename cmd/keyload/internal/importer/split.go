@@ -36,19 +36,19 @@ func newSplitter(r io.Reader) (*splitter, error) {
 	if magic, _ := buffered.Peek(len(gzipMagic)); bytes.Equal(magic, gzipMagic) {
 		var err error
 		if r, err = gzip.NewReader(buffered); err != nil {
-			return nil, &Fault{1, unreadable(err)}
+			return nil, &RecordError{1, unreadable(err)}
 		}
 	}
-	s := &splitter{Scanner: bufio.NewScanner(filling{textfile.Decode(r)}), next: 1}
+	s := &splitter{Scanner: bufio.NewScanner(fullReader{textfile.Decode(r)}), next: 1}
 	s.Buffer(make([]byte, 256<<10), maxRecordBytes)
 	s.Split(s.split)
 	return s, nil
 }
 
-// filling reads until the buffer is full, because a record is searched anew after each read.
-type filling struct{ io.Reader }
+// fullReader reads until the buffer is full, because a record is searched anew after each read.
+type fullReader struct{ io.Reader }
 
-func (f filling) Read(p []byte) (n int, err error) {
+func (f fullReader) Read(p []byte) (n int, err error) {
 	for more := 0; n < len(p) && err == nil; n += more {
 		more, err = f.Reader.Read(p[n:])
 	}
@@ -80,7 +80,7 @@ func (s *splitter) split(data []byte, atEOF bool) (advance int, record []byte, e
 		case !atEOF && bytes.HasPrefix(byteOrderMark, data[i:]):
 			return i, nil, nil
 		default:
-			return 0, nil, &Fault{s.next, errors.New("a record must be a JSON object; the file must hold JSON Lines or one JSON array")}
+			return 0, nil, &RecordError{s.next, errors.New("a record must be a JSON object; the file must hold JSON Lines or one JSON array")}
 		}
 	}
 	return len(data), nil, nil
@@ -123,15 +123,15 @@ func objectLength(data []byte) (length int, whole bool) {
 // finish says why the records ended, unless that is because the file is whole.
 func (s *splitter) finish() error {
 	err := s.Err()
-	switch _, isFault := errors.AsType[*Fault](err); {
+	switch _, isFault := errors.AsType[*RecordError](err); {
 	case isFault:
 		return err
 	case errors.Is(err, bufio.ErrTooLong):
-		return &Fault{s.next, fmt.Errorf("the record is longer than %d MiB, or lacks its closing brace", maxRecordBytes>>20)}
+		return &RecordError{s.next, fmt.Errorf("the record is longer than %d MiB, or lacks its closing brace", maxRecordBytes>>20)}
 	case err != nil:
-		return &Fault{s.next, unreadable(err)}
+		return &RecordError{s.next, unreadable(err)}
 	case s.inArray:
-		return &Fault{s.next, errors.New("the array is never closed, so the file may be cut short; copy or dump it again")}
+		return &RecordError{s.next, errors.New("the array is never closed, so the file may be cut short; copy or dump it again")}
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ import (
 // grace lets a command follow `keyload serve &` in a script.
 const grace = time.Second
 
-// A Cluster is a client, with the user's patience.
+// A Cluster is a client, with the user's timeout.
 type Cluster struct {
 	*client.Client
 	Addresses []string
@@ -84,30 +84,30 @@ func nobodyListens(addresses []string) error {
 	return commands.Unavailable.Errorf("%s %s; start the cluster with `keyload serve`, or correct --addr or KEYLOAD_ADDR", cause, strings.Join(addresses, ","))
 }
 
-// Ask is client.Call, within the timeout.
-func Ask[Q commands.Request, R commands.Message](ctx context.Context, c *Cluster, op commands.Op[Q, R], request Q) (R, error) {
+// Call is client.Call, within the timeout.
+func Call[Q commands.Request, R commands.Message](ctx context.Context, c *Cluster, op commands.Op[Q, R], request Q) (R, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	return client.Call(ctx, c.Client, op, request)
 }
 
-// Job runs work that takes as long as the data is large. Unless the user gave --timeout, that
+// RunLong runs work that takes as long as the data is large. Unless the user gave --timeout, that
 // bounds only the wait for a cluster that can serve.
-func (c *Cluster) Job(ctx context.Context, work func(context.Context) error) error {
+func (c *Cluster) RunLong(ctx context.Context, work func(context.Context) error) error {
 	if c.timeoutGiven {
 		ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 		defer cancel()
 		return work(ctx)
 	}
 	probe := &commands.ListRequest{Paging: &commands.Paging{Limit: 1}}
-	if _, err := Ask(ctx, c, commands.OpListDatabases, probe); errors.Is(err, commands.Unavailable) {
+	if _, err := Call(ctx, c, commands.OpListDatabases, probe); errors.Is(err, commands.Unavailable) {
 		return commands.Unavailable.Errorf("the cluster at %s cannot serve, and nothing was changed; see `keyload cluster status`", strings.Join(c.Addresses, ","))
 	}
 	return work(ctx)
 }
 
-// Place says where a request acts, for a user who is asked to confirm it.
-func (c *Cluster) Place(meta *commands.Meta) string {
+// DescribeScope says where a request acts, for a user who is asked to confirm it.
+func (c *Cluster) DescribeScope(meta *commands.Meta) string {
 	scope := c.Scope()
 	place := fmt.Sprintf("partition %s of database %s",
 		cmp.Or(meta.GetPartition(), scope.Partition, commands.Default), cmp.Or(meta.GetDatabase(), scope.Database, commands.Default))

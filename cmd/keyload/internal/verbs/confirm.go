@@ -12,8 +12,8 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// harms names the mutations that remove data.
-var harms = map[protoreflect.Name]string{
+// destructiveMutations names the mutations that remove data.
+var destructiveMutations = map[protoreflect.Name]string{
 	"delete_document": "delete the document",
 	"cancel":          "cancel the message",
 	"purge":           "purge events of",
@@ -21,22 +21,22 @@ var harms = map[protoreflect.Name]string{
 	"delete_stream":   "delete the stream",
 }
 
-// mayHarm reports whether some request of this verb needs confirmation.
-func (v *verb) mayHarm() bool { return v.op.Destructive || v.op == commands.OpPutResource.Operation }
+// mayDestroy reports whether some request of this verb needs confirmation.
+func (v *verb) mayDestroy() bool { return v.op.Destructive || v.op == commands.OpPutResource.Operation }
 
-// harm says what a request would destroy, or nothing if it needs no confirmation.
-func (v *verb) harm(ctx context.Context, c *remote.Cluster, request commands.Request) (string, error) {
-	if !v.mayHarm() || v.yes {
+// describeLoss says what a request would destroy, or nothing if it needs no confirmation.
+func (v *verb) describeLoss(ctx context.Context, c *remote.Cluster, request commands.Request) (string, error) {
+	if !v.mayDestroy() || v.yes {
 		return "", nil
 	}
 	action := strings.Replace(v.name, "/", " ", 1) + " " + subject(request.ProtoReflect())
 	switch r := request.(type) {
 	case *commands.CommitRequest:
-		if action = commitHarm(r); action == "" {
+		if action = describeCommitLoss(r); action == "" {
 			return "", nil
 		}
 	case *commands.PutPrincipalRequest:
-		known, err := remote.Ask(ctx, c, commands.OpListPrincipals, &commands.ListRequest{Paging: &commands.Paging{Prefix: r.Name, Limit: 1}})
+		known, err := remote.Call(ctx, c, commands.OpListPrincipals, &commands.ListRequest{Paging: &commands.Paging{Prefix: r.Name, Limit: 1}})
 		if err != nil || len(known.Principals) == 0 || known.Principals[0].Name != r.Name {
 			return "", err
 		}
@@ -53,15 +53,15 @@ func (v *verb) harm(ctx context.Context, c *remote.Cluster, request commands.Req
 	if v.op.Admin {
 		return action + " at " + c.Addresses[0], nil
 	}
-	return action + " in " + c.Place(request.GetMeta()), nil
+	return action + " in " + c.DescribeScope(request.GetMeta()), nil
 }
 
-func commitHarm(request *commands.CommitRequest) (action string) {
+func describeCommitLoss(request *commands.CommitRequest) (action string) {
 	others := -1
 	for _, mutation := range request.Mutations {
 		mutation.ProtoReflect().Range(func(kind protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-			if harm := harms[kind.Name()]; harm != "" {
-				action = cmp.Or(action, harm+" "+subject(value.Message()))
+			if loss := destructiveMutations[kind.Name()]; loss != "" {
+				action = cmp.Or(action, loss+" "+subject(value.Message()))
 				others++
 			}
 			return true

@@ -34,9 +34,9 @@ func (v *verb) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer cluster.Close()
-	harm, err := v.harm(cmd.Context(), cluster, request)
-	if err == nil && harm != "" {
-		err = terminal.Confirm(harm)
+	loss, err := v.describeLoss(cmd.Context(), cluster, request)
+	if err == nil && loss != "" {
+		err = terminal.Confirm(loss)
 	}
 	if err != nil {
 		return err
@@ -67,11 +67,11 @@ func (c call) perform(ctx context.Context, request commands.Request) error {
 		}
 	case *commands.CommitRequest:
 		if m := r.Mutations[0]; c.mutation != nil && (m.Purge != nil || m.Erase != nil || m.DeleteStream != nil) {
-			return c.job(ctx, func(ctx context.Context) (commands.Message, error) { return c.trim(ctx, r.Meta, m) })
+			return c.runLong(ctx, func(ctx context.Context) (commands.Message, error) { return c.trim(ctx, r.Meta, m) })
 		}
 	}
 	if c.op == commands.OpVerifyCluster.Operation || c.op == commands.OpCompactCluster.Operation {
-		return c.job(ctx, func(ctx context.Context) (commands.Message, error) { return c.cluster.Do(ctx, c.op, request) })
+		return c.runLong(ctx, func(ctx context.Context) (commands.Message, error) { return c.cluster.Do(ctx, c.op, request) })
 	}
 	if err := c.pages(ctx, request, c.show); err != nil {
 		return err
@@ -112,13 +112,13 @@ func printEach[M commands.Message](printer *display.Printer, replies iter.Seq2[M
 // pages hands over the first reply and, where the user wants them, all that follow. Each request
 // gets the whole timeout, which stands still while a slow reader holds up the output.
 func (c call) pages(ctx context.Context, request commands.Request, take func(commands.Message) error) error {
-	patience := c.cluster.Timeout
+	timeout := c.cluster.Timeout
 	if receive, ok := request.(interface{ GetClaiming() *commands.Claiming }); ok {
-		patience += receive.GetClaiming().GetWait().AsDuration()
+		timeout += receive.GetClaiming().GetWait().AsDuration()
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	timer := time.AfterFunc(patience, cancel)
+	timer := time.AfterFunc(timeout, cancel)
 	defer timer.Stop()
 	var total uint64
 	for reply, err := range c.cluster.Pages(ctx, c.op, request) {
@@ -141,7 +141,7 @@ func (c call) pages(ctx context.Context, request commands.Request, take func(com
 			}
 			break
 		}
-		timer.Reset(patience)
+		timer.Reset(timeout)
 	}
 	return nil
 }
@@ -164,7 +164,7 @@ func (c call) followLog(ctx context.Context, r *commands.ReadStreamRequest) erro
 	if r.Log.Topic == "" {
 		live.Topics, live.Sets, live.Stream = nil, []string{r.Log.Set}, r.Log.Stream
 	}
-	now, err := remote.Ask(ctx, c.cluster, commands.OpReadEvents, live)
+	now, err := remote.Call(ctx, c.cluster, commands.OpReadEvents, live)
 	if err != nil {
 		return err
 	}
@@ -203,11 +203,11 @@ func (c call) trim(ctx context.Context, meta *commands.Meta, m *commands.Mutatio
 	return scoped.DeleteStream(ctx, meta.CommandId, m.DeleteStream)
 }
 
-// job shows the reply of long work.
-func (c call) job(ctx context.Context, work func(context.Context) (commands.Message, error)) error {
+// runLong shows the reply of long work.
+func (c call) runLong(ctx context.Context, work func(context.Context) (commands.Message, error)) error {
 	var reply commands.Message
 	spinner := terminal.Spinner("Working")
-	err := c.cluster.Job(ctx, func(ctx context.Context) (err error) {
+	err := c.cluster.RunLong(ctx, func(ctx context.Context) (err error) {
 		reply, err = work(ctx)
 		return err
 	})

@@ -85,9 +85,9 @@ func (v *verb) command() *cobra.Command {
 	flags.SortFlags = false
 	v.addTo(cmd)
 	flags.BoolVar(&v.json, "json", false, "Prints the reply as HTTP would send it, one line for each.")
-	if v.mayHarm() {
+	if v.mayDestroy() {
 		flags.BoolVarP(&v.yes, "yes", "y", false, "Asks for no confirmation.")
-		flags.Lookup("yes").Hidden = v.mutation != nil && harms[v.mutation.Name()] == ""
+		flags.Lookup("yes").Hidden = v.mutation != nil && destructiveMutations[v.mutation.Name()] == ""
 	}
 	if v.op.Kind == commands.KindRead && hasPages(v.op) {
 		flags.BoolVar(&v.all, "all", false, "Prints every page.")

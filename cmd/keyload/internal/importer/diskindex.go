@@ -21,28 +21,28 @@ func (k key) and(name string) key {
 
 func logKey(e *commands.Event) key { return key{}.and(e.Set).and(e.Stream).and(e.Topic) }
 
-// A note says that a key had some value at some place in the input.
-type note struct {
+// An occurrence says that a key had some value at some place in the input.
+type occurrence struct {
 	value uint64
 	place int
 }
 
 const (
-	buckets    = 512
-	noteBytes  = 32
-	blockBytes = 512 * noteBytes
+	buckets         = 512
+	occurrenceBytes = 32
+	blockBytes      = 512 * occurrenceBytes
 )
 
-// A ledger compares notes that share a key, however many there are. They are sorted into buckets
+// A diskIndex compares occurrences that share a key, however many there are. They are sorted into buckets
 // on disk, and only the keys of one bucket are ever in memory.
-type ledger struct {
+type diskIndex struct {
 	file    *os.File
 	size    int64
 	pending [buckets][]byte
-	blocks  [buckets][]int64 // where the file holds each bucket's earlier notes
+	blocks  [buckets][]int64 // where the file holds each bucket's earlier occurrences
 }
 
-func (l *ledger) add(k key, n note) (err error) {
+func (l *diskIndex) add(k key, n occurrence) (err error) {
 	b := k[0] % buckets
 	for _, word := range [...]uint64{k[0], k[1], n.value, uint64(n.place)} {
 		l.pending[b] = binary.LittleEndian.AppendUint64(l.pending[b], word)
@@ -60,13 +60,13 @@ func (l *ledger) add(k key, n note) (err error) {
 	return scratchError(err)
 }
 
-// firstClash finds the earliest note that may not follow the previous one of its key.
-func (l *ledger) firstClash(mayFollow func(previous, next uint64) bool) (previous, next note, found bool, err error) {
-	latest, block := map[key]note{}, make([]byte, blockBytes)
-	compare := func(notes []byte) {
-		for ; len(notes) > 0; notes = notes[noteBytes:] {
-			word := func(i int) uint64 { return binary.LittleEndian.Uint64(notes[8*i:]) }
-			k, n := key{word(0), word(1)}, note{word(2), int(word(3))}
+// firstClash finds the earliest occurrence that may not follow the previous one of its key.
+func (l *diskIndex) firstClash(mayFollow func(previous, next uint64) bool) (previous, next occurrence, found bool, err error) {
+	latest, block := map[key]occurrence{}, make([]byte, blockBytes)
+	compare := func(occurrences []byte) {
+		for ; len(occurrences) > 0; occurrences = occurrences[occurrenceBytes:] {
+			word := func(i int) uint64 { return binary.LittleEndian.Uint64(occurrences[8*i:]) }
+			k, n := key{word(0), word(1)}, occurrence{word(2), int(word(3))}
 			if p, seen := latest[k]; seen && !mayFollow(p.value, n.value) && (!found || n.place < next.place) {
 				previous, next, found = p, n, true
 			}
@@ -77,7 +77,7 @@ func (l *ledger) firstClash(mayFollow func(previous, next uint64) bool) (previou
 		clear(latest)
 		for _, offset := range l.blocks[b] {
 			if _, err := l.file.ReadAt(block, offset); err != nil {
-				return note{}, note{}, false, scratchError(err)
+				return occurrence{}, occurrence{}, false, scratchError(err)
 			}
 			compare(block)
 		}
@@ -86,7 +86,7 @@ func (l *ledger) firstClash(mayFollow func(previous, next uint64) bool) (previou
 	return previous, next, found, nil
 }
 
-func (l *ledger) close() {
+func (l *diskIndex) close() {
 	if l.file != nil {
 		_ = l.file.Close()
 	}

@@ -18,37 +18,37 @@ import (
 	"github.com/keyload/keyload/internal/schema"
 )
 
-// A door is one of keyload's interfaces. It sends any request, and decodes the reply.
-type door func(ctx context.Context, op *commands.Operation, request commands.Request) (commands.Message, error)
+// A transport is one of keyload's interfaces. It sends any request, and decodes the reply.
+type transport func(ctx context.Context, op *commands.Operation, request commands.Request) (commands.Message, error)
 
-func call[Q commands.Request, R commands.Message](ctx context.Context, d door, op commands.Op[Q, R], request Q) (R, error) {
+func call[Q commands.Request, R commands.Message](ctx context.Context, d transport, op commands.Op[Q, R], request Q) (R, error) {
 	reply, err := d(ctx, op.Operation, request)
 	typed, _ := reply.(R)
 	return typed, err
 }
 
 // send is call for those that have no use for the reply.
-func send[Q commands.Request, R commands.Message](ctx context.Context, d door, op commands.Op[Q, R], request Q) error {
+func send[Q commands.Request, R commands.Message](ctx context.Context, d transport, op commands.Op[Q, R], request Q) error {
 	_, err := d(ctx, op.Operation, request)
 	return err
 }
 
-func (d door) commit(ctx context.Context, mutations ...*commands.Mutation) error {
+func (d transport) commit(ctx context.Context, mutations ...*commands.Mutation) error {
 	return send(ctx, d, commands.OpCommit, &commands.CommitRequest{Meta: &commands.Meta{CommandId: newID()}, Mutations: mutations})
 }
 
-var doors = []struct {
+var transports = []struct {
 	name string
-	open func(context.Context, *cluster) (door, error)
+	open func(context.Context, *cluster) (transport, error)
 }{
-	{"client", func(_ context.Context, c *cluster) (door, error) { return c.client.Do, nil }},
+	{"client", func(_ context.Context, c *cluster) (transport, error) { return c.client.Do, nil }},
 	{"grpc", openGRPC},
-	{"http", func(_ context.Context, c *cluster) (door, error) { return c.overHTTP(), nil }},
+	{"http", func(_ context.Context, c *cluster) (transport, error) { return c.overHTTP(), nil }},
 	{"mcp", openMCP},
 	{"cli", openCLI},
 }
 
-func openGRPC(_ context.Context, c *cluster) (door, error) {
+func openGRPC(_ context.Context, c *cluster) (transport, error) {
 	conn, err := grpc.NewClient(c.leader.GRPC, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return nil, err
@@ -61,8 +61,8 @@ func openGRPC(_ context.Context, c *cluster) (door, error) {
 	}, nil
 }
 
-// jsonDoor makes a door of a function that exchanges a request's JSON for its reply's.
-func jsonDoor(exchange func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error)) door {
+// jsonTransport makes a transport of a function that exchanges a request's JSON for its reply's.
+func jsonTransport(exchange func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error)) transport {
 	return func(ctx context.Context, op *commands.Operation, request commands.Request) (commands.Message, error) {
 		body, err := commands.EncodeJSON(request)
 		if err != nil {
@@ -76,13 +76,13 @@ func jsonDoor(exchange func(ctx context.Context, op *commands.Operation, body []
 	}
 }
 
-func (c *cluster) overHTTP() door {
-	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
+func (c *cluster) overHTTP() transport {
+	return jsonTransport(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
 		return localcluster.Fetch(ctx, keepAlive, "http://"+c.leader.HTTP+"/v1/"+op.Name, c.AdminKey, body)
 	})
 }
 
-// withKey is a transport that sends a key.
+// withKey is a round tripper that sends a key.
 type withKey string
 
 func (key withKey) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -91,7 +91,7 @@ func (key withKey) RoundTrip(request *http.Request) (*http.Response, error) {
 	return keepAlive.RoundTrip(request)
 }
 
-func openMCP(ctx context.Context, c *cluster) (door, error) {
+func openMCP(ctx context.Context, c *cluster) (transport, error) {
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "bench"}, nil).Connect(ctx, &mcp.StreamableClientTransport{
 		Endpoint: "http://" + c.leader.HTTP + "/mcp", HTTPClient: &http.Client{Transport: withKey(c.AdminKey)},
 	}, nil)
@@ -99,7 +99,7 @@ func openMCP(ctx context.Context, c *cluster) (door, error) {
 		return nil, err
 	}
 	c.cleanup(func() { _ = session.Close() })
-	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
+	return jsonTransport(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
 		result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: schema.ToolName(op), Arguments: json.RawMessage(body)})
 		if err != nil {
 			return nil, err
@@ -113,8 +113,8 @@ func openMCP(ctx context.Context, c *cluster) (door, error) {
 }
 
 // openCLI starts a process for each call.
-func openCLI(_ context.Context, c *cluster) (door, error) {
-	return jsonDoor(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
+func openCLI(_ context.Context, c *cluster) (transport, error) {
+	return jsonTransport(func(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
 		cmd := c.cli(ctx, append(strings.Split(op.Name, "/"), "--body", "-", "--json")...)
 		cmd.Stdin = bytes.NewReader(body)
 		reply, err := output(cmd)

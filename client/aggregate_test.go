@@ -168,16 +168,6 @@ func TestExecuteReplaysOnAStreamThatNoLongerLoads(t *testing.T) {
 	wantError(t, err, commands.HistoryUnavailable)
 }
 
-func TestExecuteStopsAtOtherConflicts(t *testing.T) {
-	t.Parallel()
-	c := keyloadtest.Start(t)
-	_, err := client.NewAggregate(accountsIn(c), balance()).Execute(patient(t), "id", "a", func(account) (client.Decision[accountEvent], error) {
-		stale := client.NewCollection[int](c, "c").Put("d", 1, client.Expect(9))
-		return client.Decision[accountEvent]{Events: []accountEvent{deposited{1}}, Also: []client.Mutation{stale}}, nil
-	})
-	wantError(t, err, commands.RevisionConflict)
-}
-
 func TestRebuildReplacesAnotherReducersSnapshot(t *testing.T) {
 	t.Parallel()
 	c, ctx, newer := keyloadtest.Start(t), patient(t), balance()
@@ -215,4 +205,57 @@ func TestSnapshotThatWouldLoseAFieldIsRefused(t *testing.T) {
 	if !errors.Is(err, commands.Validation) || !strings.Contains(err.Error(), "the field count") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestNoSnapshotBringsBackWhatWasErased(t *testing.T) {
+	t.Parallel()
+	for name, store := range map[string]func(context.Context, *client.Client, *client.Aggregate[account, accountEvent]) error{
+		"Rebuild": func(ctx context.Context, _ *client.Client, a *client.Aggregate[account, accountEvent]) error {
+			_, err := a.Rebuild(ctx, "a")
+			return err
+		},
+		"SnapshotEvery": func(ctx context.Context, _ *client.Client, a *client.Aggregate[account, accountEvent]) error {
+			_, err := a.Execute(ctx, "", "a", withdraw(1))
+			return err
+		},
+		"StoreSnapshot": func(ctx context.Context, c *client.Client, a *client.Aggregate[account, accountEvent]) error {
+			state, err := a.Load(ctx, "a")
+			if err == nil {
+				_, err = c.Commit(ctx, "", a.StoreSnapshot("a", state))
+			}
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, ctx, reducer := keyloadtest.Start(t), patient(t), balance()
+			deposit(t, c, "a", 3)
+			reducer.SnapshotEvery = 1
+			erase := sync.OnceFunc(func() { commit(t, c, accountsIn(c).Stream("a").Erase(1, 1)) })
+			reducer.Check = func(account) error { erase(); return nil } // Between the read and the snapshot.
+			t.Log(store(ctx, c, client.NewAggregate(accountsIn(c), reducer)))
+			_, err := client.NewAggregate(accountsIn(c), balance()).Load(ctx, "a")
+			wantError(t, err, commands.HistoryUnavailable)
+		})
+	}
+}
+
+func TestRebuildGoesOnPastARivalsSnapshot(t *testing.T) {
+	t.Parallel()
+	c, ctx, newer, applied := keyloadtest.Start(t), patient(t), balance(), 0
+	old := client.NewAggregate(accountsIn(c), balance())
+	deposit(t, c, "a", 3)
+	rival := sync.OnceFunc(func() {
+		deposit(t, c, "a", 1)
+		state, err := old.Load(ctx, "a")
+		check(t, err)
+		commit(t, c, old.StoreSnapshot("a", state))
+	})
+	newer.StateSchema, newer.Check = 2, func(account) error { rival(); return nil }
+	newer.Apply = func(a account, e client.Event[accountEvent]) (account, error) {
+		applied++
+		return balance().Apply(a, e)
+	}
+	state, err := client.NewAggregate(accountsIn(c), newer).Rebuild(ctx, "a")
+	check(t, err)
+	same(t, []any{state.Value, applied}, []any{account{7}, 4})
 }

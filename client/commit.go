@@ -45,9 +45,14 @@ func (c *Client) Commit(ctx context.Context, id string, mutations ...Mutation) (
 // that is not Stored.
 func (c *Client) Receipt(ctx context.Context, id string) (*commands.Receipt, error) {
 	outcome, err := Call(ctx, c, commands.OpGetReceipt, &commands.PlainRequest{Meta: &commands.Meta{CommandId: id}})
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	return receiptIn(outcome, id)
+}
+
+func receiptIn(outcome *commands.StoredOutcome, id string) (*commands.Receipt, error) {
+	switch {
 	case outcome.Operation != commands.OpCommit.Name:
 		return nil, commands.Conflict.Errorf("the command ID %q was used for %s; choose another", id, outcome.Operation)
 	case outcome.Error != nil:

@@ -31,8 +31,10 @@ func (op *Operation) Check(request Request) error {
 func (m *Mutation) Check() error { return m.check().problem() }
 
 func (op *Operation) checkMeta(meta *Meta) *flaw {
-	needsID := op.Name == "commit" || op.Name == "receipts/get"
+	needsID := op.Name == "commit" || op.Name == "receipts/get" || meta.Intent != ""
 	switch {
+	case meta.Intent != "" && op.Name != "commit" && op.Kind != KindRead:
+		return invalid("applies only to commits and reads; leave it out").at("intent")
 	case needsID && meta.CommandId == "":
 		return missing().at("command_id")
 	case !needsID && op.Kind != KindWrite && meta.CommandId != "":

@@ -63,6 +63,11 @@ func (m *Meta) check() *flaw {
 			return f.at("consistency")
 		}
 	}
+	if len(m.Intent) != 0 {
+		if f := checkText(m.Intent); f != nil {
+			return f.at("intent")
+		}
+	}
 	return refine(m)
 }
 

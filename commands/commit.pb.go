@@ -1089,7 +1089,7 @@ type StoreSnapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
 	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
-	// The version of the snapshot that it replaces; 0 if there is none.
+	// The snapshot_version of the replay that the state was computed from.
 	ExpectedVersion *uint64 `protobuf:"varint,3,opt,name=expected_version,json=expectedVersion,proto3,oneof" json:"expected_version,omitempty"`
 	// The last event that the state includes.
 	Revision *uint64 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
@@ -1245,7 +1245,7 @@ func (x *Purge) GetThrough() uint64 {
 	return 0
 }
 
-// Removes the bodies of events, and the stream's snapshot. The events stay.
+// Removes the bodies of events, and the stream's snapshot if it includes one of them. The events stay.
 type Erase struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Log   *Log                   `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
@@ -1376,8 +1376,10 @@ type StoredOutcome struct {
 	// The operation that the command called.
 	Operation string `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The reply that the command got, without bodies or secrets.
-	Receipt       []byte   `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	Error         *Problem `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Receipt []byte   `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	Error   *Problem `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// Present if the command was sent with an intent.
+	HadIntent     *bool `protobuf:"varint,4,opt,name=had_intent,json=hadIntent,proto3,oneof" json:"had_intent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1431,6 +1433,13 @@ func (x *StoredOutcome) GetError() *Problem {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *StoredOutcome) GetHadIntent() bool {
+	if x != nil && x.HadIntent != nil {
+		return *x.HadIntent
+	}
+	return false
 }
 
 var File_keyload_v1_commit_proto protoreflect.FileDescriptor
@@ -1576,11 +1585,14 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x03set\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x03set\x12\x1e\n" +
 	"\x06stream\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x06stream\x120\n" +
 	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01B\x14\n" +
-	"\x12_expected_revision\"r\n" +
+	"\x12_expected_revision\"\xad\x01\n" +
 	"\rStoredOutcome\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x18\n" +
 	"\areceipt\x18\x02 \x01(\fR\areceipt\x12)\n" +
-	"\x05error\x18\x03 \x01(\v2\x13.keyload.v1.ProblemR\x05errorB%Z#github.com/keyload/keyload/commandsb\x06proto3"
+	"\x05error\x18\x03 \x01(\v2\x13.keyload.v1.ProblemR\x05error\x12*\n" +
+	"\n" +
+	"had_intent\x18\x04 \x01(\bB\x06\u0083\x1c\x020\x02H\x00R\thadIntent\x88\x01\x01B\r\n" +
+	"\v_had_intentB%Z#github.com/keyload/keyload/commandsb\x06proto3"
 
 var (
 	file_keyload_v1_commit_proto_rawDescOnce sync.Once
@@ -1673,6 +1685,7 @@ func file_keyload_v1_commit_proto_init() {
 	file_keyload_v1_commit_proto_msgTypes[14].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[16].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[17].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -40,7 +40,11 @@ type Meta struct {
 	// For reads. "local" reads the receiving node's copy, which may be behind.
 	Consistency string `protobuf:"bytes,6,opt,name=consistency,proto3" json:"consistency,omitempty"`
 	// For reads. Waits until the node has reached this position.
-	MinPosition   uint64 `protobuf:"varint,7,opt,name=min_position,json=minPosition,proto3" json:"min_position,omitempty"`
+	MinPosition uint64 `protobuf:"varint,7,opt,name=min_position,json=minPosition,proto3" json:"min_position,omitempty"`
+	// What a commit is for, such as "pay order-7". With the scope, it stands for the commit's content, so a
+	// new decision may reuse the command_id after a lost race. A read that gives both fails with
+	// AlreadyDecided once that command has an outcome.
+	Intent        string `protobuf:"bytes,8,opt,name=intent,proto3" json:"intent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +126,13 @@ func (x *Meta) GetMinPosition() uint64 {
 		return x.MinPosition
 	}
 	return 0
+}
+
+func (x *Meta) GetIntent() string {
+	if x != nil {
+		return x.Intent
+	}
+	return ""
 }
 
 // What the reply to every write starts with.
@@ -526,8 +537,10 @@ type Problem struct {
 	// The revision that an expectation did not meet.
 	CurrentRevision *uint64 `protobuf:"varint,5,opt,name=current_revision,json=currentRevision,proto3,oneof" json:"current_revision,omitempty"`
 	// The problem is the command's outcome for ever. Another attempt needs a new command ID.
-	Stored        bool   `protobuf:"varint,6,opt,name=stored,proto3" json:"stored,omitempty"`
-	CommandId     string `protobuf:"bytes,7,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
+	Stored    bool   `protobuf:"varint,6,opt,name=stored,proto3" json:"stored,omitempty"`
+	CommandId string `protobuf:"bytes,7,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
+	// The unique pointer at which two documents clash.
+	Pointer       string `protobuf:"bytes,8,opt,name=pointer,proto3" json:"pointer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -607,6 +620,13 @@ func (x *Problem) GetStored() bool {
 func (x *Problem) GetCommandId() string {
 	if x != nil {
 		return x.CommandId
+	}
+	return ""
+}
+
+func (x *Problem) GetPointer() string {
+	if x != nil {
+		return x.Pointer
 	}
 	return ""
 }
@@ -1104,7 +1124,7 @@ var File_keyload_v1_common_proto protoreflect.FileDescriptor
 const file_keyload_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x17keyload/v1/common.proto\x12\n" +
-	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18keyload/v1/options.proto\"\xf9\x01\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18keyload/v1/options.proto\"\x9b\x02\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
 	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x1c\n" +
@@ -1113,7 +1133,8 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"command_id\x18\x05 \x01(\tR\tcommandId\x12;\n" +
 	"\vconsistency\x18\x06 \x01(\tB\x19\u0083\x1c\x15\x1a\flinearizable\x1a\x05localR\vconsistency\x12!\n" +
-	"\fmin_position\x18\a \x01(\x04R\vminPosition\"\x94\x01\n" +
+	"\fmin_position\x18\a \x01(\x04R\vminPosition\x12 \n" +
+	"\x06intent\x18\b \x01(\tB\b\u0083\x1c\x04\x10\x010\x02R\x06intent\"\x94\x01\n" +
 	"\x05Stamp\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x12 \n" +
@@ -1136,7 +1157,7 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\bhas_more\x18\x01 \x01(\bR\ahasMore\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"7\n" +
 	"\x04Done\x12/\n" +
-	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\"\xf7\x01\n" +
+	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\"\x99\x02\n" +
 	"\aProblem\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x16\n" +
@@ -1145,7 +1166,8 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\x10current_revision\x18\x05 \x01(\x04H\x01R\x0fcurrentRevision\x88\x01\x01\x12\x16\n" +
 	"\x06stored\x18\x06 \x01(\bR\x06stored\x12\x1d\n" +
 	"\n" +
-	"command_id\x18\a \x01(\tR\tcommandIdB\v\n" +
+	"command_id\x18\a \x01(\tR\tcommandId\x12 \n" +
+	"\apointer\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\apointerB\v\n" +
 	"\t_mutationB\x13\n" +
 	"\x11_current_revision\"N\n" +
 	"\x03End\x12\x1c\n" +

@@ -26,6 +26,9 @@ func (m *Meta) appendMembers(b []byte) []byte {
 		b = append(appendString(append(b, `"consistency":`...), m.Consistency), ',')
 	}
 	b = append(appendUint(append(b, `"min_position":`...), m.MinPosition), ',')
+	if len(m.Intent) != 0 {
+		b = append(appendString(append(b, `"intent":`...), m.Intent), ',')
+	}
 	return b
 }
 
@@ -49,6 +52,9 @@ func (m *Meta) sizeMembers() (n int) {
 		n += 15 + sizeString(m.Consistency)
 	}
 	n += 16 + sizeUint(m.MinPosition)
+	if len(m.Intent) != 0 {
+		n += 10 + sizeString(m.Intent)
+	}
 	return n
 }
 
@@ -68,6 +74,8 @@ func (m *Meta) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Consistency)
 	case "min_position":
 		return readUint(d, &m.MinPosition)
+	case "intent":
+		return readString(d, &m.Intent)
 	}
 	return unknownMember(d)
 }
@@ -156,7 +164,7 @@ func (m *PlainRequest) sizeMembers() (n int) {
 
 func (m *PlainRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	}
 	return unknownMember(d)
@@ -184,7 +192,7 @@ func (m *ListRequest) sizeMembers() (n int) {
 
 func (m *ListRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "prefix", "limit", "cursor":
 		return allocated(&m.Paging).readMember(d, name)
@@ -292,6 +300,9 @@ func (m *Problem) appendMembers(b []byte) []byte {
 	if len(m.CommandId) != 0 {
 		b = append(appendString(append(b, `"command_id":`...), m.CommandId), ',')
 	}
+	if len(m.Pointer) != 0 {
+		b = append(appendString(append(b, `"pointer":`...), m.Pointer), ',')
+	}
 	return b
 }
 
@@ -313,6 +324,9 @@ func (m *Problem) sizeMembers() (n int) {
 	if len(m.CommandId) != 0 {
 		n += 14 + sizeString(m.CommandId)
 	}
+	if len(m.Pointer) != 0 {
+		n += 11 + sizeString(m.Pointer)
+	}
 	return n
 }
 
@@ -332,6 +346,8 @@ func (m *Problem) readMember(d *jsontext.Decoder, name []byte) error {
 		return readBool(d, &m.Stored)
 	case "command_id":
 		return readString(d, &m.CommandId)
+	case "pointer":
+		return readString(d, &m.Pointer)
 	}
 	return unknownMember(d)
 }
@@ -700,7 +716,7 @@ func (m *PutPrincipalRequest) sizeMembers() (n int) {
 
 func (m *PutPrincipalRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "name":
 		return readString(d, &m.Name)
@@ -796,7 +812,7 @@ func (m *CreateKeyRequest) sizeMembers() (n int) {
 
 func (m *CreateKeyRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "principal":
 		return readString(d, &m.Principal)
@@ -860,7 +876,7 @@ func (m *RevokeKeyRequest) sizeMembers() (n int) {
 
 func (m *RevokeKeyRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "id":
 		return readString(d, &m.Id)
@@ -896,7 +912,7 @@ func (m *ListKeysRequest) sizeMembers() (n int) {
 
 func (m *ListKeysRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "principal":
 		return readString(d, &m.Principal)
@@ -1096,7 +1112,7 @@ func (m *RemoveMemberRequest) sizeMembers() (n int) {
 
 func (m *RemoveMemberRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "name":
 		return readString(d, &m.Name)
@@ -1126,7 +1142,7 @@ func (m *TransferRequest) sizeMembers() (n int) {
 
 func (m *TransferRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "name":
 		return readString(d, &m.Name)
@@ -1234,7 +1250,7 @@ func (m *CommitRequest) sizeMembers() (n int) {
 
 func (m *CommitRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "mutations":
 		return readList(d, &m.Mutations, readObject)
@@ -1994,6 +2010,9 @@ func (m *StoredOutcome) appendMembers(b []byte) []byte {
 	if m.Error != nil {
 		b = append(appendObject(append(b, `"error":`...), m.Error), ',')
 	}
+	if m.HadIntent != nil {
+		b = append(appendBool(append(b, `"had_intent":`...), *m.HadIntent), ',')
+	}
 	return b
 }
 
@@ -2007,6 +2026,9 @@ func (m *StoredOutcome) sizeMembers() (n int) {
 	if m.Error != nil {
 		n += 9 + sizeObject(m.Error)
 	}
+	if m.HadIntent != nil {
+		n += 14 + sizeBool(*m.HadIntent)
+	}
 	return n
 }
 
@@ -2018,6 +2040,8 @@ func (m *StoredOutcome) readMember(d *jsontext.Decoder, name []byte) error {
 		return readPayload(d, &m.Receipt)
 	case "error":
 		return readObject(d, &m.Error)
+	case "had_intent":
+		return readOptional(d, &m.HadIntent, readBool)
 	}
 	return unknownMember(d)
 }
@@ -2080,7 +2104,7 @@ func (m *ReceiveRequest) sizeMembers() (n int) {
 
 func (m *ReceiveRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "queue":
 		return readString(d, &m.Queue)
@@ -2208,7 +2232,7 @@ func (m *QueueRequest) sizeMembers() (n int) {
 
 func (m *QueueRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "queue":
 		return readString(d, &m.Queue)
@@ -2296,7 +2320,7 @@ func (m *ListMessagesRequest) sizeMembers() (n int) {
 
 func (m *ListMessagesRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "queue":
 		return readString(d, &m.Queue)
@@ -2440,7 +2464,7 @@ func (m *ClaimRequest) sizeMembers() (n int) {
 
 func (m *ClaimRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "queue":
 		return readString(d, &m.Queue)
@@ -2518,7 +2542,7 @@ func (m *DeadMessagesRequest) sizeMembers() (n int) {
 
 func (m *DeadMessagesRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "queue":
 		return readString(d, &m.Queue)
@@ -2640,7 +2664,7 @@ func (m *CreateGroupRequest) sizeMembers() (n int) {
 
 func (m *CreateGroupRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
@@ -2670,7 +2694,7 @@ func (m *GroupRequest) sizeMembers() (n int) {
 
 func (m *GroupRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
@@ -2702,7 +2726,7 @@ func (m *GroupReceiveRequest) sizeMembers() (n int) {
 
 func (m *GroupReceiveRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
@@ -2936,7 +2960,7 @@ func (m *SeekRequest) sizeMembers() (n int) {
 
 func (m *SeekRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
@@ -2974,7 +2998,7 @@ func (m *ListDeadEventsRequest) sizeMembers() (n int) {
 
 func (m *ListDeadEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
@@ -3072,7 +3096,7 @@ func (m *DeadEventsRequest) sizeMembers() (n int) {
 
 func (m *DeadEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
@@ -3118,7 +3142,7 @@ func (m *ListPinsRequest) sizeMembers() (n int) {
 
 func (m *ListPinsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "set":
 		return readString(d, &m.Set)
@@ -3256,7 +3280,7 @@ func (m *OpenFeedRequest) sizeMembers() (n int) {
 
 func (m *OpenFeedRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3394,7 +3418,7 @@ func (m *OfferRequest) sizeMembers() (n int) {
 
 func (m *OfferRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3478,7 +3502,7 @@ func (m *AckFeedRequest) sizeMembers() (n int) {
 
 func (m *AckFeedRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3514,7 +3538,7 @@ func (m *RefreshFeedRequest) sizeMembers() (n int) {
 
 func (m *RefreshFeedRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3554,7 +3578,7 @@ func (m *ReleaseFeedRequest) sizeMembers() (n int) {
 
 func (m *ReleaseFeedRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3590,7 +3614,7 @@ func (m *GetFeedRequest) sizeMembers() (n int) {
 
 func (m *GetFeedRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3730,7 +3754,7 @@ func (m *TailRequest) sizeMembers() (n int) {
 
 func (m *TailRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "feed":
 		return readString(d, &m.Feed)
@@ -3846,7 +3870,7 @@ func (m *ReadStreamRequest) sizeMembers() (n int) {
 
 func (m *ReadStreamRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "set", "stream", "topic", "generation":
 		return allocated(&m.Log).readMember(d, name)
@@ -3932,7 +3956,7 @@ func (m *ListStreamsRequest) sizeMembers() (n int) {
 
 func (m *ListStreamsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "set":
 		return readString(d, &m.Set)
@@ -4019,6 +4043,9 @@ func (m *ReplayRequest) appendMembers(b []byte) []byte {
 	if m.Generation != nil {
 		b = append(appendUint(append(b, `"generation":`...), *m.Generation), ',')
 	}
+	if m.HeadOnly {
+		b = append(appendBool(append(b, `"head_only":`...), m.HeadOnly), ',')
+	}
 	return b
 }
 
@@ -4035,12 +4062,15 @@ func (m *ReplayRequest) sizeMembers() (n int) {
 	if m.Generation != nil {
 		n += 14 + sizeUint(*m.Generation)
 	}
+	if m.HeadOnly {
+		n += 13 + sizeBool(m.HeadOnly)
+	}
 	return n
 }
 
 func (m *ReplayRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "set":
 		return readString(d, &m.Set)
@@ -4056,6 +4086,8 @@ func (m *ReplayRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.MaxEvents)
 	case "generation":
 		return readOptional(d, &m.Generation, readUint)
+	case "head_only":
+		return readBool(d, &m.HeadOnly)
 	}
 	return unknownMember(d)
 }
@@ -4072,6 +4104,9 @@ func (m *Replay) appendMembers(b []byte) []byte {
 		b = append(appendObject(append(b, `"head":`...), m.Head), ',')
 	}
 	b = append(appendUint(append(b, `"snapshot_version":`...), m.SnapshotVersion), ',')
+	if m.ErasedVersion != nil {
+		b = append(appendUint(append(b, `"erased_version":`...), *m.ErasedVersion), ',')
+	}
 	return b
 }
 
@@ -4087,6 +4122,9 @@ func (m *Replay) sizeMembers() (n int) {
 		n += 8 + sizeObject(m.Head)
 	}
 	n += 20 + sizeUint(m.SnapshotVersion)
+	if m.ErasedVersion != nil {
+		n += 18 + sizeUint(*m.ErasedVersion)
+	}
 	return n
 }
 
@@ -4102,6 +4140,8 @@ func (m *Replay) readMember(d *jsontext.Decoder, name []byte) error {
 		return readObject(d, &m.Head)
 	case "snapshot_version":
 		return readUint(d, &m.SnapshotVersion)
+	case "erased_version":
+		return readOptional(d, &m.ErasedVersion, readUint)
 	}
 	return unknownMember(d)
 }
@@ -4182,7 +4222,7 @@ func (m *ReadEventsRequest) sizeMembers() (n int) {
 
 func (m *ReadEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "after":
 		return readUint(d, &m.After)
@@ -4300,7 +4340,7 @@ func (m *GetDocumentRequest) sizeMembers() (n int) {
 
 func (m *GetDocumentRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "collection":
 		return readString(d, &m.Collection)
@@ -4438,7 +4478,7 @@ func (m *ListDocumentsRequest) sizeMembers() (n int) {
 
 func (m *ListDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "collection":
 		return readString(d, &m.Collection)
@@ -4564,7 +4604,7 @@ func (m *PutResourceRequest) sizeMembers() (n int) {
 
 func (m *PutResourceRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "kind":
 		return readString(d, &m.Kind)
@@ -4598,7 +4638,7 @@ func (m *GetResourceRequest) sizeMembers() (n int) {
 
 func (m *GetResourceRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "kind":
 		return readString(d, &m.Kind)
@@ -4716,7 +4756,7 @@ func (m *ListResourcesRequest) sizeMembers() (n int) {
 
 func (m *ListResourcesRequest) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position":
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
 		return allocated(&m.Meta).readMember(d, name)
 	case "kind":
 		return readString(d, &m.Kind)

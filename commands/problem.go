@@ -19,6 +19,7 @@ const (
 	NotFound            Code = "NotFound"
 	Conflict            Code = "Conflict"
 	RevisionConflict    Code = "RevisionConflict"
+	AlreadyDecided      Code = "AlreadyDecided"
 	DuplicateEventID    Code = "DuplicateEventId"
 	DuplicateMessage    Code = "DuplicateMessage"
 	StaleLease          Code = "StaleLease"
@@ -43,6 +44,7 @@ var statuses = map[Code]uint32{
 	NotFound:            http.StatusNotFound,
 	Conflict:            http.StatusConflict,
 	RevisionConflict:    http.StatusConflict,
+	AlreadyDecided:      http.StatusConflict,
 	DuplicateEventID:    http.StatusConflict,
 	DuplicateMessage:    http.StatusConflict,
 	StaleLease:          http.StatusConflict,

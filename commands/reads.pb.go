@@ -449,7 +449,9 @@ type ReplayRequest struct {
 	// Fails if more events than this follow the snapshot. Default: 10,000.
 	MaxEvents uint32 `protobuf:"varint,7,opt,name=max_events,json=maxEvents,proto3" json:"max_events,omitempty"`
 	// Refuses the request with TokenInvalidated if the stream is in another generation.
-	Generation    *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	Generation *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	// Returns neither the snapshot nor events, for a caller that reads the events in pages.
+	HeadOnly      bool `protobuf:"varint,9,opt,name=head_only,json=headOnly,proto3" json:"head_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +542,13 @@ func (x *ReplayRequest) GetGeneration() uint64 {
 	return 0
 }
 
+func (x *ReplayRequest) GetHeadOnly() bool {
+	if x != nil {
+		return x.HeadOnly
+	}
+	return false
+}
+
 // All that is needed to compute a stream's state.
 type Replay struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -551,8 +560,11 @@ type Replay struct {
 	Head   *Head    `protobuf:"bytes,4,opt,name=head,proto3" json:"head,omitempty"`
 	// The expected_version for the next store_snapshot.
 	SnapshotVersion uint64 `protobuf:"varint,5,opt,name=snapshot_version,json=snapshotVersion,proto3" json:"snapshot_version,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// With head_only: the snapshot_version that the last erase or deletion left. If it has risen since you
+	// began to read, what you read may be erased.
+	ErasedVersion *uint64 `protobuf:"varint,6,opt,name=erased_version,json=erasedVersion,proto3,oneof" json:"erased_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Replay) Reset() {
@@ -616,6 +628,13 @@ func (x *Replay) GetHead() *Head {
 func (x *Replay) GetSnapshotVersion() uint64 {
 	if x != nil {
 		return x.SnapshotVersion
+	}
+	return 0
+}
+
+func (x *Replay) GetErasedVersion() uint64 {
+	if x != nil && x.ErasedVersion != nil {
+		return *x.ErasedVersion
 	}
 	return 0
 }
@@ -2069,7 +2088,7 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\n" +
 	"StreamInfo\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\tR\x06stream\x12$\n" +
-	"\x04head\x18\x02 \x01(\v2\x10.keyload.v1.HeadR\x04head\"\xb7\x02\n" +
+	"\x04head\x18\x02 \x01(\v2\x10.keyload.v1.HeadR\x04head\"\xdc\x02\n" +
 	"\rReplayRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x18\n" +
 	"\x03set\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x03set\x12\x1e\n" +
@@ -2082,14 +2101,17 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"max_events\x18\a \x01(\rB\a\u0083\x1c\x03 \x90NR\tmaxEvents\x12#\n" +
 	"\n" +
 	"generation\x18\b \x01(\x04H\x00R\n" +
-	"generation\x88\x01\x01B\r\n" +
-	"\v_generation\"\xe1\x01\n" +
+	"generation\x88\x01\x01\x12#\n" +
+	"\thead_only\x18\t \x01(\bB\x06\u0083\x1c\x020\x02R\bheadOnlyB\r\n" +
+	"\v_generation\"\xa8\x02\n" +
 	"\x06Replay\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x120\n" +
 	"\bsnapshot\x18\x02 \x01(\v2\x14.keyload.v1.SnapshotR\bsnapshot\x12)\n" +
 	"\x06events\x18\x03 \x03(\v2\x11.keyload.v1.EventR\x06events\x12$\n" +
 	"\x04head\x18\x04 \x01(\v2\x10.keyload.v1.HeadR\x04head\x12)\n" +
-	"\x10snapshot_version\x18\x05 \x01(\x04R\x0fsnapshotVersion\"V\n" +
+	"\x10snapshot_version\x18\x05 \x01(\x04R\x0fsnapshotVersion\x122\n" +
+	"\x0eerased_version\x18\x06 \x01(\x04B\x06\u0083\x1c\x020\x02H\x00R\rerasedVersion\x88\x01\x01B\x11\n" +
+	"\x0f_erased_version\"V\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x14\n" +
@@ -2322,6 +2344,7 @@ func file_keyload_v1_reads_proto_init() {
 	file_keyload_v1_common_proto_init()
 	file_keyload_v1_reads_proto_msgTypes[1].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[6].OneofWrappers = []any{}
+	file_keyload_v1_reads_proto_msgTypes[7].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -438,6 +438,16 @@ func (m *ReplayRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.HeadOnly {
+		i--
+		if m.HeadOnly {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.Generation != nil {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Generation))
 		i--
@@ -526,6 +536,11 @@ func (m *Replay) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.ErasedVersion != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ErasedVersion))
+		i--
+		dAtA[i] = 0x30
 	}
 	if m.SnapshotVersion != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SnapshotVersion))
@@ -2099,6 +2114,9 @@ func (m *ReplayRequest) SizeVT() (n int) {
 	if m.Generation != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Generation))
 	}
+	if m.HeadOnly {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2129,6 +2147,9 @@ func (m *Replay) SizeVT() (n int) {
 	}
 	if m.SnapshotVersion != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.SnapshotVersion))
+	}
+	if m.ErasedVersion != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ErasedVersion))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3922,6 +3943,26 @@ func (m *ReplayRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Generation = &v
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field HeadOnly", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.HeadOnly = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -4134,6 +4175,26 @@ func (m *Replay) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ErasedVersion", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.ErasedVersion = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -124,6 +124,11 @@ func (m *Meta) scanVersions(s *versionScan) *flaw {
 			return f.at("consistency")
 		}
 	}
+	if len(m.Intent) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("intent")
+		}
+	}
 	return nil
 }
 
@@ -478,6 +483,11 @@ func (m *ReplayRequest) scanVersions(s *versionScan) *flaw {
 	if m.Meta != nil {
 		if f := m.Meta.scanVersions(s); f != nil {
 			return f
+		}
+	}
+	if m.HeadOnly {
+		if f := s.need(2); f != nil {
+			return f.at("head_only")
 		}
 	}
 	return nil

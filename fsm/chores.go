@@ -13,11 +13,14 @@ import (
 	"github.com/keyload/keyload/internal/wire"
 )
 
-// Chores returns the commands that the leader should propose now.
+// Chores returns the commands that the leader should propose now. It is for one goroutine.
 func (m *Machine) Chores(ctx context.Context, now time.Time) (due [][]byte, err error) {
 	err = m.inspect(ctx, now, func(v *kernel.View) error {
 		for _, number := range slices.Sorted(maps.Keys(chores)) {
-			for _, request := range chores[number].Due(v) {
+			if m.planners[number] == nil {
+				m.planners[number] = chores[number].NewPlanner()
+			}
+			for _, request := range m.planners[number](v) {
 				if command := choreCommand(v.Version, number, request); !lifecycle.IsSuspended(v, command) {
 					due = append(due, wire.AppendMessage(nil, command))
 				}

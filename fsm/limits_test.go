@@ -233,3 +233,42 @@ func TestReplacedDocumentsSpendTheBudget(t *testing.T) {
 	_, err := r.commit(replacements[1:]...)
 	r.must(err)
 }
+
+func TestRetentionReachesEveryTopicAmongBusyOnes(t *testing.T) {
+	o := newOffice(t)
+	const publish = `"mutations":[{"publish":{"topic":"t","events":[{"type":"T","data":1}]}}]}`
+	o.ask("resources/put", `{"kind":"topic","name":"t","retain":"1s"}`)
+	o.ask("resources/put", `{"database":"quiet","kind":"topic","name":"t","retain":"1s"}`)
+	o.ask("commit", `{"database":"quiet",%s`, publish)
+	for range 2 {
+		for p := range 100 {
+			o.ask("commit", `{"partition":"p%d",%s`, p, publish)
+		}
+		o.now = o.now.Add(time.Minute)
+		chores, err := o.machine.Chores(t.Context(), o.now)
+		o.must(err)
+		_, err = o.apply(chores...)
+		o.must(err)
+	}
+	if left := o.ask("resources/get", `{"database":"quiet","kind":"topic","name":"t"}`).(*commands.FoundResource).Resource.Count; left != 0 {
+		t.Errorf("the quiet database keeps %d events", left)
+	}
+}
+
+func TestRetentionComesBackToEveryPinnedPartition(t *testing.T) {
+	o := newOffice(t)
+	o.ask("resources/put", `{"kind":"topic","name":"t","retain":"1s"}`)
+	for p := range 1000 {
+		o.ask("commit", `{"partition":"p%d","mutations":[{"publish":{"topic":"t","events":[{"type":"T","data":1}]}}]}`, p)
+	}
+	o.ask("event-feeds/open", `{"feed":"f","sources":[{"topic":"t"}]}`)
+	o.now = o.now.Add(time.Minute)
+	expired := o.runChores()
+	o.ask("event-feeds/release", `{"feed":"f"}`)
+	for range 12 {
+		expired += o.runChores()
+	}
+	if expired != 1000 {
+		t.Errorf("%d partitions expired", expired)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
@@ -31,6 +32,8 @@ type Machine struct {
 	callers       kernel.CallerCache
 	accessVersion atomic.Uint64 // of the last Apply; 0 if unknown
 
+	planners map[uint32]func(*kernel.View) []commands.Message // By the number of the chore.
+
 	// Apply reuses these.
 	tx      kernel.Txn
 	command statepb.Command
@@ -38,7 +41,9 @@ type Machine struct {
 }
 
 // New returns the machine over a store.
-func New(s *store.Store) *Machine { return &Machine{store: s} }
+func New(s *store.Store) *Machine {
+	return &Machine{store: s, planners: map[uint32]func(*kernel.View) []commands.Message{}}
+}
 
 // Hub signals what commands have changed, once it is visible.
 func (m *Machine) Hub() *watch.Hub { return &m.hub }

@@ -87,6 +87,9 @@ func (m *Machine) Admit(call Call) error {
 // Read answers a read from this node's state, in the call's encoding.
 func (m *Machine) Read(ctx context.Context, call Call, now time.Time) ([]byte, error) {
 	return m.answer(ctx, call, now, func(v *kernel.View) (commands.Message, error) {
+		if err := receipts.CheckUndecided(v); err != nil {
+			return nil, err
+		}
 		return operations[call.Op.Number].Read(v, call.Request)
 	})
 }

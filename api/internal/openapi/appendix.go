@@ -13,6 +13,7 @@ var meanings = map[commands.Code]string{
 	commands.Conflict:            "A command ID, an event ID, a unique value or a name is in use for something else.",
 	commands.RevisionConflict:    "An expected revision or version was not met. `current_revision` is the one that was found.",
 	commands.DuplicateEventID:    "The stream already has this event.",
+	commands.AlreadyDecided:      "A read named a command, by command_id and intent, that has its outcome. receipts/get shows it.",
 	commands.DuplicateMessage:    "The queue or the inbox has already had this message ID.",
 	commands.StaleLease:          "The delivery was since claimed again, nacked or finished, or is not the first of its key.",
 	commands.TokenInvalidated:    "A token, cursor, generation or incarnation no longer holds.",

@@ -71,7 +71,9 @@ func needsCommandID(op *commands.Operation) bool {
 
 // metaFields names the shared fields that mean something to an operation.
 func metaFields(op *commands.Operation) (names []string) {
-	if op.Kind == commands.KindWrite || needsCommandID(op) {
+	if decides := op == commands.OpCommit.Operation || op.Kind == commands.KindRead && !op.Admin; decides {
+		names = append(names, "command_id", "intent")
+	} else if op.Kind == commands.KindWrite {
 		names = append(names, "command_id")
 	}
 	switch {

@@ -25,6 +25,8 @@ type Conn struct {
 	// Local reads the connected node's own copy, once that has reached MinPosition.
 	Local       bool
 	MinPosition uint64
+	// Reads that have both fail once that command has its outcome.
+	CommandID, Intent string
 
 	router *router
 }
@@ -119,6 +121,9 @@ func (c *Conn) encode(op *commands.Operation, request commands.Request, id strin
 	meta := &commands.Meta{
 		Tenant: c.Scope.Tenant, Database: c.Scope.Database, Partition: c.Scope.Partition,
 		Incarnation: c.Incarnation, CommandId: id,
+	}
+	if c.Intent != "" && op.Kind == commands.KindRead {
+		meta.CommandId, meta.Intent = c.CommandID, c.Intent
 	}
 	if c.Local && op.Kind != commands.KindWrite {
 		meta.Consistency, meta.MinPosition = "local", c.MinPosition

@@ -103,7 +103,8 @@ func (r *retrier) attempt(ctx context.Context, s *session) (*wire.Answer, error)
 
 // refused returns a node's refusal, unless it leaves open what became of an earlier attempt.
 func (r *retrier) refused(problem *commands.Problem) error {
-	final := problem.Stored || problem.Is(commands.Validation) || problem.Is(commands.BudgetExceeded) || problem.Is(commands.Conflict)
+	final := problem.Stored || problem.Is(commands.Validation) || problem.Is(commands.BudgetExceeded) || problem.Is(commands.Conflict) ||
+		problem.Is(commands.RevisionConflict)
 	if r.unknown && r.op.Kind == commands.KindWrite && !final {
 		return r.giveUp(problem)
 	}

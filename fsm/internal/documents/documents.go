@@ -48,7 +48,7 @@ func (d *document) liveRevision() uint64 {
 	return d.Revision
 }
 
-func (d *document) notFound() error {
+func (d *document) notFound() *commands.Problem {
 	return commands.NotFound.Errorf("collection %q has no document %q; check the ID and the partition", d.collection.Name, d.id)
 }
 
@@ -68,7 +68,9 @@ func putDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.PutDoc
 
 func deleteDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.DeleteDocument) (*commands.Result, error) {
 	d := load(&tx.View, collection, m.Id)
-	if !d.exists() {
+	if !d.exists() && m.GetExpectedRevision() > 0 {
+		return nil, tx.MissedExpectation(d.notFound())
+	} else if !d.exists() {
 		return nil, d.notFound()
 	}
 	if err := kernel.CheckRevision(m.ExpectedRevision, d.Revision, "document"); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 )
 
 // takeUniqueValues frees the values that a document held, and takes those of its new data.
@@ -30,7 +31,11 @@ func takeUniqueValues(tx *kernel.Txn, d *document) error {
 		}
 		// INVARIANT(unique-values): No two documents of a partition share a unique value.
 		if tx.Get(uniqueKey(d.collection, wanted)) != nil {
-			return commands.Conflict.Errorf("another document of collection %q has this value at %s; choose another value", d.collection.Name, pointer)
+			clash := commands.Conflict.Errorf("another document of collection %q has this value at %s; choose another value", d.collection.Name, pointer)
+			if tx.Follows(rule.ClashNamesPointer) {
+				clash.Pointer = pointer
+			}
+			return clash
 		}
 		tx.Writes.Put(uniqueKey(d.collection, wanted), []byte(d.id))
 		d.Unique = append(d.Unique, wanted)

@@ -104,26 +104,38 @@ type Chore struct {
 	Number     uint32
 	NewRequest func() commands.Message
 	Run        func(*Txn, commands.Message)
-	// Due gives the requests to propose now: few enough that they crowd out no caller.
-	Due func(*View) []commands.Message
+	// NewPlanner makes what one node asks for the requests to propose now: few enough that they crowd
+	// out no caller. It may remember what it found, but only as a hint.
+	NewPlanner func() func(*View) []commands.Message
 }
 
-// OnChore declares a chore. Without due, it is proposed from outside.
-func OnChore[M any, Q interface {
+type pointerTo[M any] interface {
 	*M
 	commands.Message
-}](number uint32, run func(*Txn, Q), due func(*View) []Q) Chore {
+}
+
+// OnChore declares a chore whose planner remembers nothing. Without due, it is proposed from outside.
+func OnChore[M any, Q pointerTo[M]](number uint32, run func(*Txn, Q), due func(*View) []Q) Chore {
+	if due == nil {
+		due = func(*View) []Q { return nil }
+	}
+	return OnPlannedChore(number, run, func() func(*View) []Q { return due })
+}
+
+// OnPlannedChore declares a chore.
+func OnPlannedChore[M any, Q pointerTo[M]](number uint32, run func(*Txn, Q), newPlanner func() func(*View) []Q) Chore {
 	return Chore{
 		Number:     number,
 		NewRequest: func() commands.Message { return Q(new(M)) },
 		Run:        func(tx *Txn, q commands.Message) { run(tx, q.(Q)) },
-		Due: func(v *View) (requests []commands.Message) {
-			if due != nil {
+		NewPlanner: func() func(*View) []commands.Message {
+			due := newPlanner()
+			return func(v *View) (requests []commands.Message) {
 				for _, q := range due(v) {
 					requests = append(requests, q)
 				}
+				return requests
 			}
-			return requests
 		},
 	}
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -118,8 +119,11 @@ func (v *View) Decoded(err error) bool {
 }
 
 // Scan visits the keys that start with prefix, giving each without it.
-func (v *View) Scan(prefix Key, visit func(rest, value []byte) bool) {
-	v.Fail(v.Store.Scan(prefix, prefix.end(), func(k, value []byte) bool {
+func (v *View) Scan(prefix Key, visit func(rest, value []byte) bool) { v.ScanFrom(prefix, nil, visit) }
+
+// ScanFrom is Scan that starts at the key of which from is the rest.
+func (v *View) ScanFrom(prefix, from Key, visit func(rest, value []byte) bool) {
+	v.Fail(v.Store.Scan(append(slices.Clip(prefix), from...), prefix.end(), func(k, value []byte) bool {
 		return visit(k[len(prefix):], value) && v.Err == nil
 	}))
 }
@@ -162,6 +166,15 @@ func (v *View) Cut() *commands.Cut {
 // Timestamp converts nanoseconds since 1970.
 func Timestamp(nanoseconds int64) *timestamppb.Timestamp {
 	return &timestamppb.Timestamp{Seconds: nanoseconds / 1e9, Nanos: int32(nanoseconds % 1e9)}
+}
+
+// MissedExpectation marks a refusal that only says that the caller's reading is out of date. Under an
+// intent that is a lost race, whatever was expected.
+func (v *View) MissedExpectation(problem *commands.Problem) error {
+	if v.Meta.GetIntent() != "" && v.Op.Kind == commands.KindWrite {
+		problem.Code, problem.Status = string(commands.RevisionConflict), uint32(commands.RevisionConflict.Status())
+	}
+	return problem
 }
 
 // CheckRevision refuses a write whose expectation the current revision does not meet.

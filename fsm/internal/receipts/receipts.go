@@ -35,12 +35,17 @@ func Once(tx *kernel.Txn, call kernel.Call, fingerprint []byte, write kernel.Wri
 	if err := tx.Enter(call); err != nil {
 		return nil, err
 	}
+	intended := tx.Meta.Intent != ""
+	if intended {
+		fingerprint = intentFingerprint(&tx.View)
+		skipLostTries(&tx.View)
+	}
 	id := digestOfCommand(&tx.View)
 	// INVARIANT(retry-returns-receipt): A command ID that has an outcome never runs again.
 	if receipt := lookUp(&tx.View, id); receipt != nil {
 		// INVARIANT(changed-content-conflicts): A receipt answers only the content that earned it.
 		if !bytes.Equal(receipt.Fingerprint, fingerprint) {
-			return nil, commands.Conflict.Errorf("command_id %q was already used for other content; give this command a new ID", tx.Meta.CommandId)
+			return nil, usedID(&tx.View)
 		}
 		return receipt, mayShow(&tx.View, receipt)
 	}
@@ -48,6 +53,10 @@ func Once(tx *kernel.Txn, call kernel.Call, fingerprint []byte, write kernel.Wri
 	problem := tx.Refusal(err)
 	if err != nil {
 		if problem == nil || !schema.Storable(commands.Code(problem.Code)) {
+			return nil, err
+		}
+		// INVARIANT(lost-race-spends-no-id): Under an intent, a lost race is not the command's outcome.
+		if intended && problem.Is(commands.RevisionConflict) {
 			return nil, err
 		}
 		// INVARIANT(commit-is-atomic): Of a rejected command, only its receipt stays.
@@ -64,13 +73,17 @@ func Once(tx *kernel.Txn, call kernel.Call, fingerprint []byte, write kernel.Wri
 		}
 	}
 	tx.Position++
-	receipt.Position, receipt.Fingerprint = tx.Position, fingerprint
+	receipt.Position, receipt.Fingerprint, receipt.Intent = tx.Position, fingerprint, intended
 	if !tx.Caller.Admin {
 		receipt.Tenant, receipt.Database, receipt.Needs = tx.Tenant, tx.Meta.Database, tx.Needs
 	}
 	// INVARIANT(outcome-stored-with-effects): A receipt is written in the same step as its effects.
 	tx.Writes.Index(id.Hash(), tx.Writes.Append(tx.EncodeFiled(receiptRecord, id, receipt)))
 	return receipt, nil
+}
+
+func usedID(v *kernel.View) error {
+	return commands.Conflict.Errorf("command_id %q was already used for other content; give this command a new ID", v.Meta.CommandId)
 }
 
 func run(tx *kernel.Txn, call kernel.Call, write kernel.WriteHandler) (commands.Message, error) {
@@ -138,24 +151,4 @@ func AppendReply(v *kernel.View, dst []byte, receipt *statepb.Receipt) []byte {
 	_, err := done.MarshalToSizedBufferVT(dst) // A direct call keeps the stamp off the heap.
 	v.Fail(err)
 	return append(dst, receipt.Reply...)
-}
-
-func getReceipt(v *kernel.View, _ *commands.PlainRequest) (*commands.StoredOutcome, error) {
-	receipt := lookUp(v, digestOfCommand(v))
-	if receipt == nil {
-		return nil, commands.NotFound.Errorf("no outcome is stored under command_id %q; it is safe to send the command under that ID", v.Meta.CommandId)
-	}
-	if err := mayShow(v, receipt); err != nil {
-		return nil, err
-	}
-	op := commands.ByNumber(receipt.Operation)
-	outcome := &commands.StoredOutcome{Operation: op.Name, Error: receipt.Problem}
-	if receipt.Problem != nil {
-		return outcome, nil
-	}
-	reply := op.NewReply()
-	v.Decode(AppendReply(v, nil, receipt), reply)
-	var err error
-	outcome.Receipt, err = commands.EncodeJSON(reply)
-	return outcome, err
 }

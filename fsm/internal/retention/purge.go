@@ -16,7 +16,7 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetPurge, purgeTarget, purge),
 		kernel.OnMutation((*commands.Mutation).GetDeleteStream, kernel.Needs(kernel.MayPurge, kernel.SetKind, (*commands.DeleteStream).GetSet), deleteStream),
 	},
-	Chores: []kernel.Chore{kernel.OnChore(1001, expire, dueExpiries)},
+	Chores: []kernel.Chore{kernel.OnPlannedChore(1001, expire, newPlanner)},
 }
 
 func purgeTarget(tx *kernel.Txn, m *commands.Purge) (*kernel.Resource, error) {

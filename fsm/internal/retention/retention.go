@@ -7,9 +7,6 @@ import (
 	"github.com/keyload/keyload/fsm/internal/streams"
 )
 
-// maxChores bounds one round of chores, so that they never crowd out other commands.
-const maxChores = 64
-
 // retentionTable is by the resource number of each topic that has a retention.
 var retentionTable = kernel.Tables.Claim('t')
 
@@ -22,35 +19,9 @@ func TrackRetention(tx *kernel.Txn, d *kernel.Definition) {
 	}
 }
 
-// dueExpiries names the topics that have events past their retention which no pin holds.
-func dueExpiries(v *kernel.View) (due []*statepb.Expiry) {
-	// INVARIANT(restored-keeps-events): Until it is resumed, a restored cluster has all the
-	// events of its backup, however old they are by now.
-	if v.Cluster.Paused {
-		return nil
-	}
-	events := uint64(0)
-	v.Scan(kernel.Key{retentionTable}, func(rest, _ []byte) bool {
-		id, _ := kernel.CutNumber(rest)
-		d := v.DefinitionNumbered(id)
-		v.Scan(kernel.NewKey(kernel.OccupancyTable).Number(id), func(_, value []byte) bool {
-			var o statepb.Occupancy
-			if v.DecodeCopy(value, &o); o.Oldest < retainedSince(v, d) {
-				s := topicIn(v, d, o.Partition)
-				if n := countExpired(v, s); n > 0 {
-					due, events = append(due, &statepb.Expiry{Topic: id, Partition: o.Partition}), events+n
-				}
-			}
-			return len(due) < maxChores && events < commands.MaxWork
-		})
-		return len(due) < maxChores && events < commands.MaxWork
-	})
-	return due
-}
-
 func expire(tx *kernel.Txn, m *statepb.Expiry) {
 	s := topicIn(&tx.View, tx.DefinitionNumbered(m.Topic), m.Partition)
-	if n := countExpired(&tx.View, s); n > 0 {
+	if n, _ := countExpired(&tx.View, s); n > 0 {
 		tx.Fail(purgeUnpinned(tx, s, s.Head.Purged+n))
 		tx.Position++
 	}
@@ -68,8 +39,9 @@ func retainedSince(v *kernel.View, d *kernel.Definition) int64 {
 	return 0
 }
 
-// countExpired counts the oldest events of a topic that one command can purge for their age.
-func countExpired(v *kernel.View, s *streams.Stream) (count uint64) {
+// countExpired counts the oldest events of a topic that one command can purge for their age, and
+// reports whether that is as many as it may.
+func countExpired(v *kernel.View, s *streams.Stream) (count uint64, more bool) {
 	since, pin, size := retainedSince(v, s.Definition), lowestPin(pinsOn(v, s.Resource, s.StreamID)), 0
 	streams.Walk(v, s.History(), s.Head.Purged, s.Head.Revision, false, func(e *streams.Event) bool {
 		// INVARIANT(retention-takes-only-the-old): Retention purges no event that is young or pinned.
@@ -78,7 +50,8 @@ func countExpired(v *kernel.View, s *streams.Stream) (count uint64) {
 		}
 		count, size = count+1, size+e.Size
 		// Well within the budget, since callers wait meanwhile.
-		return count < commands.MaxWork/2 && size < commands.MaxWorkBytes/8
+		more = count == commands.MaxWork/2 || size >= commands.MaxWorkBytes/8
+		return !more
 	})
-	return count
+	return count, more
 }

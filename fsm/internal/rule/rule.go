@@ -11,3 +11,14 @@ type Rule uint32
 
 // Latest is the newest version whose rules this program has.
 const Latest = 2
+
+// The rules of version 2.
+const (
+	// SnapshotVersionsRise: an erase or a deletion raises the version of a stream's snapshot, where it
+	// began again at 0. An erase keeps a snapshot that includes none of its events.
+	SnapshotVersionsRise Rule = 2
+	// ClashNamesPointer: the refusal of a taken unique value has its pointer in a field.
+	ClashNamesPointer Rule = 2
+	// LastTryIsTheOutcome: receipts/get follows a decision of the first Go client past its lost races.
+	LastTryIsTheOutcome Rule = 2
+)

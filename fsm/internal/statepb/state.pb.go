@@ -826,13 +826,16 @@ func (x *Stub) GetBody() uint64 {
 	return 0
 }
 
+// A stream's slot for a snapshot. Once that is removed, only the versions stay.
 type Snapshot struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Revision      uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	Reducer       string                 `protobuf:"bytes,3,opt,name=reducer,proto3" json:"reducer,omitempty"`
-	StateSchema   uint32                 `protobuf:"varint,4,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema,omitempty"`
-	State         []byte                 `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Version     uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Revision    uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Reducer     string                 `protobuf:"bytes,3,opt,name=reducer,proto3" json:"reducer,omitempty"`
+	StateSchema uint32                 `protobuf:"varint,4,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema,omitempty"`
+	State       []byte                 `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
+	// The version that the last erase or deletion left.
+	ErasedVersion uint64 `protobuf:"varint,6,opt,name=erased_version,json=erasedVersion,proto3" json:"erased_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -900,6 +903,13 @@ func (x *Snapshot) GetState() []byte {
 		return x.State
 	}
 	return nil
+}
+
+func (x *Snapshot) GetErasedVersion() uint64 {
+	if x != nil {
+		return x.ErasedVersion
+	}
+	return 0
 }
 
 type Document struct {
@@ -1046,9 +1056,11 @@ type Receipt struct {
 	Reply   []byte            `protobuf:"bytes,6,opt,name=reply,proto3" json:"reply,omitempty"`
 	Problem *commands.Problem `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
 	// What it takes to be shown this receipt. Empty for admin.
-	Tenant        string  `protobuf:"bytes,8,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Database      string  `protobuf:"bytes,9,opt,name=database,proto3" json:"database,omitempty"`
-	Needs         []*Need `protobuf:"bytes,10,rep,name=needs,proto3" json:"needs,omitempty"`
+	Tenant   string  `protobuf:"bytes,8,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Database string  `protobuf:"bytes,9,opt,name=database,proto3" json:"database,omitempty"`
+	Needs    []*Need `protobuf:"bytes,10,rep,name=needs,proto3" json:"needs,omitempty"`
+	// The fingerprint is that of an intent.
+	Intent        bool `protobuf:"varint,11,opt,name=intent,proto3" json:"intent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1151,6 +1163,13 @@ func (x *Receipt) GetNeeds() []*Need {
 		return x.Needs
 	}
 	return nil
+}
+
+func (x *Receipt) GetIntent() bool {
+	if x != nil {
+		return x.Intent
+	}
+	return false
 }
 
 // What a cursor carries.
@@ -1417,13 +1436,14 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12\x1a\n" +
 	"\benvelope\x18\x05 \x01(\x06R\benvelope\x12\x17\n" +
 	"\x04body\x18\x06 \x01(\x06H\x00R\x04body\x88\x01\x01B\a\n" +
-	"\x05_body\"\x93\x01\n" +
+	"\x05_body\"\xba\x01\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x18\n" +
 	"\areducer\x18\x03 \x01(\tR\areducer\x12!\n" +
 	"\fstate_schema\x18\x04 \x01(\rR\vstateSchema\x12\x14\n" +
-	"\x05state\x18\x05 \x01(\fR\x05state\"f\n" +
+	"\x05state\x18\x05 \x01(\fR\x05state\x12%\n" +
+	"\x0eerased_version\x18\x06 \x01(\x04R\rerasedVersion\"f\n" +
 	"\bDocument\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x12\n" +
@@ -1432,7 +1452,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x04Need\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
-	"\vpermissions\x18\x03 \x01(\rR\vpermissions\"\xbf\x02\n" +
+	"\vpermissions\x18\x03 \x01(\rR\vpermissions\"\xd7\x02\n" +
 	"\aReceipt\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\fR\vfingerprint\x12\x1c\n" +
 	"\toperation\x18\x02 \x01(\rR\toperation\x12\x1a\n" +
@@ -1444,7 +1464,8 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x06tenant\x18\b \x01(\tR\x06tenant\x12\x1a\n" +
 	"\bdatabase\x18\t \x01(\tR\bdatabase\x12)\n" +
 	"\x05needs\x18\n" +
-	" \x03(\v2\x13.keyload.state.NeedR\x05needs\"\x9e\x01\n" +
+	" \x03(\v2\x13.keyload.state.NeedR\x05needs\x12\x16\n" +
+	"\x06intent\x18\v \x01(\bR\x06intent\"\x9e\x01\n" +
 	"\x06Cursor\x12\x16\n" +
 	"\x06issued\x18\x01 \x01(\x03R\x06issued\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\fR\x05after\x12$\n" +

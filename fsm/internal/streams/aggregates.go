@@ -5,6 +5,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -29,8 +30,29 @@ func storeSnapshot(tx *kernel.Txn, set *kernel.Resource, m *commands.StoreSnapsh
 			s, lowest, s.Head.Revision, *m.Revision)
 	}
 	version := old.Version + 1
-	tx.Save(s.snapshotKey(), &statepb.Snapshot{Version: version, Revision: *m.Revision, Reducer: m.Reducer, StateSchema: m.StateSchema, State: m.State})
+	tx.Save(s.snapshotKey(), &statepb.Snapshot{Version: version, Revision: *m.Revision, Reducer: m.Reducer, StateSchema: m.StateSchema, State: m.State, ErasedVersion: old.ErasedVersion})
 	return &commands.Result{Version: &version}, nil
+}
+
+// voidSnapshot follows the removal of a stream's events above a revision.
+func voidSnapshot(tx *kernel.Txn, s *Stream, above uint64) {
+	if !tx.Follows(rule.SnapshotVersionsRise) {
+		tx.Writes.Delete(s.snapshotKey())
+		return
+	}
+	slot := new(statepb.Snapshot)
+	stored := tx.Load(s.snapshotKey(), slot)
+	switch {
+	case s.Kind != kernel.SetKind, above >= s.Head.Revision && (above > 0 || !stored): // Nothing is removed.
+		return
+	// INVARIANT(erase-takes-snapshot): State that was computed from erased events goes with them.
+	case above < slot.Revision || above == 0:
+		slot = &statepb.Snapshot{Version: slot.Version}
+	}
+	// INVARIANT(erase-outdates-loaded-state): State that was loaded before an erase cannot be stored after it.
+	slot.Version++
+	slot.ErasedVersion = slot.Version
+	tx.Save(s.snapshotKey(), slot)
 }
 
 func replayStream(v *kernel.View, m *commands.ReplayRequest) (*commands.Replay, error) {
@@ -43,9 +65,13 @@ func replayStream(v *kernel.View, m *commands.ReplayRequest) (*commands.Replay, 
 		return nil, err
 	}
 	var stored statepb.Snapshot
-	found := v.Load(s.snapshotKey(), &stored)
+	v.Load(s.snapshotKey(), &stored)
 	reply := &commands.Replay{Cut: v.Cut(), Head: showHead(&s.Head), SnapshotVersion: stored.Version}
-	if found && !m.FromStart {
+	if m.HeadOnly {
+		reply.ErasedVersion = &stored.ErasedVersion
+		return reply, nil
+	}
+	if len(stored.State) > 0 && !m.FromStart {
 		// INVARIANT(snapshot-is-for-its-reducer): State is given only to the code that can read it.
 		if stored.Reducer != m.Reducer || stored.StateSchema != m.StateSchema {
 			return nil, commands.FormatUnsupported.Errorf("the snapshot is from reducer %q with state_schema %d; replay with from_start, and store a new one",

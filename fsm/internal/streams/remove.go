@@ -41,7 +41,7 @@ func NextGeneration(tx *kernel.Txn, s *Stream) {
 	if s.Head.Revision > 0 {
 		s.Stats.Streams--
 	}
-	tx.Writes.Delete(s.snapshotKey())
+	voidSnapshot(tx, s, 0)
 	s.Head = statepb.Head{Generation: s.Head.Generation + 1, Earlier: s.Head.Earlier + s.Head.Revision}
 	saveHead(tx, s)
 }
@@ -59,8 +59,7 @@ func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*command
 	if m.Through != nil {
 		high = min(high, *m.Through)
 	}
-	// INVARIANT(erase-takes-snapshot): State that was computed from erased events goes with them.
-	tx.Writes.Delete(s.snapshotKey())
+	voidSnapshot(tx, s, low)
 	if low < min(high, s.Head.Purged) {
 		s.Head.Erased = max(s.Head.Erased, min(high, s.Head.Purged))
 		saveHead(tx, s)

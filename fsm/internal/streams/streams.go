@@ -67,7 +67,7 @@ func LoadAt(v *kernel.View, source *kernel.Resource, id string, generation *uint
 	s := Load(v, source, id)
 	// INVARIANT(stale-generation-rejects): A request for one generation of a stream never touches another.
 	if generation != nil && *generation != s.Head.Generation {
-		return nil, commands.TokenInvalidated.Errorf("%s is in generation %d, not %d; read it from its start", s, s.Head.Generation, *generation)
+		return nil, v.MissedExpectation(commands.TokenInvalidated.Errorf("%s is in generation %d, not %d; read it from its start", s, s.Head.Generation, *generation))
 	}
 	return s, nil
 }

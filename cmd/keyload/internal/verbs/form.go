@@ -72,6 +72,8 @@ func appliesTo(op *commands.Operation, name protoreflect.Name) bool {
 	switch name {
 	case "command_id":
 		return op.Kind == commands.KindWrite || op == commands.OpGetReceipt.Operation
+	case "intent":
+		return op == commands.OpCommit.Operation || op == commands.OpGetReceipt.Operation
 	case "consistency", "min_position":
 		return op.Kind == commands.KindRead || op.Kind == commands.KindStream
 	}

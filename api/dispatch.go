@@ -52,6 +52,8 @@ func (r *Request) waitsFor() (from source, wait time.Duration) {
 		from.name, wait = request.Queue, request.Claiming.Wait.AsDuration()
 	case *commands.GroupReceiveRequest:
 		from.name, wait = request.Group, request.Claiming.Wait.AsDuration()
+	case *commands.OfferRequest: // Every caller gets the same page, so none waits its turn.
+		from.name, wait = meta.CommandId, request.Wait.AsDuration()
 	}
 	return from, wait
 }

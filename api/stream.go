@@ -54,8 +54,9 @@ func (s *Service) Stream(ctx context.Context, call Call, send func(Item) error) 
 	case !st.opened:
 		return err
 	}
+	st.end.Error = commands.AsProblem(err)
 	// INVARIANT(stream-ends-once): An accepted stream ends with one End, even with the memory budget used up.
-	return send(Item{End, call.Encoding.Append(nil, &commands.End{Delivered: st.delivered, Error: commands.AsProblem(err)})})
+	return send(Item{End, call.Encoding.Append(nil, &st.end)})
 }
 
 func (s *Service) countStream(principal string, change int) int {
@@ -76,9 +77,9 @@ type openStream struct {
 	kind  ItemKind
 	limit uint64 // 0 is none.
 
-	opened    bool
-	delivered uint64
-	broken    error // From send.
+	opened bool
+	end    commands.End
+	broken error // From send.
 }
 
 func (st *openStream) run(ctx context.Context) error {
@@ -99,10 +100,10 @@ func (st *openStream) run(ctx context.Context) error {
 		if err != nil || body == nil {
 			return false, wait, err
 		}
-		st.delivered++
+		stream.NoteSent(&st.end)
 		return true, wait, st.emit(Item{st.kind, body})
 	}
-	for st.limit == 0 || st.delivered < st.limit {
+	for st.limit == 0 || st.end.Delivered < st.limit {
 		sent, err := s.await(ctx, time.Now().Add(s.limits.Heartbeat), look)
 		if err == nil && !sent {
 			err = st.emit(Item{Kind: Idle})

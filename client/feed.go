@@ -3,9 +3,9 @@ package client
 import (
 	"context"
 	"iter"
-	"time"
 
-	"github.com/keyload/keyload/client/internal/conn"
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/keyload/keyload/commands"
 )
 
@@ -49,14 +49,16 @@ type Offer struct {
 	Revision uint64
 	// Incomplete says that the search stopped early, so that another offer may find events at once.
 	Incomplete bool
+	// NeedsRefresh says that there is nothing to offer but the events of new partitions.
+	NeedsRefresh bool
 }
 
 func newOffer(reply *commands.Offer, err error) (Offer, error) {
-	return Offer{Events: reply.GetEvents(), Token: reply.GetToken(), Revision: reply.GetRevision(), Incomplete: reply.GetIncomplete()}, err
+	return Offer{Events: reply.GetEvents(), Token: reply.GetToken(), Revision: reply.GetRevision(), Incomplete: reply.GetIncomplete(), NeedsRefresh: reply.GetNeedsRefresh()}, err
 }
 
-// Open creates the feed, from the first retained events of the sources in all partitions that
-// exist now. For more choices, Call commands.OpOpenEventFeed.
+// Open creates the feed, from the first retained events of the sources in all partitions.
+// For more choices, Call commands.OpOpenEventFeed.
 func (f *Feed) Open(ctx context.Context, sources ...*commands.Source) (Coverage, error) {
 	return newCoverage(Call(ctx, f.client, commands.OpOpenEventFeed, &commands.OpenFeedRequest{Feed: f.name, Sources: sources}))
 }
@@ -73,21 +75,16 @@ func (f *Feed) Ack(ctx context.Context, offer Offer) error {
 	return err
 }
 
-// Consume hands page after page to handle, and acknowledges each for which it returns nil. It ends
-// with the first error. While there is nothing new it asks again, about once a second at least.
+// Consume hands page after page to handle, and acknowledges each for which it returns nil. It takes in
+// new partitions by itself, and waits while there is nothing new. It ends with the first error.
 func (f *Feed) Consume(ctx context.Context, limit uint32, handle func(context.Context, []*commands.Event) error) error {
-	for idleSince := time.Now(); ; {
-		offer, err := f.Offer(ctx, limit)
-		switch {
-		case err != nil:
-		case offer.Incomplete:
-		case offer.Token == "":
-			err = f.client.conn.Sleep(ctx, conn.Backoff(idleSince), nil)
-		default:
+	request := &commands.OfferRequest{Feed: f.name, Limit: limit, Wait: durationpb.New(commands.MaxWait / 2), RefreshPartitions: true}
+	for {
+		offer, err := newOffer(Call(ctx, f.client, commands.OpOfferEventFeed, request))
+		if err == nil && offer.Token != "" {
 			if err = handle(ctx, offer.Events); err == nil {
 				err = f.Ack(ctx, offer)
 			}
-			idleSince = time.Now()
 		}
 		if err != nil {
 			return err
@@ -106,9 +103,15 @@ func (f *Feed) Tail(ctx context.Context) iter.Seq2[Offer, error] {
 	}
 }
 
-// Refresh recomputes what the feed covers, from today's partitions and grants.
+// Refresh recomputes what the feed covers, from today's partitions and grants. If events were purged
+// that it has not seen, the error is HistoryUnavailable.
 func (f *Feed) Refresh(ctx context.Context) (Coverage, error) {
 	return newCoverage(Call(ctx, f.client, commands.OpRefreshEventFeed, &commands.RefreshFeedRequest{Feed: f.name}))
+}
+
+// RefreshAllowingGaps is Refresh that goes on without such events.
+func (f *Feed) RefreshAllowingGaps(ctx context.Context) (Coverage, error) {
+	return newCoverage(Call(ctx, f.client, commands.OpRefreshEventFeed, &commands.RefreshFeedRequest{Feed: f.name, AllowGaps: true}))
 }
 
 // Release ends the feed and its pins.

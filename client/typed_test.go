@@ -223,6 +223,25 @@ func TestJobsLargerThanOneCommand(t *testing.T) {
 	same(t, collect(t, stream.Read(ctx), amount), []int{1, 2, 3})
 }
 
+func TestConsumeWaitsForNewPartitions(t *testing.T) {
+	t.Parallel()
+	c, ctx := keyloadtest.Start(t), patient(t)
+	feed, seen := client.NewFeed(c, "f"), make(chan string)
+	_, err := feed.Open(ctx, &commands.Source{Set: "accounts"})
+	check(t, err)
+	go func() {
+		defer close(seen)
+		_ = feed.Consume(ctx, 10, func(_ context.Context, events []*commands.Event) error {
+			seen <- events[0].Partition
+			return nil
+		})
+	}()
+	for _, partition := range []string{"x", "y", "x"} {
+		deposit(t, c.Partition(partition), "a", 1)
+		same(t, <-seen, partition)
+	}
+}
+
 func TestFeed(t *testing.T) {
 	t.Parallel()
 	c, ctx := keyloadtest.Start(t), patient(t)
@@ -254,6 +273,7 @@ func TestFeed(t *testing.T) {
 		check(t, err)
 		same(t, string(offer.Events[0].Data), `{"Amount":2}`)
 		check(t, feed.Ack(ctx, offer))
+		deposit(t, c.Partition("z"), "a", 1)
 		_, err = feed.Refresh(ctx)
 		check(t, err)
 	}

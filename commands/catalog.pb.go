@@ -76,7 +76,8 @@ var (
 	OpOfferEventFeed = declare[OfferRequest, Offer]("OfferEventFeed")
 	// Acknowledges a feed's open offer, and moves its checkpoints past it.
 	OpAckEventFeed = declare[AckFeedRequest, FeedChange]("AckEventFeed")
-	// Recomputes what a feed covers, from today's partitions and grants.
+	// Recomputes what a feed covers, from today's partitions and grants. A source whose grant is gone loses
+	// its pins.
 	OpRefreshEventFeed = declare[RefreshFeedRequest, FeedCoverage]("RefreshEventFeed")
 	// Ends a feed and its pins.
 	OpReleaseEventFeed = declare[ReleaseFeedRequest, FeedChange]("ReleaseEventFeed")

@@ -1559,6 +1559,11 @@ func (m *OfferRequest) check() *flaw {
 			return f.at("limit")
 		}
 	}
+	if m.Wait != nil {
+		if f := checkDuration(m.Wait, 60); f != nil {
+			return f.at("wait")
+		}
+	}
 	return refine(m)
 }
 

@@ -637,7 +637,10 @@ type End struct {
 	// How many pages or offers were sent.
 	Delivered uint64 `protobuf:"varint,1,opt,name=delivered,proto3" json:"delivered,omitempty"`
 	// Absent if the stream reached its limit.
-	Error         *Problem `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error *Problem `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// Of a tail: the revision and the token of the last offer that it sent, if any.
+	LastRevision  *uint64 `protobuf:"varint,3,opt,name=last_revision,json=lastRevision,proto3,oneof" json:"last_revision,omitempty"`
+	LastToken     string  `protobuf:"bytes,4,opt,name=last_token,json=lastToken,proto3" json:"last_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -684,6 +687,20 @@ func (x *End) GetError() *Problem {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *End) GetLastRevision() uint64 {
+	if x != nil && x.LastRevision != nil {
+		return *x.LastRevision
+	}
+	return 0
+}
+
+func (x *End) GetLastToken() string {
+	if x != nil {
+		return x.LastToken
+	}
+	return ""
 }
 
 // Names a log: a stream of a set, or a topic.
@@ -1169,10 +1186,14 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"command_id\x18\a \x01(\tR\tcommandId\x12 \n" +
 	"\apointer\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\apointerB\v\n" +
 	"\t_mutationB\x13\n" +
-	"\x11_current_revision\"N\n" +
+	"\x11_current_revision\"\xb9\x01\n" +
 	"\x03End\x12\x1c\n" +
 	"\tdelivered\x18\x01 \x01(\x04R\tdelivered\x12)\n" +
-	"\x05error\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\x05error\"y\n" +
+	"\x05error\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\x05error\x120\n" +
+	"\rlast_revision\x18\x03 \x01(\x04B\x06\u0083\x1c\x020\x02H\x00R\flastRevision\x88\x01\x01\x12%\n" +
+	"\n" +
+	"last_token\x18\x04 \x01(\tB\x06\u0083\x1c\x020\x02R\tlastTokenB\x10\n" +
+	"\x0e_last_revision\"y\n" +
 	"\x03Log\x12\x10\n" +
 	"\x03set\x18\x01 \x01(\tR\x03set\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x14\n" +
@@ -1276,6 +1297,7 @@ func file_keyload_v1_common_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_msgTypes[8].OneofWrappers = []any{}
+	file_keyload_v1_common_proto_msgTypes[9].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[10].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}

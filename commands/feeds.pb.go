@@ -10,6 +10,7 @@ import (
 	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -80,7 +81,7 @@ type OpenFeedRequest struct {
 	Meta    *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Feed    string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	Sources []*Source              `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
-	// Default: all that exist now.
+	// Default: all. One that appears later is pinned at once, and offered after a refresh.
 	Partitions []string `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// "first", the default, starts at the first retained events; "now", after the latest.
 	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
@@ -161,7 +162,9 @@ type Coverage struct {
 	// The feed pins the source's events above this sequence.
 	Checkpoint uint64 `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// How many of them there are. Only get and list count them.
-	Lag           *uint64 `protobuf:"varint,4,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
+	Lag *uint64 `protobuf:"varint,4,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
+	// Present if the partition is newer than the last refresh, and so not offered yet.
+	Pending       *bool `protobuf:"varint,5,opt,name=pending,proto3,oneof" json:"pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -222,6 +225,13 @@ func (x *Coverage) GetLag() uint64 {
 		return *x.Lag
 	}
 	return 0
+}
+
+func (x *Coverage) GetPending() bool {
+	if x != nil && x.Pending != nil {
+		return *x.Pending
+	}
+	return false
 }
 
 // The reply to a change of a feed.
@@ -347,9 +357,13 @@ type OfferRequest struct {
 	// The feed's revision. Default: any.
 	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	// How many events a new page holds at most. Default: 100.
-	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Waits this long for an event. Default: no wait.
+	Wait *durationpb.Duration `protobuf:"bytes,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Takes in new partitions before a new page, as a refresh would.
+	RefreshPartitions bool `protobuf:"varint,6,opt,name=refresh_partitions,json=refreshPartitions,proto3" json:"refresh_partitions,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *OfferRequest) Reset() {
@@ -410,6 +424,20 @@ func (x *OfferRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *OfferRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *OfferRequest) GetRefreshPartitions() bool {
+	if x != nil {
+		return x.RefreshPartitions
+	}
+	return false
+}
+
 // A page of a feed. It is offered again until it is acknowledged.
 type Offer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -422,7 +450,9 @@ type Offer struct {
 	// For event-feeds/ack. Absent if there is nothing new.
 	Token string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	// Present if the reply is empty only because the search reached its limit of work. Ask again.
-	Incomplete    *bool `protobuf:"varint,5,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
+	Incomplete *bool `protobuf:"varint,5,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
+	// Present if the reply is empty, but a refresh would bring in the events of new partitions.
+	NeedsRefresh  *bool `protobuf:"varint,6,opt,name=needs_refresh,json=needsRefresh,proto3,oneof" json:"needs_refresh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +518,13 @@ func (x *Offer) GetToken() string {
 func (x *Offer) GetIncomplete() bool {
 	if x != nil && x.Incomplete != nil {
 		return *x.Incomplete
+	}
+	return false
+}
+
+func (x *Offer) GetNeedsRefresh() bool {
+	if x != nil && x.NeedsRefresh != nil {
+		return *x.NeedsRefresh
 	}
 	return false
 }
@@ -568,8 +605,10 @@ type RefreshFeedRequest struct {
 	Feed  string                 `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	// The feed's revision. Default: any.
 	ExpectedRevision *uint64 `protobuf:"varint,3,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Skips events that were purged while the feed did not pin them, instead of failing with HistoryUnavailable.
+	AllowGaps     bool `protobuf:"varint,4,opt,name=allow_gaps,json=allowGaps,proto3" json:"allow_gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RefreshFeedRequest) Reset() {
@@ -621,6 +660,13 @@ func (x *RefreshFeedRequest) GetExpectedRevision() uint64 {
 		return *x.ExpectedRevision
 	}
 	return 0
+}
+
+func (x *RefreshFeedRequest) GetAllowGaps() bool {
+	if x != nil {
+		return x.AllowGaps
+	}
+	return false
 }
 
 type ReleaseFeedRequest struct {
@@ -764,7 +810,10 @@ type Feed struct {
 	// Whether an offer is open.
 	Offered bool `protobuf:"varint,5,opt,name=offered,proto3" json:"offered,omitempty"`
 	// What the feed reads and pins.
-	Coverage      []*Coverage `protobuf:"bytes,6,rep,name=coverage,proto3" json:"coverage,omitempty"`
+	Coverage []*Coverage `protobuf:"bytes,6,rep,name=coverage,proto3" json:"coverage,omitempty"`
+	// Present if the database has more partitions than the feed may cover, so that a refresh is refused.
+	// The lag counts them all, and coverage leaves out the pending ones.
+	Outgrown      *bool `protobuf:"varint,7,opt,name=outgrown,proto3,oneof" json:"outgrown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -839,6 +888,13 @@ func (x *Feed) GetCoverage() []*Coverage {
 		return x.Coverage
 	}
 	return nil
+}
+
+func (x *Feed) GetOutgrown() bool {
+	if x != nil && x.Outgrown != nil {
+		return *x.Outgrown
+	}
+	return false
 }
 
 type FoundFeed struct {
@@ -1072,7 +1128,7 @@ var File_keyload_v1_feeds_proto protoreflect.FileDescriptor
 const file_keyload_v1_feeds_proto_rawDesc = "" +
 	"\n" +
 	"\x16keyload/v1/feeds.proto\x12\n" +
-	"keyload.v1\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"0\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"0\n" +
 	"\x06Source\x12\x10\n" +
 	"\x03set\x18\x01 \x01(\tR\x03set\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\"\xe4\x01\n" +
@@ -1083,15 +1139,18 @@ const file_keyload_v1_feeds_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\x04 \x03(\tB\a\u0083\x1c\x03 \xe8\aR\n" +
 	"partitions\x12&\n" +
-	"\x05start\x18\x05 \x01(\tB\x10\u0083\x1c\f\x1a\x05first\x1a\x03nowR\x05start\"\x9b\x01\n" +
+	"\x05start\x18\x05 \x01(\tB\x10\u0083\x1c\f\x1a\x05first\x1a\x03nowR\x05start\"\xce\x01\n" +
 	"\bCoverage\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x122\n" +
 	"\x06source\x18\x02 \x01(\v2\x12.keyload.v1.SourceB\x06\u0083\x1c\x02(\x01R\x06source\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\x04R\n" +
 	"checkpoint\x12\x15\n" +
-	"\x03lag\x18\x04 \x01(\x04H\x00R\x03lag\x88\x01\x01B\x06\n" +
-	"\x04_lag\"Y\n" +
+	"\x03lag\x18\x04 \x01(\x04H\x00R\x03lag\x88\x01\x01\x12%\n" +
+	"\apending\x18\x05 \x01(\bB\x06\u0083\x1c\x020\x02H\x01R\apending\x88\x01\x01B\x06\n" +
+	"\x04_lagB\n" +
+	"\n" +
+	"\b_pending\"Y\n" +
 	"\n" +
 	"FeedChange\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12\x1a\n" +
@@ -1099,13 +1158,15 @@ const file_keyload_v1_feeds_proto_rawDesc = "" +
 	"\fFeedCoverage\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x120\n" +
-	"\bcoverage\x18\x03 \x03(\v2\x14.keyload.v1.CoverageR\bcoverage\"\xbf\x01\n" +
+	"\bcoverage\x18\x03 \x03(\v2\x14.keyload.v1.CoverageR\bcoverage\"\xaf\x02\n" +
 	"\fOfferRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04feed\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04feed\x120\n" +
 	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12\x1d\n" +
-	"\x05limit\x18\x04 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limitB\x14\n" +
-	"\x12_expected_revision\"\xc9\x01\n" +
+	"\x05limit\x18\x04 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limit\x127\n" +
+	"\x04wait\x18\x05 \x01(\v2\x19.google.protobuf.DurationB\b\u0083\x1c\x04 <0\x02R\x04wait\x125\n" +
+	"\x12refresh_partitions\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02R\x11refreshPartitionsB\x14\n" +
+	"\x12_expected_revision\"\x8d\x02\n" +
 	"\x05Offer\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +
@@ -1113,18 +1174,22 @@ const file_keyload_v1_feeds_proto_rawDesc = "" +
 	"\x05token\x18\x04 \x01(\tR\x05token\x12#\n" +
 	"\n" +
 	"incomplete\x18\x05 \x01(\bH\x00R\n" +
-	"incomplete\x88\x01\x01B\r\n" +
-	"\v_incomplete\"\xc2\x01\n" +
+	"incomplete\x88\x01\x01\x120\n" +
+	"\rneeds_refresh\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02H\x01R\fneedsRefresh\x88\x01\x01B\r\n" +
+	"\v_incompleteB\x10\n" +
+	"\x0e_needs_refresh\"\xc2\x01\n" +
 	"\x0eAckFeedRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04feed\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04feed\x120\n" +
 	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12\x1e\n" +
 	"\x05token\x18\x04 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05tokenB\x14\n" +
-	"\x12_expected_revision\"\xa6\x01\n" +
+	"\x12_expected_revision\"\xcd\x01\n" +
 	"\x12RefreshFeedRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04feed\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04feed\x120\n" +
-	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01B\x14\n" +
+	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12%\n" +
+	"\n" +
+	"allow_gaps\x18\x04 \x01(\bB\x06\u0083\x1c\x020\x02R\tallowGapsB\x14\n" +
 	"\x12_expected_revision\"\xc4\x01\n" +
 	"\x12ReleaseFeedRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
@@ -1135,14 +1200,16 @@ const file_keyload_v1_feeds_proto_rawDesc = "" +
 	"\x0eGetFeedRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04feed\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04feed\x12\x1c\n" +
-	"\tprincipal\x18\x03 \x01(\tR\tprincipal\"\xb2\x01\n" +
+	"\tprincipal\x18\x03 \x01(\tR\tprincipal\"\xe8\x01\n" +
 	"\x04Feed\x12\x12\n" +
 	"\x04feed\x18\x01 \x01(\tR\x04feed\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x10\n" +
 	"\x03lag\x18\x04 \x01(\x04R\x03lag\x12\x18\n" +
 	"\aoffered\x18\x05 \x01(\bR\aoffered\x120\n" +
-	"\bcoverage\x18\x06 \x03(\v2\x14.keyload.v1.CoverageR\bcoverage\"d\n" +
+	"\bcoverage\x18\x06 \x03(\v2\x14.keyload.v1.CoverageR\bcoverage\x12'\n" +
+	"\boutgrown\x18\a \x01(\bB\x06\u0083\x1c\x020\x02H\x00R\boutgrown\x88\x01\x01B\v\n" +
+	"\t_outgrown\"d\n" +
 	"\tFoundFeed\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12,\n" +
 	"\x04info\x18\x02 \x01(\v2\x10.keyload.v1.FeedB\x06\u0083\x1c\x02(\x01R\x04info\"\x8b\x01\n" +
@@ -1172,28 +1239,29 @@ func file_keyload_v1_feeds_proto_rawDescGZIP() []byte {
 
 var file_keyload_v1_feeds_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_keyload_v1_feeds_proto_goTypes = []any{
-	(*Source)(nil),             // 0: keyload.v1.Source
-	(*OpenFeedRequest)(nil),    // 1: keyload.v1.OpenFeedRequest
-	(*Coverage)(nil),           // 2: keyload.v1.Coverage
-	(*FeedChange)(nil),         // 3: keyload.v1.FeedChange
-	(*FeedCoverage)(nil),       // 4: keyload.v1.FeedCoverage
-	(*OfferRequest)(nil),       // 5: keyload.v1.OfferRequest
-	(*Offer)(nil),              // 6: keyload.v1.Offer
-	(*AckFeedRequest)(nil),     // 7: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil), // 8: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil), // 9: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),     // 10: keyload.v1.GetFeedRequest
-	(*Feed)(nil),               // 11: keyload.v1.Feed
-	(*FoundFeed)(nil),          // 12: keyload.v1.FoundFeed
-	(*FeedList)(nil),           // 13: keyload.v1.FeedList
-	(*TailRequest)(nil),        // 14: keyload.v1.TailRequest
-	(*TailMessage)(nil),        // 15: keyload.v1.TailMessage
-	(*Meta)(nil),               // 16: keyload.v1.Meta
-	(*Stamp)(nil),              // 17: keyload.v1.Stamp
-	(*Event)(nil),              // 18: keyload.v1.Event
-	(*Cut)(nil),                // 19: keyload.v1.Cut
-	(*More)(nil),               // 20: keyload.v1.More
-	(*End)(nil),                // 21: keyload.v1.End
+	(*Source)(nil),              // 0: keyload.v1.Source
+	(*OpenFeedRequest)(nil),     // 1: keyload.v1.OpenFeedRequest
+	(*Coverage)(nil),            // 2: keyload.v1.Coverage
+	(*FeedChange)(nil),          // 3: keyload.v1.FeedChange
+	(*FeedCoverage)(nil),        // 4: keyload.v1.FeedCoverage
+	(*OfferRequest)(nil),        // 5: keyload.v1.OfferRequest
+	(*Offer)(nil),               // 6: keyload.v1.Offer
+	(*AckFeedRequest)(nil),      // 7: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),  // 8: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),  // 9: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),      // 10: keyload.v1.GetFeedRequest
+	(*Feed)(nil),                // 11: keyload.v1.Feed
+	(*FoundFeed)(nil),           // 12: keyload.v1.FoundFeed
+	(*FeedList)(nil),            // 13: keyload.v1.FeedList
+	(*TailRequest)(nil),         // 14: keyload.v1.TailRequest
+	(*TailMessage)(nil),         // 15: keyload.v1.TailMessage
+	(*Meta)(nil),                // 16: keyload.v1.Meta
+	(*Stamp)(nil),               // 17: keyload.v1.Stamp
+	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
+	(*Event)(nil),               // 19: keyload.v1.Event
+	(*Cut)(nil),                 // 20: keyload.v1.Cut
+	(*More)(nil),                // 21: keyload.v1.More
+	(*End)(nil),                 // 22: keyload.v1.End
 }
 var file_keyload_v1_feeds_proto_depIdxs = []int32{
 	16, // 0: keyload.v1.OpenFeedRequest.meta:type_name -> keyload.v1.Meta
@@ -1203,26 +1271,27 @@ var file_keyload_v1_feeds_proto_depIdxs = []int32{
 	17, // 4: keyload.v1.FeedCoverage.stamp:type_name -> keyload.v1.Stamp
 	2,  // 5: keyload.v1.FeedCoverage.coverage:type_name -> keyload.v1.Coverage
 	16, // 6: keyload.v1.OfferRequest.meta:type_name -> keyload.v1.Meta
-	17, // 7: keyload.v1.Offer.stamp:type_name -> keyload.v1.Stamp
-	18, // 8: keyload.v1.Offer.events:type_name -> keyload.v1.Event
-	16, // 9: keyload.v1.AckFeedRequest.meta:type_name -> keyload.v1.Meta
-	16, // 10: keyload.v1.RefreshFeedRequest.meta:type_name -> keyload.v1.Meta
-	16, // 11: keyload.v1.ReleaseFeedRequest.meta:type_name -> keyload.v1.Meta
-	16, // 12: keyload.v1.GetFeedRequest.meta:type_name -> keyload.v1.Meta
-	2,  // 13: keyload.v1.Feed.coverage:type_name -> keyload.v1.Coverage
-	19, // 14: keyload.v1.FoundFeed.cut:type_name -> keyload.v1.Cut
-	11, // 15: keyload.v1.FoundFeed.info:type_name -> keyload.v1.Feed
-	19, // 16: keyload.v1.FeedList.cut:type_name -> keyload.v1.Cut
-	11, // 17: keyload.v1.FeedList.feeds:type_name -> keyload.v1.Feed
-	20, // 18: keyload.v1.FeedList.more:type_name -> keyload.v1.More
-	16, // 19: keyload.v1.TailRequest.meta:type_name -> keyload.v1.Meta
-	6,  // 20: keyload.v1.TailMessage.offer:type_name -> keyload.v1.Offer
-	21, // 21: keyload.v1.TailMessage.end:type_name -> keyload.v1.End
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	18, // 7: keyload.v1.OfferRequest.wait:type_name -> google.protobuf.Duration
+	17, // 8: keyload.v1.Offer.stamp:type_name -> keyload.v1.Stamp
+	19, // 9: keyload.v1.Offer.events:type_name -> keyload.v1.Event
+	16, // 10: keyload.v1.AckFeedRequest.meta:type_name -> keyload.v1.Meta
+	16, // 11: keyload.v1.RefreshFeedRequest.meta:type_name -> keyload.v1.Meta
+	16, // 12: keyload.v1.ReleaseFeedRequest.meta:type_name -> keyload.v1.Meta
+	16, // 13: keyload.v1.GetFeedRequest.meta:type_name -> keyload.v1.Meta
+	2,  // 14: keyload.v1.Feed.coverage:type_name -> keyload.v1.Coverage
+	20, // 15: keyload.v1.FoundFeed.cut:type_name -> keyload.v1.Cut
+	11, // 16: keyload.v1.FoundFeed.info:type_name -> keyload.v1.Feed
+	20, // 17: keyload.v1.FeedList.cut:type_name -> keyload.v1.Cut
+	11, // 18: keyload.v1.FeedList.feeds:type_name -> keyload.v1.Feed
+	21, // 19: keyload.v1.FeedList.more:type_name -> keyload.v1.More
+	16, // 20: keyload.v1.TailRequest.meta:type_name -> keyload.v1.Meta
+	6,  // 21: keyload.v1.TailMessage.offer:type_name -> keyload.v1.Offer
+	22, // 22: keyload.v1.TailMessage.end:type_name -> keyload.v1.End
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_feeds_proto_init() }
@@ -1237,6 +1306,7 @@ func file_keyload_v1_feeds_proto_init() {
 	file_keyload_v1_feeds_proto_msgTypes[7].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[8].OneofWrappers = []any{}
 	file_keyload_v1_feeds_proto_msgTypes[9].OneofWrappers = []any{}
+	file_keyload_v1_feeds_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

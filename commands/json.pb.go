@@ -357,6 +357,12 @@ func (m *End) appendMembers(b []byte) []byte {
 	if m.Error != nil {
 		b = append(appendObject(append(b, `"error":`...), m.Error), ',')
 	}
+	if m.LastRevision != nil {
+		b = append(appendUint(append(b, `"last_revision":`...), *m.LastRevision), ',')
+	}
+	if len(m.LastToken) != 0 {
+		b = append(appendString(append(b, `"last_token":`...), m.LastToken), ',')
+	}
 	return b
 }
 
@@ -364,6 +370,12 @@ func (m *End) sizeMembers() (n int) {
 	n += 13 + sizeUint(m.Delivered)
 	if m.Error != nil {
 		n += 9 + sizeObject(m.Error)
+	}
+	if m.LastRevision != nil {
+		n += 17 + sizeUint(*m.LastRevision)
+	}
+	if len(m.LastToken) != 0 {
+		n += 14 + sizeString(m.LastToken)
 	}
 	return n
 }
@@ -374,6 +386,10 @@ func (m *End) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Delivered)
 	case "error":
 		return readObject(d, &m.Error)
+	case "last_revision":
+		return readOptional(d, &m.LastRevision, readUint)
+	case "last_token":
+		return readString(d, &m.LastToken)
 	}
 	return unknownMember(d)
 }
@@ -3305,6 +3321,9 @@ func (m *Coverage) appendMembers(b []byte) []byte {
 	if m.Lag != nil {
 		b = append(appendUint(append(b, `"lag":`...), *m.Lag), ',')
 	}
+	if m.Pending != nil {
+		b = append(appendBool(append(b, `"pending":`...), *m.Pending), ',')
+	}
 	return b
 }
 
@@ -3319,6 +3338,9 @@ func (m *Coverage) sizeMembers() (n int) {
 	if m.Lag != nil {
 		n += 7 + sizeUint(*m.Lag)
 	}
+	if m.Pending != nil {
+		n += 11 + sizeBool(*m.Pending)
+	}
 	return n
 }
 
@@ -3332,6 +3354,8 @@ func (m *Coverage) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Checkpoint)
 	case "lag":
 		return readOptional(d, &m.Lag, readUint)
+	case "pending":
+		return readOptional(d, &m.Pending, readBool)
 	}
 	return unknownMember(d)
 }
@@ -3401,6 +3425,12 @@ func (m *OfferRequest) appendMembers(b []byte) []byte {
 		b = append(appendUint(append(b, `"expected_revision":`...), *m.ExpectedRevision), ',')
 	}
 	b = append(appendUint(append(b, `"limit":`...), m.Limit), ',')
+	if m.Wait != nil {
+		b = append(appendDuration(append(b, `"wait":`...), m.Wait), ',')
+	}
+	if m.RefreshPartitions {
+		b = append(appendBool(append(b, `"refresh_partitions":`...), m.RefreshPartitions), ',')
+	}
 	return b
 }
 
@@ -3413,6 +3443,12 @@ func (m *OfferRequest) sizeMembers() (n int) {
 		n += 21 + sizeUint(*m.ExpectedRevision)
 	}
 	n += 9 + sizeUint(m.Limit)
+	if m.Wait != nil {
+		n += 8 + sizeDuration(m.Wait)
+	}
+	if m.RefreshPartitions {
+		n += 22 + sizeBool(m.RefreshPartitions)
+	}
 	return n
 }
 
@@ -3426,6 +3462,10 @@ func (m *OfferRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return readOptional(d, &m.ExpectedRevision, readUint)
 	case "limit":
 		return readUint(d, &m.Limit)
+	case "wait":
+		return readDuration(d, &m.Wait)
+	case "refresh_partitions":
+		return readBool(d, &m.RefreshPartitions)
 	}
 	return unknownMember(d)
 }
@@ -3442,6 +3482,9 @@ func (m *Offer) appendMembers(b []byte) []byte {
 	if m.Incomplete != nil {
 		b = append(appendBool(append(b, `"incomplete":`...), *m.Incomplete), ',')
 	}
+	if m.NeedsRefresh != nil {
+		b = append(appendBool(append(b, `"needs_refresh":`...), *m.NeedsRefresh), ',')
+	}
 	return b
 }
 
@@ -3456,6 +3499,9 @@ func (m *Offer) sizeMembers() (n int) {
 	}
 	if m.Incomplete != nil {
 		n += 14 + sizeBool(*m.Incomplete)
+	}
+	if m.NeedsRefresh != nil {
+		n += 17 + sizeBool(*m.NeedsRefresh)
 	}
 	return n
 }
@@ -3472,6 +3518,8 @@ func (m *Offer) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Token)
 	case "incomplete":
 		return readOptional(d, &m.Incomplete, readBool)
+	case "needs_refresh":
+		return readOptional(d, &m.NeedsRefresh, readBool)
 	}
 	return unknownMember(d)
 }
@@ -3522,6 +3570,9 @@ func (m *RefreshFeedRequest) appendMembers(b []byte) []byte {
 	if m.ExpectedRevision != nil {
 		b = append(appendUint(append(b, `"expected_revision":`...), *m.ExpectedRevision), ',')
 	}
+	if m.AllowGaps {
+		b = append(appendBool(append(b, `"allow_gaps":`...), m.AllowGaps), ',')
+	}
 	return b
 }
 
@@ -3532,6 +3583,9 @@ func (m *RefreshFeedRequest) sizeMembers() (n int) {
 	n += 8 + sizeString(m.Feed)
 	if m.ExpectedRevision != nil {
 		n += 21 + sizeUint(*m.ExpectedRevision)
+	}
+	if m.AllowGaps {
+		n += 14 + sizeBool(m.AllowGaps)
 	}
 	return n
 }
@@ -3544,6 +3598,8 @@ func (m *RefreshFeedRequest) readMember(d *jsontext.Decoder, name []byte) error 
 		return readString(d, &m.Feed)
 	case "expected_revision":
 		return readOptional(d, &m.ExpectedRevision, readUint)
+	case "allow_gaps":
+		return readBool(d, &m.AllowGaps)
 	}
 	return unknownMember(d)
 }
@@ -3635,6 +3691,9 @@ func (m *Feed) appendMembers(b []byte) []byte {
 	b = append(appendUint(append(b, `"lag":`...), m.Lag), ',')
 	b = append(appendBool(append(b, `"offered":`...), m.Offered), ',')
 	b = append(appendList(append(b, `"coverage":`...), m.Coverage, appendObject), ',')
+	if m.Outgrown != nil {
+		b = append(appendBool(append(b, `"outgrown":`...), *m.Outgrown), ',')
+	}
 	return b
 }
 
@@ -3649,6 +3708,9 @@ func (m *Feed) sizeMembers() (n int) {
 	n += 7 + sizeUint(m.Lag)
 	n += 11 + sizeBool(m.Offered)
 	n += 12 + sizeList(m.Coverage, sizeObject)
+	if m.Outgrown != nil {
+		n += 12 + sizeBool(*m.Outgrown)
+	}
 	return n
 }
 
@@ -3666,6 +3728,8 @@ func (m *Feed) readMember(d *jsontext.Decoder, name []byte) error {
 		return readBool(d, &m.Offered)
 	case "coverage":
 		return readList(d, &m.Coverage, readObject)
+	case "outgrown":
+		return readOptional(d, &m.Outgrown, readBool)
 	}
 	return unknownMember(d)
 }
@@ -3694,7 +3758,7 @@ func (m *FoundFeed) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "incarnation", "position":
 		return allocated(&m.Cut).readMember(d, name)
-	case "feed", "principal", "revision", "lag", "offered", "coverage":
+	case "feed", "principal", "revision", "lag", "offered", "coverage", "outgrown":
 		return allocated(&m.Info).readMember(d, name)
 	}
 	return unknownMember(d)

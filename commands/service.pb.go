@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto2\xb9'\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto2\xbb'\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -105,9 +105,9 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\x0eOfferEventFeed\x12\x18.keyload.v1.OfferRequest\x1a\x11.keyload.v1.Offer\"\"\u0083\x1c\x1e\n" +
 	"\x11event-feeds/offer\x10\"\x1a\x05write0\x01\x12b\n" +
 	"\fAckEventFeed\x12\x1a.keyload.v1.AckFeedRequest\x1a\x16.keyload.v1.FeedChange\"\x1e\u0083\x1c\x1a\n" +
-	"\x0fevent-feeds/ack\x10#\x1a\x05write\x12p\n" +
-	"\x10RefreshEventFeed\x12\x1e.keyload.v1.RefreshFeedRequest\x1a\x18.keyload.v1.FeedCoverage\"\"\u0083\x1c\x1e\n" +
-	"\x13event-feeds/refresh\x10$\x1a\x05write\x12p\n" +
+	"\x0fevent-feeds/ack\x10#\x1a\x05write\x12r\n" +
+	"\x10RefreshEventFeed\x12\x1e.keyload.v1.RefreshFeedRequest\x1a\x18.keyload.v1.FeedCoverage\"$\u0083\x1c \n" +
+	"\x13event-feeds/refresh\x10$\x1a\x05write \x01\x12p\n" +
 	"\x10ReleaseEventFeed\x12\x1e.keyload.v1.ReleaseFeedRequest\x1a\x16.keyload.v1.FeedChange\"$\u0083\x1c \n" +
 	"\x13event-feeds/release\x10%\x1a\x05write \x01\x12`\n" +
 	"\fGetEventFeed\x12\x1a.keyload.v1.GetFeedRequest\x1a\x15.keyload.v1.FoundFeed\"\x1d\u0083\x1c\x19\n" +

@@ -1050,6 +1050,16 @@ func (m *OfferRequest) scanVersions(s *versionScan) *flaw {
 			return f
 		}
 	}
+	if m.Wait != nil {
+		if f := s.need(2); f != nil {
+			return f.at("wait")
+		}
+	}
+	if m.RefreshPartitions {
+		if f := s.need(2); f != nil {
+			return f.at("refresh_partitions")
+		}
+	}
 	return nil
 }
 
@@ -1078,6 +1088,11 @@ func (m *RefreshFeedRequest) scanVersions(s *versionScan) *flaw {
 	if m.Meta != nil {
 		if f := m.Meta.scanVersions(s); f != nil {
 			return f
+		}
+	}
+	if m.AllowGaps {
+		if f := s.need(2); f != nil {
+			return f.at("allow_gaps")
 		}
 	}
 	return nil

@@ -230,6 +230,7 @@ func TestEveryChangeOfAFeedWakesItsTail(t *testing.T) {
 	o := newOffice(t)
 	publishMany(o.replica, 1, "1")
 	o.ask("event-feeds/open", `{"feed":"f","sources":[{"set":"s"}]}`)
+	o.ask("commit", `{"partition":"new","mutations":[{"publish":{"topic":"t","events":[{"type":"T","data":1}]}}]}`)
 	for _, verb := range []string{"refresh", "offer", "release"} {
 		call, err := o.prepare(commands.OpTailEventFeed.Operation, &commands.TailRequest{Feed: "f"})
 		o.must(err)
@@ -374,4 +375,22 @@ func TestNamedRemediesHaveOneBudget(t *testing.T) {
 	if _, err := call(o.replica, commands.OpRedriveQueue, &commands.DeadMessagesRequest{Queue: "q", Ids: heads}); !errors.Is(err, commands.BudgetExceeded) {
 		t.Errorf("redriving the heads of 11,000 rows: %v", err)
 	}
+}
+
+func TestAFeedThatOutgrowsItsLimitSaysSo(t *testing.T) {
+	o := newOffice(t)
+	sources := make([]string, 100)
+	for i := range sources {
+		sources[i] = fmt.Sprintf(`{"topic":"t%d"}`, i)
+	}
+	o.ask("event-feeds/open", `{"feed":"f","sources":[%s]}`, strings.Join(sources, ","))
+	for p := range commands.MaxCoverage/len(sources) + 1 {
+		o.ask("commit", `{"partition":"p%d","mutations":[{"publish":{"topic":"t0","events":[{"type":"T","data":1}]}}]}`, p)
+	}
+	if info := o.ask("event-feeds/get", `{"feed":"f"}`).(*commands.FoundFeed).Info; !info.GetOutgrown() || info.Lag != 501 {
+		t.Errorf("the feed is %v", info)
+	}
+	o.expect(commands.BudgetExceeded, "event-feeds/refresh", `{"feed":"f"}`)
+	o.expect(commands.BudgetExceeded, "event-feeds/offer", `{"feed":"f","refresh_partitions":true}`)
+	o.expect(commands.ResourceExhausted, "commit", `{"partition":"p500","mutations":[{"purge":{"topic":"t0","through":1}}]}`)
 }

@@ -109,7 +109,7 @@ func drawMutation(t *rapid.T) *commands.Mutation {
 		return &commands.Mutation{DeleteStream: &commands.DeleteStream{Set: "s", Stream: name}}
 	case 11:
 		return &commands.Mutation{StoreSnapshot: &commands.StoreSnapshot{Set: "s", Stream: name, Reducer: "r", State: data,
-			ExpectedVersion: new(rapid.Uint64Range(0, 1).Draw(t, "version")), Revision: new(someNumber.Draw(t, "revision"))}}
+			ExpectedVersion: new(rapid.Uint64Range(0, 3).Draw(t, "version")), Revision: new(someNumber.Draw(t, "revision"))}}
 	}
 	m := &commands.Append{Set: "s", Stream: name, ExpectedRevision: perhaps.Draw(t, "expected"), SkipKnown: rapid.Bool().Draw(t, "skip")}
 	for _, id := range rapid.SliceOfN(rapid.IntRange(0, 20), 1, 3).Draw(t, "IDs") {
@@ -156,12 +156,12 @@ func (m *model) apply(mutation *commands.Mutation) error {
 		for i := range min(head, *mutation.Erase.Through) {
 			s.events[i].data = ""
 		}
-		s.snapshotVersion, s.snapshotRevision = 0, 0
+		s.snapshotVersion, s.snapshotRevision = s.voidedVersion(), 0
 	case mutation.DeleteStream != nil:
 		if head > 0 {
 			purge(head)
 		}
-		s = modelStream{deletions: s.deletions + 1}
+		s = modelStream{snapshotVersion: s.voidedVersion(), deletions: s.deletions + 1}
 	case *mutation.StoreSnapshot.ExpectedVersion != s.snapshotVersion:
 		return commands.RevisionConflict
 	default:
@@ -323,4 +323,12 @@ func (w *world) listDocuments(t *rapid.T) {
 	if !maps.Equal(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
+}
+
+// voidedVersion is the snapshot's version once all of a stream is erased or deleted.
+func (s modelStream) voidedVersion() uint64 {
+	if len(s.events) == 0 && s.snapshotVersion == 0 {
+		return 0
+	}
+	return s.snapshotVersion + 1
 }

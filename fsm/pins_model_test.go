@@ -49,11 +49,9 @@ func (o *office) purge(t *rapid.T) {
 	}
 }
 
+// unacked includes the events of partitions that the feed has yet to take in.
 func (o *office) unacked() []*letter {
-	return o.lettersWhere(func(e *letter) bool {
-		acked, covered := o.feed.acked[e.partition]
-		return covered && !e.purged && e.sequence > acked
-	})
+	return o.lettersWhere(func(e *letter) bool { return !e.purged && e.sequence > o.feed.acked[e.partition] })
 }
 
 func (o *office) useFeed(t *rapid.T) {
@@ -79,10 +77,15 @@ func (o *office) useFeed(t *rapid.T) {
 		f.offer = nil
 	default:
 		limit := rapid.IntRange(1, 5).Draw(t, "limit")
-		if unacked := o.unacked(); f.offer == nil && len(unacked) > 0 {
+		refresh := rapid.Bool().Draw(t, "refresh")
+		if refresh && f.offer == nil {
+			o.coverAll()
+		}
+		unacked := slices.DeleteFunc(o.unacked(), func(e *letter) bool { _, covered := f.acked[e.partition]; return !covered })
+		if f.offer == nil && len(unacked) > 0 {
 			f.offer = unacked[:min(limit, len(unacked))]
 		}
-		offer := o.ask("event-feeds/offer", `{"feed":"f","limit":%d}`, limit).(*commands.Offer)
+		offer := o.ask("event-feeds/offer", `{"feed":"f","limit":%d,"refresh_partitions":%t}`, limit, refresh).(*commands.Offer)
 		if f.token = offer.Token; !slices.EqualFunc(offer.Events, f.offer, func(got *commands.Event, want *letter) bool {
 			return got.Partition == want.partition && got.Sequence == want.sequence
 		}) {

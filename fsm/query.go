@@ -112,10 +112,11 @@ func (m *Machine) PeekReady(ctx context.Context, call Call, now time.Time) (read
 	return ready, wait.OrAccessChange(), err
 }
 
-// Empty is the reply to a receive that PeekReady found nothing for.
+// Empty is the reply to a receive or an offer that PeekReady found nothing for.
 func (m *Machine) Empty(call Call, now time.Time) ([]byte, error) {
 	return m.answer(context.Background(), call, now, func(v *kernel.View) (commands.Message, error) {
-		return receipts.EmptyReply(v), nil
+		reply := receipts.EmptyReply(v)
+		return reply, operations[call.Op.Number].LoadBodies(v, call.Request, reply)
 	})
 }
 
@@ -127,7 +128,7 @@ func (m *Machine) LoadBodies(ctx context.Context, call Call, reply commands.Mess
 	})
 }
 
-// Stream is an open events/follow or event-feeds/tail. It holds nothing but its place.
+// Stream is an open events/follow or event-feeds/tail. It holds nothing but how far it has come.
 type Stream struct {
 	machine *Machine
 	call    Call
@@ -146,4 +147,10 @@ func (s *Stream) Next(ctx context.Context, now time.Time) (item []byte, wait Wai
 		return item, err
 	})
 	return item, wait.OrAccessChange(), err
+}
+
+// NoteSent records in the stream's end that the last item was sent.
+func (s *Stream) NoteSent(end *commands.End) {
+	end.Delivered++
+	s.source.NoteSent(end)
 }

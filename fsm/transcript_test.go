@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
+	"github.com/keyload/keyload/internal/logentry"
 )
 
 var update = flag.Bool("update", false, "rewrite the replies in testdata; read the diff afterwards")
@@ -30,6 +31,7 @@ var update = flag.Bool("update", false, "rewrite the replies in testdata; read t
 //	> next               the open stream's next item
 //	> as PRINCIPAL       who calls from now on, with the last key made for them
 //	> after DURATION     moves the clock
+//	> version N          an empty entry of that version; only the first step may lower it
 //	> chores, reopen, restore
 //
 // Tokens and cursors show as $1, $2 and so on, and can be sent that way.
@@ -106,6 +108,11 @@ func (p *player) step(step string) string {
 		d, err := time.ParseDuration(rest)
 		p.must(err)
 		p.now = p.now.Add(d)
+	case "version":
+		version, err := strconv.Atoi(rest)
+		p.must(err)
+		_, err = p.applyEntry(logentry.Entry{Version: uint32(version)})
+		p.must(err)
 	case "reopen":
 		p.reopen()
 	case "restore":

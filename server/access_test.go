@@ -98,7 +98,7 @@ var accessCases = []accessCase{
 	{op: "event-feeds/open", fields: `"feed":"new","sources":[{"set":"orders"},{"topic":"news"}]`, needs: need("set read", "topic read")},
 	{op: "event-feeds/offer", fields: `"feed":"f"`, needs: need("set read")},
 	{op: "event-feeds/ack", fields: `"feed":"f","token":"$OFFER"`, needs: need("set read")},
-	{op: "event-feeds/refresh", fields: `"feed":"f"`, gives: "Conflict"},
+	{op: "event-feeds/refresh", fields: `"feed":"f"`},
 	{op: "event-feeds/release", fields: `"feed":"f"`},
 	{op: "event-feeds/get", fields: `"feed":"f"`, needs: need("set read")},
 	{op: "event-feeds/list", needs: need("set read"), leftOut: `"f"`},

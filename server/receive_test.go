@@ -13,11 +13,13 @@ import (
 func TestIdleReceivesWriteNothing(t *testing.T) {
 	admin := connect(t, keyloadtest.StartCluster(t, 1).Nodes[0])
 	admin.ok("groups/create", `"group":"g","set":"orders"`)
+	openFeed(admin.in("fed"))
 	before := admin.metric("raft_last_index")
 	for _, d := range transports {
 		for _, wait := range []string{"", `,"wait":"0.02s"`} {
 			same(t, "messages", admin.via(d).ok("queues/receive", `"queue":"jobs"`+wait).get("deliveries"), "[]")
 			same(t, "events", admin.via(d).ok("groups/receive", `"group":"g"`+wait).get("deliveries"), "[]")
+			same(t, "the feed's revision", admin.in("fed").via(d).ok("event-feeds/offer", feed+wait).get("revision"), "1")
 		}
 	}
 	same(t, "the log's end", admin.metric("raft_last_index"), before)

@@ -62,8 +62,10 @@ func TestTailShowsEachOfferOnceAndWritesNothing(t *testing.T) {
 			same(t, "the open offer", admin.ok("event-feeds/offer", feed).get("token"), first)
 		}
 		ack(admin, first)
-		tail.expectOffer(t, "e2", offer(admin, "e2", "2"))
-		tail.expectEnd(t, "2", "")
+		second := offer(admin, "e2", "2")
+		tail.expectOffer(t, "e2", second)
+		end := tail.next()
+		same(t, "the end", fmt.Sprint(end.kind, " ", end.get("delivered"), " ", end.get("last_revision"), " ", end.get("last_token")), "end 2 4 "+second)
 	})
 }
 
@@ -92,7 +94,10 @@ func TestTailEndsOnceWithItsCause(t *testing.T) {
 			code  string
 			cause func(reader user, keyID string)
 		}{
-			{"TokenInvalidated", func(reader user, _ string) { reader.ok("event-feeds/refresh", feed) }},
+			{"TokenInvalidated", func(reader user, _ string) {
+				reader.ok("commit", `"partition":"new",`+mutations(appendTo("o1", "e0", "0")))
+				reader.ok("event-feeds/refresh", feed)
+			}},
 			{"TokenInvalidated", func(reader user, _ string) { reader.ok("event-feeds/release", feed) }},
 			{"PermissionDenied", func(user, string) { admin.grant("reader", "default") }},
 			{"Unauthenticated", func(_ user, keyID string) { admin.ok("keys/revoke", `"id":"`+keyID+`"`) }},

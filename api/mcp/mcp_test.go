@@ -39,11 +39,11 @@ func TestEveryOperationIsATool(t *testing.T) {
 	expect(t, list, `#(description=="")#`, "[]")
 
 	for name, want := range map[string]string{
-		"keyload_commit":             `[false,true,true,["mutations","command_id"],["command_id","database","incarnation","mutations","partition","tenant"]]`,
-		"keyload_get_receipt":        `[true,false,true,["command_id"],["command_id","consistency","incarnation","min_position"]]`,
+		"keyload_commit":             `[false,true,true,["mutations","command_id"],["command_id","database","incarnation","intent","mutations","partition","tenant"]]`,
+		"keyload_get_receipt":        `[true,false,true,["command_id"],["command_id","consistency","database","incarnation","intent","min_position","partition","tenant"]]`,
 		"keyload_get_cluster_status": `[true,false,true,["incarnation"]]`,
 		"keyload_revoke_key":         `[false,true,false,["id"],["command_id","id","incarnation"]]`,
-		"keyload_refresh_event_feed": `[false,false,false,["feed"],["command_id","database","expected_revision","feed","incarnation","partition","tenant"]]`,
+		"keyload_refresh_event_feed": `[false,true,false,["feed"],["allow_gaps","command_id","database","expected_revision","feed","incarnation","partition","tenant"]]`,
 		"keyload_tail_event_feed":    `[true,false,true,["feed"],["consistency","database","feed","incarnation","limit","min_position","partition","tenant","wait"]]`,
 	} {
 		expect(t, gjson.Get(list, `#(name=="`+name+`")`).Raw,

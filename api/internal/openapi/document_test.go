@@ -149,7 +149,7 @@ func TestSchemasRefuseWhatTheNodeRefuses(t *testing.T) {
 		{"commit", `{"command_id":"c","mutations":[{"put_document":{"collection":"c","id":"1","data":1,"expected_revison":0}}]}`},
 		{"commit", `{"command_id":"c","mutations":[{"enqueue":{"queue":"q","data":1,"headers":[]}}]}`},
 		{"commit", `{"command_id":"c","mutations":[{"enqueue":{"queue":"q","data":1,"due":"tomorrow"}}]}`},
-		{"streams/read", `{"topic":"t","command_id":"c"}`},
+		{"queues/get", `{"queue":"q","command_id":"c"}`},
 		{"streams/read", `{"topic":"t","direction":"up"}`},
 		{"streams/read", `{"topic":"t","limit":1001}`},
 		{"streams/read", `{"topic":"t","after":-1}`},

@@ -69,9 +69,15 @@ func needsCommandID(op *commands.Operation) bool {
 	return op == commands.OpCommit.Operation || op == commands.OpGetReceipt.Operation
 }
 
+// takesIntent picks the operations that a decision is made of.
+func takesIntent(op *commands.Operation) bool {
+	subject, _, _ := strings.Cut(op.Name, "/")
+	return subject == "commit" || op.Kind == commands.KindRead && slices.Contains([]string{"receipts", "streams", "events", "documents"}, subject)
+}
+
 // metaFields names the shared fields that mean something to an operation.
 func metaFields(op *commands.Operation) (names []string) {
-	if decides := op == commands.OpCommit.Operation || op.Kind == commands.KindRead && !op.Admin; decides {
+	if takesIntent(op) {
 		names = append(names, "command_id", "intent")
 	} else if op.Kind == commands.KindWrite {
 		names = append(names, "command_id")
@@ -79,7 +85,7 @@ func metaFields(op *commands.Operation) (names []string) {
 	switch {
 	case op == commands.OpPutPrincipal.Operation:
 		names = append(names, "tenant")
-	case !op.Admin && op.Kind != commands.KindCluster && op != commands.OpGetReceipt.Operation:
+	case !op.Admin && op.Kind != commands.KindCluster:
 		names = append(names, "tenant", "database", "partition")
 	}
 	if op.Kind == commands.KindRead || op.Kind == commands.KindStream {

@@ -3,27 +3,31 @@ package feeds
 
 import (
 	"cmp"
+	"math"
 	"slices"
-	"strings"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/fsm/internal/streams"
 	"github.com/keyload/keyload/internal/watch"
 )
 
 // Subject is what this package adds to the state machine.
-var Subject = kernel.Subject{Operations: []kernel.Operation{
-	kernel.OnWrite(commands.OpOpenEventFeed, openFeed),
-	kernel.OnDispatch(commands.OpOfferEventFeed, offerFeed, nil, loadOffer),
-	kernel.OnWrite(commands.OpAckEventFeed, ackFeed),
-	kernel.OnWrite(commands.OpRefreshEventFeed, refreshFeed),
-	kernel.OnWrite(commands.OpReleaseEventFeed, releaseFeed),
-	kernel.OnRead(commands.OpGetEventFeed, getFeed),
-	kernel.OnRead(commands.OpListEventFeeds, listFeeds),
-	kernel.OnOpen(commands.OpTailEventFeed, tailFeed),
-}}
+var Subject = kernel.Subject{
+	Operations: []kernel.Operation{
+		kernel.OnWrite(commands.OpOpenEventFeed, openFeed),
+		kernel.OnDispatch(commands.OpOfferEventFeed, offerFeed, peekOffer, loadOffer),
+		kernel.OnWrite(commands.OpAckEventFeed, ackFeed),
+		kernel.OnWrite(commands.OpRefreshEventFeed, refreshFeed),
+		kernel.OnWrite(commands.OpReleaseEventFeed, releaseFeed),
+		kernel.OnRead(commands.OpGetEventFeed, getFeed),
+		kernel.OnRead(commands.OpListEventFeeds, listFeeds),
+		kernel.OnOpen(commands.OpTailEventFeed, tailFeed),
+	},
+	Chores: []kernel.Chore{kernel.OnPlannedChore(1003, upgradeFeed, newUpgradePlanner)},
+}
 
 // Feeds go by names, because they may be older than their partitions and sources.
 var (
@@ -33,8 +37,8 @@ var (
 	offerTable     = kernel.Tables.Claim('O') // feed number
 )
 
-// feed has a cursor for each of its sources in each of its partitions. The cursors of a source that
-// its principal could not read at the last refresh stay, unread and without their pins.
+// feed has a cursor for each of its sources in each of its partitions. One that is not stored is at the
+// start. Those of a source that its principal could not read at the last refresh stay, unread and unpinned.
 type feed struct {
 	statepb.Feed
 	principal, name string
@@ -103,17 +107,6 @@ func subscriptionOf(v *kernel.View, f *feed, source int, partition string) strea
 	return streams.SubscriptionTo(v, v.ResourceIn(p, v.SourceNamed(p, f.Sources[source].Set, f.Sources[source].Topic)), "")
 }
 
-// eachCursor visits the cursors of one source, in the order of their partitions' names. The cursor is
-// valid during the visit.
-func eachCursor(v *kernel.View, f *feed, source int, visit func(partition []byte, cursor *statepb.FeedCursor) bool) {
-	cursor := &statepb.FeedCursor{Offset: new(statepb.Offset)}
-	v.Scan(f.cursorsKey(source), func(partition, value []byte) bool {
-		cursor.Partition = 0
-		cursor.Offset.Reset()
-		return v.Decode(value, cursor) && visit(partition, cursor)
-	})
-}
-
 // change saves a feed's next revision, and wakes its tails.
 func change(tx *kernel.Txn, f *feed) {
 	f.Revision++
@@ -149,98 +142,17 @@ func openFeed(tx *kernel.Txn, m *commands.OpenFeedRequest) (*commands.FeedCovera
 		if !slices.EqualFunc(old.Sources, f.Sources, sameSource) || !slices.Equal(old.Partitions, f.Partitions) || old.FromNow != f.FromNow {
 			return nil, commands.Conflict.Errorf("feed %q is open with another definition; choose another name, or release it", f.name)
 		}
-		return &commands.FeedCoverage{Revision: old.Revision, Coverage: coverageOf(&tx.View, old, false)}, nil
+		tx.NoReceipt = tx.Follows(rule.SparseFeeds)
+		return coverageReply(&tx.View, old), nil
 	}
 	if countFeeds(tx, f.principal, +1) > commands.MaxFeeds {
 		return nil, commands.BudgetExceeded.Errorf("a principal may have %d feeds; release one first", commands.MaxFeeds)
 	}
 	f.Number, f.Covered = tx.NewNumber(), make([]bool, len(f.Sources))
-	return recomputeCoverage(tx, f, f.FromNow)
-}
-
-func refreshFeed(tx *kernel.Txn, m *commands.RefreshFeedRequest) (*commands.FeedCoverage, error) {
-	f, err := named(&tx.View, "", m.Feed, m.ExpectedRevision)
-	if err != nil {
-		return nil, err
+	if !tx.Follows(rule.SparseFeeds) {
+		return coverEveryPair(tx, f, f.FromNow)
 	}
-	// INVARIANT(no-refresh-under-an-offer): Coverage does not change while a page of it is out.
-	if f.Offered {
-		return nil, commands.Conflict.Errorf("feed %q has an open offer; acknowledge it, then refresh", f.name)
-	}
-	return recomputeCoverage(tx, f, false)
-}
-
-// recomputeCoverage brings a feed's cursors and pins in line with today's partitions and grants.
-func recomputeCoverage(tx *kernel.Txn, f *feed, fromNow bool) (*commands.FeedCoverage, error) {
-	partitions, err := partitionsOf(&tx.View, f)
-	if err != nil {
-		return nil, err
-	}
-	f.Pins = 0
-	for i, s := range f.Sources {
-		wasCovered := f.Covered[i]
-		if f.Covered[i] = tx.Allows(tx.Source(s.Set, s.Topic), kernel.MayRead); !f.Covered[i] {
-			unpin(tx, f, i)
-			continue
-		}
-		f.Pins += uint64(len(partitions))
-		for _, partition := range partitions {
-			k := f.cursorsKey(i).Last(partition)
-			var cursor statepb.FeedCursor
-			// INVARIANT(refresh-keeps-checkpoints): A refresh offers nothing again that was acknowledged.
-			known := tx.Load(k, &cursor)
-			if known && wasCovered {
-				continue
-			}
-			t := subscriptionOf(&tx.View, f, i, partition)
-			if cursor.Partition = t.Resource.Partition.Id; known {
-				cursor.Offset = streams.OffsetAfter(&tx.View, t, cursor.Offset.Sequence)
-			} else {
-				cursor.Offset = streams.StartOf(&tx.View, t, fromNow)
-			}
-			tx.Save(k, &cursor)
-			tx.Writes.Put(streams.PinKey(t.Resource, "", f.principal, f.name), k)
-		}
-	}
-	f.Refreshed = f.Revision + 1
-	change(tx, f)
-	return &commands.FeedCoverage{Revision: f.Revision, Coverage: coverageOf(&tx.View, f, false)}, requireCovered(&tx.View, f)
-}
-
-// partitionsOf returns the partitions that a feed names, or else all, unless that is too many.
-func partitionsOf(v *kernel.View, f *feed) ([]string, error) {
-	partitions := f.Partitions
-	if len(partitions) == 0 {
-		v.Scan(kernel.PartitionName{Tenant: v.Tenant, Database: v.Database, Name: ""}.Key(), func(name, _ []byte) bool {
-			partitions = append(partitions, string(name))
-			return len(partitions) <= commands.MaxCoverage
-		})
-	}
-	// The whole coverage is listed in one reply.
-	const entryBytes = 100
-	size := 0
-	for _, s := range f.Sources {
-		size += len(partitions) * (entryBytes + 2*len(s.Set+s.Topic))
-	}
-	for _, partition := range partitions {
-		size += len(f.Sources) * 2 * len(partition)
-	}
-	if len(partitions)*len(f.Sources) > commands.MaxCoverage || size > kernel.MaxItemBytes {
-		return nil, commands.BudgetExceeded.Errorf("a feed may cover %d pairs of a source and a partition, whose names must fit in one reply; spread them over several feeds", commands.MaxCoverage)
-	}
-	return partitions, nil
-}
-
-// unpin removes the pins of one source, and returns the partitions of its cursors.
-func unpin(tx *kernel.Txn, f *feed, source int) (partitions []string) {
-	eachCursor(&tx.View, f, source, func(partition []byte, _ *statepb.FeedCursor) bool {
-		partitions = append(partitions, string(partition))
-		return true
-	})
-	for _, partition := range partitions {
-		tx.Writes.Delete(streams.PinKey(subscriptionOf(&tx.View, f, source, partition).Resource, "", f.principal, f.name))
-	}
-	return partitions
+	return coverNewFeed(tx, f)
 }
 
 func releaseFeed(tx *kernel.Txn, m *commands.ReleaseFeedRequest) (*commands.FeedChange, error) {
@@ -249,79 +161,18 @@ func releaseFeed(tx *kernel.Txn, m *commands.ReleaseFeedRequest) (*commands.Feed
 		return nil, err
 	}
 	for i := range f.Sources {
-		for _, partition := range unpin(tx, f, i) {
-			tx.Writes.Delete(f.cursorsKey(i).Last(partition))
+		if !f.Sparse {
+			unpinPairs(tx, f, i)
 		}
+		tx.DeleteUnder(f.cursorsKey(i), math.MaxInt)
+	}
+	if f.Sparse {
+		clear(f.Covered)
+		writePins(tx, f)
 	}
 	tx.Writes.Delete(f.offerKey())
 	tx.Writes.Delete(feedKey(&tx.View, f))
 	countFeeds(tx, f.principal, -1)
 	tx.Signal(f.topic())
 	return &commands.FeedChange{Revision: f.Revision + 1}, nil
-}
-
-func coverageOf(v *kernel.View, f *feed, withLag bool) (coverage []*commands.Coverage) {
-	for i, source := range f.Sources {
-		if !f.Covered[i] {
-			continue
-		}
-		eachCursor(v, f, i, func(partition []byte, cursor *statepb.FeedCursor) bool {
-			c := &commands.Coverage{Partition: string(partition), Source: source, Checkpoint: cursor.Offset.Sequence}
-			if withLag {
-				v.Spend(0) // A feed is listed whole; the page ends after it.
-				c.Lag = new(subscriptionOf(v, f, i, c.Partition).Unread(cursor.Offset))
-			}
-			coverage = append(coverage, c)
-			return true
-		})
-	}
-	return coverage
-}
-
-func describe(v *kernel.View, f *feed) *commands.Feed {
-	info := &commands.Feed{Feed: f.name, Principal: f.principal, Revision: f.Revision, Offered: f.Offered, Coverage: coverageOf(v, f, true)}
-	for _, c := range info.Coverage {
-		info.Lag += *c.Lag
-	}
-	return info
-}
-
-func getFeed(v *kernel.View, m *commands.GetFeedRequest) (*commands.FoundFeed, error) {
-	f, err := readable(v, m.Principal, m.Feed, nil)
-	if err != nil {
-		return nil, err
-	}
-	return &commands.FoundFeed{Cut: v.Cut(), Info: describe(v, f)}, nil
-}
-
-func listFeeds(v *kernel.View, m *commands.ListRequest) (*commands.FeedList, error) {
-	prefix, paging := feedsKey(v).Name(v.Caller.Principal), m.Paging
-	if v.Caller.Admin {
-		prefix, paging = feedsKey(v), &commands.Paging{Limit: paging.Limit, Cursor: paging.Cursor}
-	}
-	return kernel.List(v, prefix, paging,
-		func(rest string, _ []byte) *commands.Feed {
-			principal, name := v.Caller.Principal, rest
-			if v.Caller.Admin {
-				principal, name, _ = strings.Cut(rest, "\x00")
-			}
-			if f := find(v, principal, name); f != nil && strings.HasPrefix(name, m.Paging.Prefix) && requireCovered(v, f) == nil {
-				return describe(v, f)
-			}
-			return nil
-		},
-		func(items []*commands.Feed, more *commands.More) *commands.FeedList {
-			return &commands.FeedList{Cut: v.Cut(), Feeds: items, More: more}
-		})
-}
-
-// CountPins sums the pins of all feeds.
-func CountPins(v *kernel.View) (pins uint64) {
-	v.Scan(kernel.Key{feedTable}, func(_, value []byte) bool {
-		var f statepb.Feed
-		v.Decode(value, &f)
-		pins += f.Pins
-		return true
-	})
-	return pins
 }

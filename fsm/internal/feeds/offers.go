@@ -8,8 +8,10 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/fsm/internal/streams"
+	"github.com/keyload/keyload/internal/watch"
 )
 
 func (f *feed) offerKey() kernel.Key { return kernel.NewKey(offerTable).Number(f.Number) }
@@ -30,30 +32,31 @@ type unreadSource struct {
 
 func byNext(a, b *unreadSource) int { return cmp.Compare(a.next, b.next) }
 
-// unreadSources visits every cursor of a feed, so it goes by numbers and loads no more than it must.
 func unreadSources(v *kernel.View, f *feed) (found []*unreadSource) {
-	var stats statepb.Stats
-	k := kernel.NewKey(kernel.StatsTable)
-	for i, s := range f.Sources {
-		source := v.Source(s.Set, s.Topic).Id
-		if !f.Covered[i] || source == 0 {
-			continue
+	stats := newStatsReader(v, f)
+	eachCoveredPair(v, f, partitionsOf(v, f), func(p pair) {
+		if !p.pending && stats.of(p).Events > p.offset.Position {
+			h := streams.History{List: streams.SourceListName(p.number, stats.sources[p.source]), Partition: &kernel.Partition{PartitionName: kernel.PartitionName{Name: p.name}}}
+			found = append(found, &unreadSource{
+				Move: &statepb.Move{Source: uint32(p.source), Partition: p.name, Cursor: &statepb.FeedCursor{Partition: p.number, Offset: proto.CloneOf(p.offset)}},
+				next: streams.RecordAt(v, h, p.offset.Position+1),
+			})
 		}
-		eachCursor(v, f, i, func(name []byte, cursor *statepb.FeedCursor) bool {
-			id := cursor.Partition
-			if id == 0 {
-				id = v.PartitionNamed(string(name)).Id
-			}
-			stats.Events = 0
-			if v.Load(k[:1].Number(id).Number(source), &stats); stats.Events > cursor.Offset.Position {
-				b := &unreadSource{Move: &statepb.Move{Source: uint32(i), Partition: string(name), Cursor: &statepb.FeedCursor{Partition: id, Offset: proto.CloneOf(cursor.Offset)}}}
-				h := streams.History{List: streams.SourceListName(id, source), Partition: &kernel.Partition{PartitionName: kernel.PartitionName{Name: b.Partition}}}
-				b.next, found = streams.RecordAt(v, h, cursor.Offset.Position+1), append(found, b)
-			}
-			return true
-		})
-	}
+	})
 	return found
+}
+
+// hasUnread reports whether a feed has events to pass in the partitions that it covers, and in new ones.
+func hasUnread(v *kernel.View, f *feed) (covered, pending bool) {
+	stats := newStatsReader(v, f)
+	eachCoveredPair(v, f, partitionsOf(v, f), func(p pair) {
+		if p.pending {
+			pending = pending || stats.of(p).Events > 0
+		} else {
+			covered = covered || stats.of(p).Events > p.offset.Position
+		}
+	})
+	return covered, pending
 }
 
 // nextPage merges the unread sources of a feed into its next page. Records are numbered in commit order.
@@ -97,6 +100,31 @@ func moveCursors(tx *kernel.Txn, f *feed, offer *statepb.Offer) {
 	}
 }
 
+func peekOffer(v *kernel.View, m *commands.OfferRequest) (bool, kernel.Wait, error) {
+	f, err := readable(v, "", m.Feed, m.ExpectedRevision)
+	if err != nil || f.Offered {
+		return err == nil, kernel.Wait{}, err
+	}
+	wait := kernel.Wait{Topics: []watch.Topic{f.topic()}}
+	for _, s := range f.Sources {
+		wait.Topics = append(wait.Topics, v.Source(s.Set, s.Topic).TopicOfAllPartitions())
+	}
+	covered, pending := hasUnread(v, f)
+	return covered || pending && m.RefreshPartitions, wait, nil
+}
+
+// takeInPartitions is the part of a refresh that loses nothing: it ends no tail, and drops no source.
+func takeInPartitions(tx *kernel.Txn, f *feed) error {
+	makeSparse(tx, f)
+	isNew := func(p partition) bool { return p.number > f.LastPartition }
+	if len(f.Partitions) > 0 || !slices.ContainsFunc(partitionsOf(&tx.View, f), isNew) {
+		return nil
+	}
+	_, err := cover(tx, f, f.Covered, false)
+	tx.Save(feedKey(&tx.View, f), &f.Feed)
+	return err
+}
+
 func offerFeed(tx *kernel.Txn, m *commands.OfferRequest) (*commands.Offer, error) {
 	f, err := readable(&tx.View, "", m.Feed, m.ExpectedRevision)
 	if err != nil {
@@ -104,6 +132,11 @@ func offerFeed(tx *kernel.Txn, m *commands.OfferRequest) (*commands.Offer, error
 	}
 	// INVARIANT(offer-stands-until-acked): While an offer is open, no other page is frozen.
 	if !f.Offered {
+		if m.RefreshPartitions {
+			if err := takeInPartitions(tx, f); err != nil {
+				return nil, err
+			}
+		}
 		offer := nextPage(&tx.View, f, cmp.Or(int(m.Limit), commands.DefaultPageItems))
 		if tx.NoReceipt = len(offer.Records) == 0; tx.NoReceipt {
 			moveCursors(tx, f, offer) // past purged events only
@@ -152,9 +185,16 @@ func offeredEvents(v *kernel.View, f *feed) ([]*commands.Event, error) {
 	return events, nil
 }
 
-// loadOffer adds the events to the receipt of an offer that is still open.
+// loadOffer adds the events to the receipt of an offer that is still open, and tells an empty one
+// how the feed stands.
 func loadOffer(v *kernel.View, m *commands.OfferRequest, reply *commands.Offer) (err error) {
 	f := find(v, v.Caller.Principal, m.Feed)
+	if f != nil && reply.Token == "" {
+		reply.Revision = cmp.Or(reply.Revision, f.Revision)
+		if _, pending := hasUnread(v, f); pending && !m.RefreshPartitions {
+			reply.NeedsRefresh = new(true)
+		}
+	}
 	if f == nil || !f.Offered || reply.Token != offerToken(v, f) {
 		return nil
 	}
@@ -175,6 +215,9 @@ func ackFeed(tx *kernel.Txn, m *commands.AckFeedRequest) (*commands.FeedChange, 
 	}
 	// INVARIANT(feed-ack-names-its-offer): A token acknowledges its own page, and no later one.
 	if !f.Offered || m.Token != offerToken(&tx.View, f) {
+		if tx.Follows(rule.SparseFeeds) {
+			return nil, commands.StaleLease.Errorf("that offer of feed %q was acknowledged, or withdrawn by a refresh; call offer for the current one", f.name)
+		}
 		return nil, commands.StaleLease.Errorf("that offer of feed %q was already acknowledged; call offer for the next", f.name)
 	}
 	offer, err := storedOffer(&tx.View, f)

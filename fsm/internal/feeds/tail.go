@@ -3,6 +3,7 @@ package feeds
 import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/internal/watch"
 )
 
@@ -11,6 +12,7 @@ type tail struct {
 	name              string
 	number, refreshed uint64 // of the feed that it started on
 	sent              uint64 // the revision of the last offer
+	token             string // of that offer, if the end names it
 }
 
 func tailFeed(m *commands.TailRequest) kernel.ItemSource { return &tail{name: m.Feed} }
@@ -31,6 +33,15 @@ func (t *tail) Next(v *kernel.View) (commands.Message, kernel.Wait, error) {
 	if err != nil {
 		return nil, kernel.Wait{}, err
 	}
-	t.sent = f.Revision
-	return &commands.Offer{Revision: f.Revision, Events: events, Token: offerToken(v, f)}, kernel.Wait{}, nil
+	offer := &commands.Offer{Revision: f.Revision, Events: events, Token: offerToken(v, f)}
+	if t.sent = f.Revision; v.Follows(rule.SparseFeeds) {
+		t.token = offer.Token
+	}
+	return offer, kernel.Wait{}, nil
+}
+
+func (t *tail) NoteSent(end *commands.End) {
+	if t.token != "" {
+		end.LastRevision, end.LastToken = new(t.sent), t.token
+	}
 }

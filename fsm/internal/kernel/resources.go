@@ -168,6 +168,7 @@ func (tx *Txn) saveChanged() {
 	for _, r := range tx.changed {
 		tx.Save(r.Key(StatsTable), &r.Stats)
 		tx.Signal(r.Topic())
+		tx.Signal(r.TopicOfAllPartitions())
 		if p := r.Partition; p.Changed {
 			tx.Save(p.Key(), &p.Partition)
 			tx.Signal(p.Topic())

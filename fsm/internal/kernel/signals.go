@@ -39,6 +39,14 @@ func (p *Partition) Topic() watch.Topic {
 	return TopicOf(p.Id, 0)
 }
 
+// TopicOfAllPartitions is signalled when what the resource holds changes in any partition.
+func (d *Definition) TopicOfAllPartitions() watch.Topic {
+	if d.Id == 0 {
+		return creation
+	}
+	return TopicOf(0, d.Id)
+}
+
 // Topic is signalled when what the resource holds changes.
 func (r *Resource) Topic() watch.Topic {
 	if !r.exists() {

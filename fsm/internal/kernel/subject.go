@@ -30,6 +30,8 @@ type WriteHandler func(*Txn, commands.Request) (commands.Message, error)
 // ItemSource gives the next item of a stream, or else what to wait for.
 type ItemSource interface {
 	Next(v *View) (commands.Message, Wait, error)
+	// NoteSent records in the stream's end that the last item was sent.
+	NoteSent(*commands.End)
 }
 
 // OnRead serves a read.

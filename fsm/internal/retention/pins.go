@@ -1,44 +1,31 @@
 package retention
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/feeds"
 	"github.com/keyload/keyload/fsm/internal/groups"
 	"github.com/keyload/keyload/fsm/internal/kernel"
-	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/fsm/internal/streams"
 )
 
 // pinsOn returns the pins on one stream of a source; with no stream, all those on any of its events.
 // Retention calls it with no caller and no meta.
 func pinsOn(v *kernel.View, source *kernel.Resource, stream string) (pins []*commands.Pin) {
-	prefixes := []kernel.Key{streams.PinsKey(source)}
-	if stream != "" {
-		prefixes = []kernel.Key{streams.PinsKey(source).Name(""), streams.PinsKey(source).Name(stream)}
-	}
-	for _, prefix := range prefixes {
-		v.Scan(prefix, func(rest, cursorKey []byte) bool {
-			names := bytes.Split(rest, []byte{0})
-			pins = append(pins, loadPin(v, source, string(names[len(names)-2]), string(names[len(names)-1]), cursorKey))
-			return true
-		})
-	}
+	streams.EachPin(v, source, stream, func(pin streams.Pin) {
+		if pin.Principal != "" {
+			if checkpoint, pinned := feeds.Checkpoint(v, pin, source); pinned {
+				pins = append(pins, &commands.Pin{Feed: pin.Reader, Principal: pin.Principal, Checkpoint: checkpoint})
+			}
+		} else if g := groups.Find(v, source.Partition, pin.Reader); g != nil {
+			pins = append(pins, &commands.Pin{Group: pin.Reader, Checkpoint: groups.Checkpoint(v, g)})
+		} else {
+			v.Damaged("the pin %q has no group", pin.Reader)
+		}
+	})
 	return pins
-}
-
-func loadPin(v *kernel.View, source *kernel.Resource, principal, name string, cursorKey kernel.Key) *commands.Pin {
-	var cursor statepb.FeedCursor
-	if principal != "" && v.Load(cursorKey, &cursor) {
-		return &commands.Pin{Feed: name, Principal: principal, Checkpoint: cursor.Offset.Sequence}
-	}
-	if g := groups.Find(v, source.Partition, name); principal == "" && g != nil {
-		return &commands.Pin{Group: name, Checkpoint: groups.Checkpoint(v, g)}
-	}
-	v.Damaged("the pin %q has no group or feed", name)
-	return &commands.Pin{}
 }
 
 func byCheckpoint(a, b *commands.Pin) int { return cmp.Compare(a.Checkpoint, b.Checkpoint) }

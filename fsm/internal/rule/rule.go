@@ -21,4 +21,8 @@ const (
 	ClashNamesPointer Rule = 2
 	// LastTryIsTheOutcome: receipts/get follows a decision of the first Go client past its lost races.
 	LastTryIsTheOutcome Rule = 2
+	// SparseFeeds: a feed pins partitions that appear later, and stores nothing for each pair of a source and
+	// a partition. A refresh refuses to skip purged events, withdraws an offer that may no longer be read,
+	// and stores nothing if it changes nothing. A tail's end names its last offer.
+	SparseFeeds Rule = 2
 )

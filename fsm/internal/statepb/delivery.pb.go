@@ -249,7 +249,12 @@ type Feed struct {
 	Covered []bool `protobuf:"varint,7,rep,packed,name=covered,proto3" json:"covered,omitempty"`
 	Pins    uint64 `protobuf:"varint,8,opt,name=pins,proto3" json:"pins,omitempty"`
 	// An offer is open. It is known by the revision.
-	Offered       bool `protobuf:"varint,9,opt,name=offered,proto3" json:"offered,omitempty"`
+	Offered bool `protobuf:"varint,9,opt,name=offered,proto3" json:"offered,omitempty"`
+	// Since version 2, it has a cursor only where that is past the start, and a pin only for each source or
+	// each named partition.
+	Sparse bool `protobuf:"varint,10,opt,name=sparse,proto3" json:"sparse,omitempty"`
+	// If it names no partitions, it offers those with numbers up to this.
+	LastPartition uint64 `protobuf:"varint,11,opt,name=last_partition,json=lastPartition,proto3" json:"last_partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +350,20 @@ func (x *Feed) GetOffered() bool {
 		return x.Offered
 	}
 	return false
+}
+
+func (x *Feed) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
+func (x *Feed) GetLastPartition() uint64 {
+	if x != nil {
+		return x.LastPartition
+	}
+	return 0
 }
 
 // One source of a feed, in one partition.
@@ -518,6 +537,75 @@ func (x *Move) GetCursor() *FeedCursor {
 	return nil
 }
 
+// The command that converts a feed of version 1.
+type FeedName struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Database      string                 `protobuf:"bytes,2,opt,name=database,proto3" json:"database,omitempty"`
+	Principal     string                 `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitempty"`
+	Feed          string                 `protobuf:"bytes,4,opt,name=feed,proto3" json:"feed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeedName) Reset() {
+	*x = FeedName{}
+	mi := &file_keyload_state_delivery_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeedName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeedName) ProtoMessage() {}
+
+func (x *FeedName) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_delivery_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeedName.ProtoReflect.Descriptor instead.
+func (*FeedName) Descriptor() ([]byte, []int) {
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FeedName) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *FeedName) GetDatabase() string {
+	if x != nil {
+		return x.Database
+	}
+	return ""
+}
+
+func (x *FeedName) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
+func (x *FeedName) GetFeed() string {
+	if x != nil {
+		return x.Feed
+	}
+	return ""
+}
+
 var File_keyload_state_delivery_proto protoreflect.FileDescriptor
 
 const file_keyload_state_delivery_proto_rawDesc = "" +
@@ -539,7 +627,7 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\x06source\x18\x02 \x01(\v2\x17.keyload.v1.GroupSourceR\x06source\x12'\n" +
 	"\x05retry\x18\x03 \x01(\v2\x11.keyload.v1.RetryR\x05retry\x12\x16\n" +
 	"\x06paused\x18\x04 \x01(\bR\x06paused\x12-\n" +
-	"\x06offset\x18\x05 \x01(\v2\x15.keyload.state.OffsetR\x06offset\"\x89\x02\n" +
+	"\x06offset\x18\x05 \x01(\v2\x15.keyload.state.OffsetR\x06offset\"\xc8\x02\n" +
 	"\x04Feed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12,\n" +
@@ -551,7 +639,10 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\trefreshed\x18\x06 \x01(\x04R\trefreshed\x12\x18\n" +
 	"\acovered\x18\a \x03(\bR\acovered\x12\x12\n" +
 	"\x04pins\x18\b \x01(\x04R\x04pins\x12\x18\n" +
-	"\aoffered\x18\t \x01(\bR\aoffered\"Y\n" +
+	"\aoffered\x18\t \x01(\bR\aoffered\x12\x16\n" +
+	"\x06sparse\x18\n" +
+	" \x01(\bR\x06sparse\x12%\n" +
+	"\x0elast_partition\x18\v \x01(\x04R\rlastPartition\"Y\n" +
 	"\n" +
 	"FeedCursor\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12-\n" +
@@ -562,7 +653,12 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\x04Move\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\rR\x06source\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x121\n" +
-	"\x06cursor\x18\x03 \x01(\v2\x19.keyload.state.FeedCursorR\x06cursorB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
+	"\x06cursor\x18\x03 \x01(\v2\x19.keyload.state.FeedCursorR\x06cursor\"p\n" +
+	"\bFeedName\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
+	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x1c\n" +
+	"\tprincipal\x18\x03 \x01(\tR\tprincipal\x12\x12\n" +
+	"\x04feed\x18\x04 \x01(\tR\x04feedB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
 
 var (
 	file_keyload_state_delivery_proto_rawDescOnce sync.Once
@@ -576,7 +672,7 @@ func file_keyload_state_delivery_proto_rawDescGZIP() []byte {
 	return file_keyload_state_delivery_proto_rawDescData
 }
 
-var file_keyload_state_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_keyload_state_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_keyload_state_delivery_proto_goTypes = []any{
 	(*Message)(nil),              // 0: keyload.state.Message
 	(*Offset)(nil),               // 1: keyload.state.Offset
@@ -585,23 +681,24 @@ var file_keyload_state_delivery_proto_goTypes = []any{
 	(*FeedCursor)(nil),           // 4: keyload.state.FeedCursor
 	(*Offer)(nil),                // 5: keyload.state.Offer
 	(*Move)(nil),                 // 6: keyload.state.Move
-	(*commands.GroupSource)(nil), // 7: keyload.v1.GroupSource
-	(*commands.Retry)(nil),       // 8: keyload.v1.Retry
-	(*commands.Source)(nil),      // 9: keyload.v1.Source
+	(*FeedName)(nil),             // 7: keyload.state.FeedName
+	(*commands.GroupSource)(nil), // 8: keyload.v1.GroupSource
+	(*commands.Retry)(nil),       // 9: keyload.v1.Retry
+	(*commands.Source)(nil),      // 10: keyload.v1.Source
 }
 var file_keyload_state_delivery_proto_depIdxs = []int32{
-	7, // 0: keyload.state.Group.source:type_name -> keyload.v1.GroupSource
-	8, // 1: keyload.state.Group.retry:type_name -> keyload.v1.Retry
-	1, // 2: keyload.state.Group.offset:type_name -> keyload.state.Offset
-	9, // 3: keyload.state.Feed.sources:type_name -> keyload.v1.Source
-	1, // 4: keyload.state.FeedCursor.offset:type_name -> keyload.state.Offset
-	6, // 5: keyload.state.Offer.moves:type_name -> keyload.state.Move
-	4, // 6: keyload.state.Move.cursor:type_name -> keyload.state.FeedCursor
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	8,  // 0: keyload.state.Group.source:type_name -> keyload.v1.GroupSource
+	9,  // 1: keyload.state.Group.retry:type_name -> keyload.v1.Retry
+	1,  // 2: keyload.state.Group.offset:type_name -> keyload.state.Offset
+	10, // 3: keyload.state.Feed.sources:type_name -> keyload.v1.Source
+	1,  // 4: keyload.state.FeedCursor.offset:type_name -> keyload.state.Offset
+	6,  // 5: keyload.state.Offer.moves:type_name -> keyload.state.Move
+	4,  // 6: keyload.state.Move.cursor:type_name -> keyload.state.FeedCursor
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_keyload_state_delivery_proto_init() }
@@ -615,7 +712,7 @@ func file_keyload_state_delivery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_state_delivery_proto_rawDesc), len(file_keyload_state_delivery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -186,3 +186,5 @@ func (f *follower) Next(v *kernel.View) (commands.Message, kernel.Wait, error) {
 	}
 	return nil, wait, nil
 }
+
+func (*follower) NoteSent(*commands.End) {}

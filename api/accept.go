@@ -58,7 +58,7 @@ func (s *Service) Accept(call Call) (*Request, error) {
 		meta.Tenant = call.Caller.Tenant
 	}
 	if meta.CommandId == "" && call.Op.Kind == commands.KindWrite {
-		meta.CommandId = rand.Text()
+		meta.CommandId, r.madeUpID = rand.Text(), true
 	}
 	return r, nil
 }

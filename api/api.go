@@ -135,24 +135,34 @@ type Call struct {
 	Body []byte
 }
 
-// Do serves an operation that is not a stream, and returns its encoded reply. Like every error of
-// this package that is meant for a caller, its error is a *commands.Problem.
-func (s *Service) Do(ctx context.Context, call Call) ([]byte, error) {
+// Serve serves an operation that is not a stream, and passes its encoded reply to send, which must
+// fail only if that has not reached the caller. Any other error is a *commands.Problem, like every
+// error of this package that is meant for a caller.
+func (s *Service) Serve(ctx context.Context, call Call, send func(reply []byte) error) error {
 	r, err := s.Accept(call)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return r.Do(ctx)
+	reply, err := r.Do(ctx)
+	if err != nil {
+		return err
+	}
+	if err = send(reply); err != nil {
+		r.Undelivered()
+	}
+	return err
 }
 
 // Request is a call that was decoded and checked. Serve it once, with Do, or by a cheaper way that
 // its Route allows.
 type Request struct {
-	service *Service
-	call    fsm.Call
-	account *membudget.Account
-	started time.Time
-	newKey  string // Made for keys/create.
+	service  *Service
+	call     fsm.Call
+	account  *membudget.Account
+	started  time.Time
+	newKey   string // Made for keys/create.
+	madeUpID bool   // The node made the command ID.
+	claims   []byte // The receipt of a receive, a claim or an offer, in protobuf.
 }
 
 // Route says how a request can be served without a goroutine of its own.

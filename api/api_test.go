@@ -71,6 +71,14 @@ func serve(t *testing.T) (*Service, *hooked, Caller) {
 	return s, machine, admin
 }
 
+func do(ctx context.Context, s *Service, call Call) (reply []byte, err error) {
+	err = s.Serve(ctx, call, func(sent []byte) error {
+		reply = sent
+		return nil
+	})
+	return reply, err
+}
+
 func TestAChangeDuringALookEndsTheWait(t *testing.T) {
 	s, _, _ := serve(t)
 	const topic watch.Topic = 7
@@ -102,7 +110,7 @@ func TestNothingPolls(t *testing.T) {
 func TestAnAbandonedWriteIsUnknownAndNamesItsCommand(t *testing.T) {
 	s, machine, admin := serve(t)
 	put := func(ctx context.Context, id string) ([]byte, error) {
-		return s.Do(ctx, Call{Op: commands.OpPutPrincipal.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(`{"name":"clerk","command_id":"` + id + `"}`)})
+		return do(ctx, s, Call{Op: commands.OpPutPrincipal.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(`{"name":"clerk","command_id":"` + id + `"}`)})
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	answered := make(chan struct{})
@@ -144,7 +152,7 @@ func TestAnExpiredDeadlineIsUnavailableWhereverItIsMet(t *testing.T) {
 		for asked := int32(0); ; asked++ {
 			ctx := &expiring{Context: t.Context()}
 			ctx.left.Store(asked)
-			_, err := s.Do(ctx, Call{Op: commands.OpListDatabases.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(body)})
+			_, err := do(ctx, s, Call{Op: commands.OpListDatabases.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(body)})
 			if err == nil && asked > 0 {
 				break
 			}
@@ -166,20 +174,5 @@ func TestErrorsOfTheStateMachineAreWorded(t *testing.T) {
 		if got := s.problem(err).Error(); !strings.HasPrefix(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
-	}
-}
-
-func TestACancelledReceiveLearnsWhatItClaimed(t *testing.T) {
-	s, machine, admin := serve(t)
-	_, err := s.Do(t.Context(), Call{Op: commands.OpCommit.Operation, Caller: admin, Encoding: wire.JSON,
-		Body: []byte(`{"command_id":"c","mutations":[{"enqueue":{"queue":"jobs","data":42}}]}`)})
-	check(t, err)
-	ctx, cancel := context.WithCancel(t.Context())
-	machine.before.Store(new(func() { cancel() }))
-	reply, err := s.Do(ctx, Call{Op: commands.OpReceiveQueue.Operation, Caller: admin, Encoding: wire.JSON, Body: []byte(`{"queue":"jobs"}`)})
-	check(t, err)
-	var got commands.Deliveries
-	if check(t, commands.DecodeJSON(reply, &got)); len(got.Deliveries) != 1 || string(got.Deliveries[0].Data) != "42" {
-		t.Fatalf("got %s", reply)
 	}
 }

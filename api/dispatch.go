@@ -28,7 +28,7 @@ func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case d.receipt != nil:
-		return d.loadBodies(ctx)
+		return r.handOver(ctx, d.receipt)
 	}
 	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Empty(r.call, r.service.node.Now()) })
 }
@@ -120,8 +120,8 @@ func (d *dispatcher) peek(ctx context.Context) (ready bool, wait fsm.Wait, err e
 	return d.peek(ctx)
 }
 
-// propose returns once this node has applied the request. A caller that cancels still learns what
-// it claimed, so that it can hand that back.
+// propose returns once this node has applied the request, even if the caller has gone: whatever was
+// claimed must be handed over, or released.
 func (d *dispatcher) propose(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
 	command, err := d.command()
@@ -133,7 +133,7 @@ func (d *dispatcher) propose(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.receipt = d.call.Op.NewReply()
+	d.receipt, d.claims = d.call.Op.NewReply(), encoded
 	// INVARIANT(bodies-follow-the-claim): Bodies are read from a copy that holds their claims.
 	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(ctx, index)); err != nil {
 		return d.unknownOutcome(err)
@@ -153,16 +153,4 @@ func inspect(receipt commands.Message) (found, incomplete bool) {
 		return r.Token != "", r.GetIncomplete()
 	}
 	return true, false
-}
-
-// loadBodies adds the bodies to the receipt. The claims stand even if it fails, and a replay gets them.
-func (d *dispatcher) loadBodies(ctx context.Context) ([]byte, error) {
-	ctx = context.WithoutCancel(ctx)
-	encoded, err := d.build(ctx, func() ([]byte, error) {
-		return d.service.machine.LoadBodies(ctx, d.call, d.receipt, d.service.node.Now())
-	})
-	if err != nil && (commands.AsProblem(err) == nil || errors.Is(err, commands.Unavailable)) {
-		return nil, d.unknownOutcome(err)
-	}
-	return encoded, err
 }

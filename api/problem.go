@@ -47,6 +47,11 @@ func (s *Service) problem(err error) *commands.Problem {
 	return commands.Unavailable.Errorf("%v; try again, on this node or another", err)
 }
 
+// isDamage reports whether an error is one that sending the request again would meet again.
+func isDamage(err error) bool {
+	return errors.Is(err, store.ErrCorrupt) || errors.As(err, new(*fsm.Bug))
+}
+
 // unknownOutcome words an error that came once a command was handed to the log.
 func (r *Request) unknownOutcome(cause error) *commands.Problem {
 	problem := commands.UnknownWriteOutcome.Errorf("the command may have been applied (%v); send it again under the same command_id", cause)

@@ -14,10 +14,12 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
+	"github.com/keyload/keyload/keyloadtest"
 )
 
 func TestLinksNeitherRaftNorBbolt(t *testing.T) {
@@ -34,6 +36,28 @@ func TestLinksNeitherRaftNorBbolt(t *testing.T) {
 		}
 	}
 	same(t, own, []string{"internal/optionspb", "commands", "internal/wire", "client/internal/conn", "client/internal/worker", "client", "client/outbox"})
+}
+
+func TestAReceiveThatIsCancelledAtItsClaimGetsTheJobs(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	node := (&fakeNode{answer: func(*commands.CommitRequest) *wire.Answer {
+		cancel()
+		time.Sleep(20 * time.Millisecond)
+		return reply(&commands.Deliveries{Deliveries: []*commands.Delivery{{Id: "job"}}})
+	}}).start(t)
+	got, err := client.Call(ctx, connect(t, client.Config{}, node), commands.OpReceiveQueue, &commands.ReceiveRequest{})
+	check(t, err)
+	same(t, got.Deliveries[0].Id, "job")
+}
+
+func TestACancelledReceiveStopsWaiting(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	request := &commands.ReceiveRequest{Queue: "q", Claiming: &commands.Claiming{Wait: durationpb.New(time.Minute)}}
+	_, err := client.Call(ctx, keyloadtest.Start(t), commands.OpReceiveQueue, request)
+	same(t, errors.Is(err, context.DeadlineExceeded) && commands.Retryable(err), true)
 }
 
 func TestScopeFillsInAndRequestStaysUnchanged(t *testing.T) {

@@ -220,19 +220,34 @@ func TestStalledSendersUseUpTheBudgetAndLoseIt(t *testing.T) {
 	}
 }
 
-func TestAReplyThatDoesNotFitIsRefusedAndAClaimIsNotLost(t *testing.T) {
+func TestAReadThatDoesNotFitIsRefused(t *testing.T) {
 	admin := connect(t, keyloadtest.StartCluster(t, 1, limits(api.Limits{HeldBytes: 256 << 10})).Nodes[0])
 	for _, id := range []string{"1", "2"} {
 		admin.commit(appendTo("big", id, text(150<<10)))
-		admin.commit(enqueue(id, text(150<<10)))
 	}
 	for _, d := range transports {
 		same(t, "a read over "+string(d), admin.via(d).call("streams/read", bigRead).code, "Unavailable")
 		admin.via(d).ok("streams/read", bigRead+`,"limit":1`)
 	}
-	receive := admin.call("queues/receive", `"queue":"jobs","max":2`)
-	same(t, "the receive", receive.code, "UnknownWriteOutcome")
-	same(t, "its receipt", admin.ok("receipts/get", `"command_id":"`+receive.get("command_id")+`"`).get("receipt.deliveries.*.id"), "1 2")
+}
+
+func TestReceivesTakeTurnsAtTheMemory(t *testing.T) {
+	const receives = 12
+	admin := connect(t, keyloadtest.StartCluster(t, 1, limits(api.Limits{HeldBytes: 256 << 10})).Nodes[0])
+	for _, d := range transports {
+		for i := range 2 * receives {
+			admin.commit(enqueue(fmt.Sprint(d, i), text(150<<10)))
+		}
+		var calls sync.WaitGroup
+		for range receives {
+			worker := connect(t, admin.node).via(d)
+			calls.Go(func() {
+				got := worker.call("queues/receive", `"queue":"jobs","max":2,"lease":"1h"`)
+				same(t, "a receive over "+string(d), got.code+got.get("deliveries.*.attempt"), "1 1")
+			})
+		}
+		calls.Wait()
+	}
 }
 
 func TestStalledRequestsTimeOut(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
@@ -108,9 +107,9 @@ func (s *Server) open() (err error) {
 
 // mount adds the routes of the HTTP port that other packages serve.
 func (s *Server) mount() {
-	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version))
+	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version), mcp.RefuseForeignOrigin)
 	s.http.HandlePublic("GET "+console.Path, console.Handler())
-	s.http.HandlePublic("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
+	s.http.HandlePublic("GET /{$}", httpapi.Redirect(console.Path))
 }
 
 func (s *Server) watchNode() {

@@ -3,6 +3,9 @@ package console_test
 import (
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -47,6 +50,21 @@ func TestFilesNeedNoKeyAndCarryThePolicy(t *testing.T) {
 	} {
 		if response, _ := get(t, url+"/console/"+path, script.Header.Get("ETag")); response.StatusCode != want {
 			t.Errorf("%s: status %d, want %d", path, response.StatusCode, want)
+		}
+	}
+}
+
+func TestRedirectsStayUnderAProxysPrefix(t *testing.T) {
+	node, err := url.Parse(keyloadtest.StartCluster(t, 1).Nodes[0].URL())
+	check(t, err)
+	proxy := httptest.NewServer(http.StripPrefix("/tools/db", httputil.NewSingleHostReverseProxy(node)))
+	defer proxy.Close()
+	for path, want := range map[string]string{
+		"/": "/console/", "/console?a=b": "/console/?a=b", "/console//app.js": "/console/app.js", "/console/pages/../app.js": "/console/app.js",
+		"/v1": "/v1/", "/v1//commit": "/v1/commit", "/console///other.example": "/console/other.example",
+	} {
+		if response, _ := get(t, proxy.URL+"/tools/db"+path, ""); response.Request.URL.String() != proxy.URL+"/tools/db"+want {
+			t.Errorf("%s leads to %s", path, response.Request.URL)
 		}
 	}
 }

@@ -144,11 +144,7 @@ func (c *call) serve(op *commands.Operation) error {
 	if op.Kind == commands.KindStream {
 		return c.service.Stream(c.Context(), request, func(item api.Item) error { return c.sendItem(op, item) })
 	}
-	reply, err := c.service.Do(c.Context(), request)
-	if err != nil {
-		return err
-	}
-	return c.send(reply)
+	return c.service.Serve(c.Context(), request, func(reply []byte) error { return c.send(reply) })
 }
 
 // sendItem makes a body the one field of a FollowMessage or a TailMessage.

@@ -193,7 +193,7 @@ func (s *session) startBlocking(t openCall, request *api.Request) {
 	}()
 }
 
-// cancel ends a call's waiting. A command that is on its way to the log is not called back.
+// cancel ends a call's waiting. A command that is on its way to the log gets its real outcome.
 func (s *session) cancel(tag uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

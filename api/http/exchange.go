@@ -127,13 +127,15 @@ func WriteProblem(w http.ResponseWriter, err error) {
 	case commands.Unavailable:
 		w.Header().Set("Retry-After", "1")
 	}
-	writeWhole(w, int(problem.Status), problemType, commands.AppendJSON(nil, problem))
+	_ = writeWhole(w, int(problem.Status), problemType, commands.AppendJSON(nil, problem))
 }
 
-func writeWhole(w http.ResponseWriter, status int, contentType []string, body []byte) {
+// writeWhole fails if the caller is gone, or has stalled.
+func writeWhole(w http.ResponseWriter, status int, contentType []string, body []byte) error {
 	header := w.Header()
 	header["Content-Type"] = contentType
 	header["Content-Length"] = []string{strconv.Itoa(len(body))}
 	w.WriteHeader(status)
-	_, _ = w.Write(body) // The caller is gone, or has stalled.
+	_, err := w.Write(body)
+	return err
 }

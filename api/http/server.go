@@ -39,7 +39,7 @@ type Handler func(w http.ResponseWriter, r *http.Request, caller api.Caller, bod
 func New(service *api.Service, config *tls.Config, version string, log *slog.Logger) *Server {
 	s := &Server{service: service, tls: config}
 	s.server = http.Server{
-		Handler:           &s.mux,
+		Handler:           redirectUnclean(&s.mux),
 		ReadHeaderTimeout: min(api.HeaderTimeout, service.Limits().Stall),
 		ReadTimeout:       service.Limits().Stall,
 		IdleTimeout:       api.IdleTimeout,
@@ -60,10 +60,17 @@ func New(service *api.Service, config *tls.Config, version string, log *slog.Log
 }
 
 // Handle adds a route that needs a key. The pattern is that of http.ServeMux. Call it before Serve.
-func (s *Server) Handle(pattern string, handle Handler) {
-	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+// A guard can refuse a request, with a Problem, before its key is looked at.
+func (s *Server) Handle(pattern string, handle Handler, guards ...func(*http.Request) error) {
+	s.route(pattern, func(w http.ResponseWriter, r *http.Request) {
 		e := s.exchange(w, r)
 		defer e.release()
+		for _, guard := range guards {
+			if err := guard(r); err != nil {
+				e.refuse(r, err)
+				return
+			}
+		}
 		// INVARIANT(http-needs-a-key): No body is read, and nothing is served, without a key.
 		caller, err := s.service.Authenticate(r.Context(), r.Header.Get("Authorization"), e.account)
 		var body []byte
@@ -80,7 +87,15 @@ func (s *Server) Handle(pattern string, handle Handler) {
 
 // HandlePublic adds a route that needs no key, and so must show no data.
 func (s *Server) HandlePublic(pattern string, handler http.Handler) {
-	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { handler.ServeHTTP(s.exchange(w, r), r) })
+	s.route(pattern, func(w http.ResponseWriter, r *http.Request) { handler.ServeHTTP(s.exchange(w, r), r) })
+}
+
+func (s *Server) route(pattern string, handle http.HandlerFunc) {
+	s.mux.Handle(pattern, handle)
+	// The mux would add a folder's slash by a redirect of its own, which is absolute.
+	if folder := pattern[strings.Index(pattern, "/"):]; folder != "/" && strings.HasSuffix(folder, "/") {
+		s.mux.Handle(strings.TrimSuffix(pattern, "/"), Redirect(folder))
+	}
 }
 
 // Serve serves until Shutdown. It speaks HTTP/1.1 only, so that a connection's account
@@ -139,10 +154,9 @@ func (s *Server) operation(w http.ResponseWriter, r *http.Request, caller api.Ca
 	case op.Kind == commands.KindStream:
 		s.stream(w, r, call)
 	default:
-		if reply, err := s.service.Do(r.Context(), call); err != nil {
+		err := s.service.Serve(r.Context(), call, func(reply []byte) error { return writeWhole(w, http.StatusOK, jsonType, reply) })
+		if commands.AsProblem(err) != nil {
 			WriteProblem(w, err)
-		} else {
-			writeWhole(w, http.StatusOK, jsonType, reply)
 		}
 	}
 }
@@ -157,7 +171,7 @@ func describe(version string) Handler {
 		if document, err := build(); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 		} else {
-			writeWhole(w, http.StatusOK, jsonType, document)
+			_ = writeWhole(w, http.StatusOK, jsonType, document)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -79,12 +80,26 @@ func overHTTP(t *testing.T, node *server.Server, key string) *agent {
 	return connect(t, &sdk.StreamableClientTransport{Endpoint: node.URL() + "/mcp", HTTPClient: &http.Client{Transport: bearer(key)}})
 }
 
+// shortLines fails a test over a message that would end the connection of the TypeScript SDK's
+// client. That buffers 10 MiB, and reads 64 KiB at a time.
+type shortLines struct {
+	t *testing.T
+	io.Writer
+}
+
+func (s shortLines) Write(line []byte) (int, error) {
+	if len(line) > 10<<20-64<<10 {
+		s.t.Errorf("a message has %d bytes", len(line))
+	}
+	return s.Writer.Write(line)
+}
+
 func overStdio(t *testing.T, c *client.Client, options mcp.Options) *agent {
 	t.Helper()
 	requests, in := io.Pipe()
 	out, replies := io.Pipe()
 	go func() {
-		_ = replies.CloseWithError(stdio.Serve(t.Context(), requests, replies, stdio.Config{Options: options, Client: c, Timeout: patience}))
+		_ = replies.CloseWithError(stdio.Serve(t.Context(), requests, shortLines{t, replies}, stdio.Config{Options: options, Client: c, Timeout: patience}))
 	}()
 	return connect(t, &sdk.IOTransport{Reader: out, Writer: in})
 }
@@ -131,13 +146,18 @@ func (a *agent) run(name, request string, meta sdk.Meta) string {
 	return text
 }
 
-// post sends a message as a client without an SDK would.
-func post(ctx context.Context, t *testing.T, node *server.Server, key, message string) *http.Response {
+// post sends a message as a client without an SDK would. Headers are names and values in turn.
+func post(ctx context.Context, t *testing.T, node *server.Server, key, message string, headers ...string) *http.Response {
 	t.Helper()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, node.URL()+"/mcp", strings.NewReader(message))
 	check(t, err)
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Accept", "application/json, text/event-stream")
+	for header := range slices.Chunk(headers, 2) {
+		if header[1] != "" {
+			request.Header.Set(header[0], header[1])
+		}
+	}
 	response, err := bearer(key).RoundTrip(request)
 	check(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })

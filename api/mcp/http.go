@@ -3,25 +3,43 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"io"
 	"net/http"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
 
 	"github.com/keyload/keyload/api"
 	httpapi "github.com/keyload/keyload/api/http"
 	"github.com/keyload/keyload/commands"
 )
 
-// maxEnvelope bounds a message apart from its tool's arguments.
-const maxEnvelope = 64 << 10
+const (
+	// maxEnvelope bounds a message apart from its tool's arguments.
+	maxEnvelope = 64 << 10
+	// maxEventBytes is the largest message that the Go SDK's client takes over HTTP.
+	maxEventBytes = sdk.DefaultMaxEventSize
+)
+
+// RefuseForeignOrigin refuses a request that a browser makes for a page of another origin.
+func RefuseForeignOrigin(r *http.Request) error {
+	asPost := *r // The check lets every GET pass.
+	asPost.Method = http.MethodPost
+	// INVARIANT(mcp-refuses-foreign-origin): A page of another origin reaches no tool, even with a key.
+	if new(http.CrossOriginProtection).Check(&asPost) != nil {
+		return commands.PermissionDenied.Errorf("/mcp does not serve pages of another origin; call it from a program, which sends no Origin header")
+	}
+	return nil
+}
 
 // Handler serves the tools over streamable HTTP. It keeps no sessions: each request stands on its
 // own key, and any node can take it.
 func Handler(service *api.Service, version string) httpapi.Handler {
-	server := NewServer(node{service}, Options{Version: version})
+	calls := newOpenCalls()
+	server := NewServer(node{service, calls}, Options{Version: version}, maxEventBytes)
 	server.AddReceivingMiddleware(withinRequest)
 	transport := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
 		Stateless: true,
@@ -37,8 +55,14 @@ func Handler(service *api.Service, version string) httpapi.Handler {
 		case len(envelope) > maxEnvelope:
 			httpapi.WriteProblem(w, commands.BudgetExceeded.Errorf("the message is malformed, or has more than %d bytes beside a tool's arguments; send less", maxEnvelope))
 		default:
-			p := &post{reply: w, ctx: r.Context(), caller: caller, arguments: arguments}
-			defer p.release()
+			p := &post{reply: w, ctx: r.Context(), caller: caller, session: r.Header.Get(sessionHeader), envelope: envelope, arguments: arguments}
+			defer p.finish()
+			switch gjson.GetBytes(envelope, "method").Str {
+			case "initialize":
+				w.Header().Set(sessionHeader, rand.Text())
+			case "notifications/cancelled":
+				calls.cancel(p)
+			}
 			r = r.WithContext(context.WithValue(r.Context(), postKey{}, p))
 			r.Body = io.NopCloser(bytes.NewReader(envelope))
 			transport.ServeHTTP(w, r)

@@ -98,7 +98,11 @@ func TestLargestPageCanBeRead(t *testing.T) {
 		data := `"` + strings.Repeat(`<\"`, (commands.MaxPayloadBytes-2)/3) + `"`
 		events := strings.Repeat(`,{"type":"T","data":`+data+`}`, 7)[1:]
 		expect(t, a.call("commit", `{"command_id":"big","mutations":[{"publish":{"topic":"t","events":[`+events+`]}}]}`), "results.0.revision", "7")
-		expect(t, a.call("streams/read", `{"topic":"t"}`), "events.6.data", data)
+		page := a.call("streams/read", `{"topic":"t"}`)
+		if cursor := gjson.Get(page, "cursor"); cursor.Exists() { // As on stdio, whose messages are shorter.
+			page = a.call("streams/read", `{"topic":"t","cursor":`+cursor.Raw+`}`)
+		}
+		expect(t, page, "events.#(revision==7).data", data)
 	})
 }
 

@@ -20,8 +20,11 @@ type post struct {
 	reply     http.ResponseWriter
 	ctx       context.Context
 	caller    api.Caller
+	session   string
+	envelope  []byte // The message without its arguments.
 	arguments []byte
 	held      int
+	served    *api.Request // If it was a receive or a claim, and has a reply.
 }
 
 type postKey struct{}
@@ -45,6 +48,15 @@ func (p *post) release() {
 	p.held = 0
 }
 
+// finish ends a post once the SDK has written its response.
+func (p *post) finish() {
+	p.release()
+	// A failed write fails the flush.
+	if p.served != nil && http.NewResponseController(p.reply).Flush() != nil {
+		p.served.Undelivered()
+	}
+}
+
 // withinRequest gives a call its arguments back, and ends it when its client goes away. The SDK
 // would let the call of an older client run on.
 func withinRequest(next sdk.MethodHandler) sdk.MethodHandler {
@@ -61,17 +73,33 @@ func withinRequest(next sdk.MethodHandler) sdk.MethodHandler {
 }
 
 // node is the Backend of a node's own port.
-type node struct{ service *api.Service }
+type node struct {
+	service *api.Service
+	calls   *openCalls
+}
 
 func (n node) Do(ctx context.Context, op *commands.Operation, request []byte) ([]byte, error) {
 	p := postOf(ctx)
-	reply, err := n.service.Do(ctx, p.call(op, request))
-	p.hold(reply)
+	accepted, err := n.service.Accept(p.call(op, request))
+	if err != nil {
+		return nil, err
+	}
+	if op.Dispatch {
+		var leave func()
+		ctx, leave = n.calls.enter(ctx, p)
+		defer leave()
+	}
+	reply, err := accepted.Do(ctx)
+	if p.hold(reply); op.Dispatch && err == nil {
+		p.served = accepted
+	}
 	return reply, err
 }
 
 func (n node) Stream(ctx context.Context, op *commands.Operation, request []byte, send func(api.Item) error) error {
 	p := postOf(ctx)
+	ctx, leave := n.calls.enter(ctx, p)
+	defer leave()
 	return n.service.Stream(ctx, p.call(op, request), func(item api.Item) error {
 		if item.Kind == api.Opened || item.Kind == api.Idle {
 			// A comment sends the headers, and keeps proxies from closing a quiet stream. The SDK

@@ -11,16 +11,45 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// maxStructured is the largest reply that is sent twice, as text and as structured content. The
-// SDKs' clients take messages of 16 MiB, and escapes can double the text.
-const maxStructured = 4 << 20
+const (
+	// maxStructured is the largest reply that is sent twice, as text and as structured content.
+	maxStructured = 4 << 20
+	// framing is more than a message has beside a reply, together with the start of the next message,
+	// which a client may read along with it.
+	framing = 128 << 10
 
-func result(reply []byte, failed bool) *sdk.CallToolResult {
-	r := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: string(reply)}}, IsError: failed}
-	if len(reply) <= maxStructured && fitsFloats(reply) {
-		r.StructuredContent = json.RawMessage(reply)
+	onlyStructured = "The reply is too large to be sent as text. It is in structuredContent."
+)
+
+// MessageLimit is the size of the largest message that a transport's clients take. A larger one ends
+// their connection.
+type MessageLimit int
+
+// Bytes is how much of a message a reply can take.
+func (l MessageLimit) Bytes() int { return int(l) - framing }
+
+// TextBytes is the size of a reply's JSON as a string within a message, where escapes can double it.
+func TextBytes(reply []byte) int {
+	count := func(s string) int { return bytes.Count(reply, []byte(s)) }
+	return len(reply) + count(`"`) + count(`\`) + 3*(count("\u2028")+count("\u2029"))
+}
+
+func (l MessageLimit) result(reply []byte, failed bool) *sdk.CallToolResult {
+	var text string
+	var structured any
+	// INVARIANT(mcp-results-fit-a-message): No result ends its client's connection.
+	switch size := TextBytes(reply); {
+	case size <= l.Bytes():
+		text = string(reply)
+		if len(reply) <= min(maxStructured, l.Bytes()-size) && fitsFloats(reply) {
+			structured = json.RawMessage(reply)
+		}
+	case len(reply) <= l.Bytes():
+		text, structured = onlyStructured, json.RawMessage(reply)
+	default:
+		return l.refusal(commands.BudgetExceeded.Errorf("the reply takes %d bytes, and an MCP message at most %d; ask for less", len(reply), l.Bytes()))
 	}
-	return r
+	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}, StructuredContent: structured, IsError: failed}
 }
 
 // fitsFloats reports whether a client can decode the reply's numbers as floats. The Go SDK's fails
@@ -41,8 +70,8 @@ func fitsFloats(reply []byte) bool {
 }
 
 // refusal reports a problem as a tool's result, where a model sees it.
-func refusal(err error) (*sdk.CallToolResult, error) {
-	return result(commands.AppendJSON(nil, Problem(err)), true), nil
+func (l MessageLimit) refusal(err error) *sdk.CallToolResult {
+	return l.result(commands.AppendJSON(nil, Problem(err)), true)
 }
 
 // Problem returns the problem in a Backend's error.

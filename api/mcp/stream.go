@@ -66,21 +66,23 @@ type gathered struct {
 
 // watcher is one call of a stream's tool.
 type watcher struct {
-	call    *sdk.CallToolRequest
-	limit   int
-	bytes   int // Of the pages in end.
-	end     ending
-	problem *commands.Problem // That the stream ended with.
+	call      *sdk.CallToolRequest
+	limit     int
+	bytes     int // Of the pages in end.
+	textBytes int // The same as text.
+	messages  MessageLimit
+	end       ending
+	problem   *commands.Problem // That the stream ended with.
 }
 
 // watch runs a stream. One that is refused is an ordinary refusal; any other has one ending.
-func watch(ctx context.Context, backend Backend, op *commands.Operation, call *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+func watch(ctx context.Context, backend Backend, op *commands.Operation, call *sdk.CallToolRequest, messages MessageLimit) (*sdk.CallToolResult, error) {
 	var arguments streamArguments
 	request, wait, err := arguments.parse(op, call)
 	if err != nil {
-		return refusal(err)
+		return messages.refusal(err), nil
 	}
-	w := watcher{call: call, limit: cmp.Or(int(arguments.Limit), commands.DefaultPageItems)}
+	w := watcher{call: call, messages: messages, limit: cmp.Or(int(arguments.Limit), commands.DefaultPageItems)}
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	err = backend.Stream(running, op, request, func(item api.Item) error {
@@ -91,14 +93,14 @@ func watch(ctx context.Context, backend Backend, op *commands.Operation, call *s
 		return w.take(ctx, item)
 	})
 	if err != nil && !errors.Is(err, errEnough) {
-		return refusal(err)
+		return messages.refusal(err), nil
 	}
 	if stopped := errors.Is(context.Cause(running), errEnough); w.problem != nil && (!stopped || !w.problem.Is(commands.Unavailable)) {
 		// The caller may have just lost the right to see what was gathered.
 		w.end = ending{Delivered: w.end.Delivered, Error: commands.AppendJSON(nil, w.problem)}
 	}
 	body, err := json.Marshal(&w.end, jsontext.PreserveRawStrings(true))
-	return result(body, w.end.Error != nil), err
+	return messages.result(body, w.end.Error != nil), err
 }
 
 // parse fills in the arguments. It returns the stream's own request, and how long the call lasts:
@@ -132,9 +134,9 @@ func (w *watcher) take(ctx context.Context, item api.Item) error {
 	case api.Page:
 		return w.takePage(ctx, item.Body)
 	case api.Offer:
-		if w.call.Params.GetProgressToken() == nil {
-			// Without notifications, the result is the only way to deliver an offer.
-			w.end.Delivered, w.end.Offer = 1, item.Body
+		if !w.canNotify(item.Body) {
+			// The result is then the only way to deliver an offer.
+			w.end.Delivered, w.end.Offer = w.end.Delivered+1, item.Body
 			return errEnough
 		}
 		return w.deliver(ctx, item.Body)
@@ -154,7 +156,8 @@ func (w *watcher) takePage(ctx context.Context, body []byte) error {
 		return err
 	}
 	before := w.end.Events
-	if w.bytes += len(body); len(before) > 0 && (w.bytes > commands.MaxReplyBytes || len(before)+len(page.Events) > w.limit) {
+	w.bytes, w.textBytes = w.bytes+len(body), w.textBytes+TextBytes(body)
+	if len(before) > 0 && (w.bytes > commands.MaxReplyBytes || w.textBytes > w.messages.Bytes() || len(before)+len(page.Events) > w.limit) {
 		return errEnough
 	}
 	if len(before) > 0 {
@@ -167,13 +170,16 @@ func (w *watcher) takePage(ctx context.Context, body []byte) error {
 	return errEnough
 }
 
+func (w *watcher) canNotify(body []byte) bool {
+	return w.call.Params.GetProgressToken() != nil && TextBytes(body) <= w.messages.Bytes()
+}
+
 func (w *watcher) deliver(ctx context.Context, body []byte) error {
 	w.end.Delivered++
-	token := w.call.Params.GetProgressToken()
-	if token == nil {
+	if !w.canNotify(body) {
 		return nil
 	}
 	return w.call.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{
-		ProgressToken: token, Progress: float64(w.end.Delivered), Message: string(body),
+		ProgressToken: w.call.Params.GetProgressToken(), Progress: float64(w.end.Delivered), Message: string(body),
 	})
 }

@@ -35,8 +35,8 @@ type Options struct {
 	ReadOnly bool
 }
 
-// NewServer returns a server whose tools run on backend.
-func NewServer(backend Backend, options Options) *sdk.Server {
+// NewServer returns a server whose tools run on backend. It sends no message above the limit.
+func NewServer(backend Backend, options Options, limit MessageLimit) *sdk.Server {
 	server := sdk.NewServer(&sdk.Implementation{Name: "keyload", Version: options.Version}, &sdk.ServerOptions{
 		Instructions: instructions,
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
@@ -52,13 +52,13 @@ func NewServer(backend Backend, options Options) *sdk.Server {
 		described[tool.Name] = tool
 		server.AddTool(&sdk.Tool{Name: tool.Name, InputSchema: json.RawMessage(`{"type":"object"}`)}, func(ctx context.Context, call *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 			if op.Kind == commands.KindStream {
-				return watch(ctx, backend, op, call)
+				return watch(ctx, backend, op, call, limit)
 			}
 			reply, err := backend.Do(ctx, op, call.Params.Arguments)
 			if err != nil {
-				return refusal(err)
+				return limit.refusal(err), nil
 			}
-			return result(reply, false), nil
+			return limit.result(reply, false), nil
 		})
 	}
 	return server

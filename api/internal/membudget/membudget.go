@@ -5,6 +5,7 @@ package membudget
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -106,6 +107,23 @@ func (a *Account) Fits(n int) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return !a.closed && (a.held+n <= Floor || a.budget.Used()+n <= a.budget.size)
+}
+
+// MayOverdraw is Fits for bytes that cannot be refused, only put off. They may be added whenever the
+// budget is not overdrawn already, and so come before all that must fit.
+func (a *Account) MayOverdraw(n int) bool {
+	return a.Fits(n) || a.budget.Used() <= a.budget.size
+}
+
+// AwaitOverdraft waits until the account may overdraw by n, and reports false if ctx ends first.
+func (a *Account) AwaitOverdraft(ctx context.Context, n int) bool {
+	for ctx.Err() == nil {
+		if a.MayOverdraw(n) {
+			return true
+		}
+		time.Sleep(sweepEvery)
+	}
+	return false
 }
 
 // Await waits until the account is within its bounds, and reports false if it is closed first.

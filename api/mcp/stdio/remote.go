@@ -34,24 +34,55 @@ func decode(op *commands.Operation, body []byte) (commands.Request, error) {
 	return request, nil
 }
 
-func (r remote) Do(ctx context.Context, op *commands.Operation, body []byte) ([]byte, error) {
+func (r remote) Do(call context.Context, op *commands.Operation, body []byte) ([]byte, error) {
 	request, err := decode(op, body)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.patience(op, request))
+	ctx, cancel := context.WithTimeout(call, r.timeoutFor(op, request))
 	defer cancel()
-	if read, ok := request.(*commands.ReadStreamRequest); ok && read.MaxBytes > 0 {
-		return r.readWithin(ctx, read)
+	for {
+		reply, err := r.client.Do(ctx, op, request)
+		if err != nil {
+			return nil, err
+		}
+		// INVARIANT(stdio-releases-cancelled-claims): Jobs do not stay leased to a call that was given up.
+		if call.Err() != nil && r.release(ctx, request, reply) {
+			return nil, call.Err()
+		}
+		encoded := commands.AppendJSON(nil, reply)
+		fitting, items := itemsThatFit(request, reply, encoded)
+		switch limit := itemLimit(request); {
+		case fitting == items:
+			return encoded, nil
+		case limit != nil && items > 1 && (op.Kind == commands.KindRead || r.release(ctx, request, reply)):
+			*limit = uint32(max(fitting, 1))
+		case len(encoded) > maxBytes(request):
+			return nil, commands.BudgetExceeded.Errorf("the shortest page takes %d bytes; raise max_bytes", len(encoded))
+		default:
+			return encoded, nil
+		}
 	}
-	reply, err := r.client.Do(ctx, op, request)
-	if err != nil {
-		return nil, err
-	}
-	return commands.AppendJSON(nil, reply), nil
 }
 
-func (r remote) patience(op *commands.Operation, request commands.Request) time.Duration {
+// release gives back the jobs of a reply, unless the caller can ask for them again under a command ID
+// of its own. It reports whether it did.
+func (r remote) release(ctx context.Context, request commands.Request, reply commands.Message) bool {
+	if request.GetMeta().CommandId != "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.timeout)
+	defer cancel()
+	commits := api.Releases(request.GetMeta(), reply)
+	for _, commit := range commits {
+		if _, err := client.Call(ctx, r.client, commands.OpCommit, commit); !api.Released(err) {
+			return false
+		}
+	}
+	return len(commits) > 0
+}
+
+func (r remote) timeoutFor(op *commands.Operation, request commands.Request) time.Duration {
 	if receive, ok := request.(interface{ GetClaiming() *commands.Claiming }); ok {
 		return r.timeout + receive.GetClaiming().GetWait().AsDuration()
 	}
@@ -59,24 +90,6 @@ func (r remote) patience(op *commands.Operation, request commands.Request) time.
 		return r.timeout + time.Hour // They read the whole database.
 	}
 	return r.timeout
-}
-
-// readWithin shortens a page until its JSON fits max_bytes. The node measured it as protobuf.
-func (r remote) readWithin(ctx context.Context, request *commands.ReadStreamRequest) ([]byte, error) {
-	for {
-		page, err := client.Call(ctx, r.client, commands.OpReadStream, request)
-		if err != nil {
-			return nil, err
-		}
-		size := commands.SizeJSON(page)
-		if size <= int(request.MaxBytes) {
-			return commands.AppendJSON(nil, page), nil
-		}
-		if len(page.Events) <= 1 {
-			return nil, commands.BudgetExceeded.Errorf("the shortest page takes %d bytes; raise max_bytes", size)
-		}
-		request.Limit = uint32(max(1, len(page.Events)*int(request.MaxBytes)/size))
-	}
 }
 
 func (r remote) Stream(ctx context.Context, op *commands.Operation, body []byte, send func(api.Item) error) error {
@@ -101,12 +114,16 @@ func (r remote) Stream(ctx context.Context, op *commands.Operation, body []byte,
 	}
 	follow.After, follow.Start = first.Next, ""
 	return relay(api.Page, func(yield func(*commands.EventPage, error) bool) {
-		if !yield(first, nil) {
+		if !yieldInParts(first, yield) {
 			return
 		}
 		for page, err := range r.client.Incarnation(first.Cut.Incarnation).Follow(ctx, follow) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
 			// The follow's own opening page may have nothing to add to the first.
-			if (err != nil || page.Next != first.Next) && !yield(page, err) {
+			if page.Next != first.Next && !yieldInParts(page, yield) {
 				return
 			}
 		}

@@ -13,6 +13,9 @@ import (
 	"github.com/keyload/keyload/client"
 )
 
+// maxLineBytes is what the TypeScript SDK's client buffers. With more, it closes the connection.
+const maxLineBytes mcp.MessageLimit = 10 << 20
+
 // Config says how to serve.
 type Config struct {
 	mcp.Options
@@ -23,7 +26,7 @@ type Config struct {
 
 // Serve answers the requests on in until that or ctx ends.
 func Serve(ctx context.Context, in io.ReadCloser, out io.Writer, config Config) error {
-	server := mcp.NewServer(remote{config.Client, config.Timeout}, config.Options)
+	server := mcp.NewServer(remote{config.Client, config.Timeout}, config.Options, maxLineBytes)
 	session, err := server.Connect(ctx, &sdk.IOTransport{Reader: in, Writer: keptOpen{out}}, nil)
 	if err != nil {
 		return err

@@ -100,7 +100,11 @@ func (c *Conn) Do(ctx context.Context, op *commands.Operation, request commands.
 		return nil, err
 	}
 	r := retrier{router: c.router, op: op, id: id, request: encoded, interrupt: options.Interrupt}
-	answer, err := r.run(ctx)
+	run := r.run
+	if op.Dispatch && op != commands.OpOfferEventFeed.Operation && options.Interrupt == nil {
+		run = r.runToOutcome
+	}
+	answer, err := run(ctx)
 	if err != nil {
 		return nil, err
 	}

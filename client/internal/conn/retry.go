@@ -66,6 +66,27 @@ func (r *retrier) run(ctx context.Context) ([]byte, error) {
 	}
 }
 
+// outcomeGrace is how long a receive outlasts its context, if the node is that slow to answer.
+const outcomeGrace = time.Second
+
+// runToOutcome is run for a request that leases jobs. When ctx ends, it stops the node's waiting but
+// still takes the answer.
+func (r *retrier) runToOutcome(ctx context.Context) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, r.giveUp(err)
+	}
+	// INVARIANT(cancelled-receive-gets-its-claims): Jobs that were leased as the context ended reach the caller.
+	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(outcomeGrace, cancel) })()
+	r.interrupt = ctx.Done()
+	answer, err := r.run(lasting)
+	if commands.Retryable(err) && ctx.Err() != nil {
+		err = r.giveUp(ctx.Err())
+	}
+	return answer, err
+}
+
 func isReady(c <-chan struct{}) bool {
 	select {
 	case <-c:

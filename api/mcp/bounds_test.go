@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/keyloadtest"
 	"github.com/keyload/keyload/server"
@@ -88,10 +90,10 @@ func TestATailKeepsNoOfferThatItHasSent(t *testing.T) {
 	a := overHTTP(t, node, cluster.AdminKey())
 	g.call("commit", appendTo("big", "", `{"type":"T","data":"`+strings.Repeat("x", size)+`"}`))
 	g.call("event-feeds/open", `{"feed":"f","sources":[{"set":"orders"}]}`)
-	g.call("event-feeds/offer", `{"feed":"f"}`)
+	offer := g.call("event-feeds/offer", `{"feed":"f"}`)
 	result := a.start("event-feeds/tail", `{"feed":"f"}`)
 	next(t, a.progress)
 	eventually(t, func() bool { return metric(t, node, "held_bytes") < size })
 	g.call("event-feeds/release", `{"feed":"f"}`)
-	expect(t, next(t, result), "delivered", "1")
+	expect(t, next(t, result), "[delivered,last_revision,last_token]", "[1,"+gjson.Get(offer, "[revision,token]").Raw[1:])
 }

@@ -182,7 +182,7 @@ func (f *flow) tail(open string, advance func() string) string {
 	result, pull := f.tails(open, 2)
 	offer := advance()
 	f.expectOffer(pull, offer)
-	same(f.t, next(f.t, result), `{"delivered":2}`)
+	same(f.t, next(f.t, result), `{"delivered":2,"last_revision":`+gjson.Get(offer, "revision").Raw+`,"last_token":`+gjson.Get(offer, "token").Raw+`}`)
 	if _, err, more := pull(); more || len(f.agent.progress) > 0 {
 		f.t.Fatalf("a tail went on past its limit: %v", err)
 	}

@@ -51,10 +51,12 @@ type streamArguments struct {
 // ending is the result of a stream's tool: the stream's End, and what a model would otherwise
 // miss, since clients do not show it progress notifications.
 type ending struct {
-	Delivered uint64          `json:"delivered"`
-	Error     jsontext.Value  `json:"error,omitzero"`
-	Offer     jsontext.Value  `json:"offer,omitzero"`
-	gathered  `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
+	Delivered    uint64          `json:"delivered"`
+	Error        jsontext.Value  `json:"error,omitzero"`
+	LastRevision *uint64         `json:"last_revision,omitzero"`
+	LastToken    string          `json:"last_token,omitzero"`
+	Offer        jsontext.Value  `json:"offer,omitzero"`
+	gathered     `json:",embed"` //nolint:staticcheck // The linter knows only encoding/json.
 }
 
 // gathered is one or more pages of events, as one.
@@ -97,7 +99,7 @@ func watch(ctx context.Context, backend Backend, op *commands.Operation, call *s
 	}
 	if stopped := errors.Is(context.Cause(running), errEnough); w.problem != nil && (!stopped || !w.problem.Is(commands.Unavailable)) {
 		// The caller may have just lost the right to see what was gathered.
-		w.end = ending{Delivered: w.end.Delivered, Error: commands.AppendJSON(nil, w.problem)}
+		w.end.Error, w.end.Offer, w.end.gathered = commands.AppendJSON(nil, w.problem), nil, gathered{}
 	}
 	body, err := json.Marshal(&w.end, jsontext.PreserveRawStrings(true))
 	return messages.result(body, w.end.Error != nil), err
@@ -143,7 +145,7 @@ func (w *watcher) take(ctx context.Context, item api.Item) error {
 	case api.End:
 		var end commands.End
 		err := commands.DecodeJSON(item.Body, &end)
-		w.problem = end.Error
+		w.problem, w.end.LastRevision, w.end.LastToken = end.Error, end.LastRevision, end.LastToken
 		return err
 	}
 	return nil

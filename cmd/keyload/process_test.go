@@ -107,9 +107,14 @@ func TestAnImportSurvivesItsOwnDeathAndTheLeaders(t *testing.T) {
 func TestAnUnansweredWriteExitsWith3(t *testing.T) {
 	t.Parallel()
 	p := startProcesses(t)
-	// A receive that waits has been sent and has no outcome, unless Ctrl-C comes too early.
+	if _, err := client.Call(p.ctx, p.client, commands.OpOpenEventFeed, &commands.OpenFeedRequest{
+		Feed: "f", Sources: []*commands.Source{{Topic: "t"}}, Partitions: []string{"default"},
+	}); err != nil {
+		t.Fatal(err)
+	}
+	// An offer that waits has been sent and has no outcome, unless Ctrl-C comes too early.
 	for pause := 100 * time.Millisecond; ; pause *= 2 {
-		write, output := p.start("queues", "receive", "q", "--wait", "1m", "--command-id", "mine")
+		write, output := p.start("event-feeds", "offer", "f", "--wait", "1m", "--command-id", "mine")
 		time.Sleep(pause)
 		_ = write.Process.Signal(os.Interrupt)
 		if _ = write.Wait(); write.ProcessState.ExitCode() == 3 && strings.Contains(output.String(), `command ID "mine"`) {

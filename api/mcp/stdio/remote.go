@@ -9,6 +9,7 @@ import (
 	"github.com/keyload/keyload/api/mcp"
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/schema"
 )
 
 // remote is a Backend that calls a cluster.
@@ -83,13 +84,10 @@ func (r remote) release(ctx context.Context, request commands.Request, reply com
 }
 
 func (r remote) timeoutFor(op *commands.Operation, request commands.Request) time.Duration {
-	if receive, ok := request.(interface{ GetClaiming() *commands.Claiming }); ok {
-		return r.timeout + receive.GetClaiming().GetWait().AsDuration()
-	}
 	if op == commands.OpVerifyCluster.Operation || op == commands.OpCompactCluster.Operation {
 		return r.timeout + time.Hour // They read the whole database.
 	}
-	return r.timeout
+	return r.timeout + schema.WaitOf(request)
 }
 
 func (r remote) Stream(ctx context.Context, op *commands.Operation, body []byte, send func(api.Item) error) error {
@@ -137,13 +135,18 @@ func relay[M commands.Message](kind api.ItemKind, items iter.Seq2[M, error], sen
 	if err := send(api.Item{Kind: api.Opened}); err != nil {
 		return err
 	}
+	end := new(commands.End)
 	for item, err := range items {
 		if err != nil {
-			return emit(api.End, &commands.End{Error: mcp.Problem(err)})
+			end.Error = mcp.Problem(err)
+			break
+		}
+		if offer, ok := commands.Message(item).(*commands.Offer); ok {
+			end.LastRevision, end.LastToken = &offer.Revision, offer.Token
 		}
 		if err := emit(kind, item); err != nil {
 			return err
 		}
 	}
-	return emit(api.End, &commands.End{})
+	return emit(api.End, end)
 }

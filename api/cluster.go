@@ -69,10 +69,14 @@ func (s *Service) status() (*commands.ClusterStatus, error) {
 		Paused: state.Paused, Leader: members.Leader, ClusterVersion: s.node.Version(),
 	}
 	for _, m := range members.Members {
-		status.Members = append(status.Members, &commands.Member{
+		member := &commands.Member{
 			Name: m.Name, Voter: m.Voter, Grpc: m.GRPC, Http: m.HTTP, Raft: m.Raft,
 			Version: m.Release, Reachable: m.Reachable, Lag: m.Lag, MaxClusterVersion: m.MaxVersion,
-		})
+		}
+		if m.Diverged != 0 {
+			member.DivergedAt = &m.Diverged
+		}
+		status.Members = append(status.Members, member)
 	}
 	return status, nil
 }

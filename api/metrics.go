@@ -118,6 +118,7 @@ func (s *Service) gaugeNode(g gauges) {
 	g.total("leader_changes_total", "Changes of leader that this node has seen.", raft.LeaderChanges)
 	g.total("snapshots_installed_total", "Times that this node caught up from a snapshot.", raft.SnapshotsInstalled)
 	g.set("cluster_version", "The version whose rules the cluster follows.", float64(s.node.Version()), nil)
+	g.set("diverged_at", "The log entry that this node decided otherwise than other members, or 0.", float64(raft.Diverged), nil)
 	g.set("raft_term", "The current term.", float64(raft.Term), nil)
 	g.set("raft_last_index", "The last entry in this node's log.", float64(raft.LastIndex), nil)
 	g.set("raft_commit_index", "The last entry known to be committed.", float64(raft.CommitIndex), nil)

@@ -2,9 +2,8 @@ package raftnode
 
 import (
 	"errors"
+	"fmt"
 	"io"
-
-	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/internal/folder"
@@ -17,20 +16,23 @@ import (
 type Salvaged = raftlog.Salvaged
 
 // Backup writes a snapshot of a stopped node's state with its whole log applied. It works on a copy
-// in the system's temporary folder, and leaves dir unchanged.
-func Backup(w io.Writer, dir string, newMachine func(*store.Store) Machine) (Salvaged, error) {
-	view, salvaged, err := replayCopy(dir, newMachine)
+// in the system's temporary folder, and leaves dir unchanged. It leaves out those of the commands
+// to skip that panic.
+func Backup(w io.Writer, dir string, skip []Skip, newMachine func(*store.Store) Machine) (Salvaged, error) {
+	view, salvaged, err := replayCopy(dir, skip, newMachine)
 	if view != nil {
 		defer view.Close()
 	}
-	if err == nil {
+	if bug, ok := errors.AsType[*replica.CommandError](err); ok {
+		err = fmt.Errorf("%w\nTo back up all but that command, run this again and add --skip %v", err, bug.Skip)
+	} else if err == nil {
 		_, err = snapshot.Write(w, view)
 	}
 	return salvaged, err
 }
 
 // replayCopy applies a folder's log to a copy of its state. Only the view keeps that copy alive.
-func replayCopy(dir string, newMachine func(*store.Store) Machine) (view *store.View, salvaged Salvaged, err error) {
+func replayCopy(dir string, skip []Skip, newMachine func(*store.Store) Machine) (view *store.View, salvaged Salvaged, err error) {
 	scratch, err := folder.NewCopy(dir)
 	if err != nil {
 		return nil, salvaged, err
@@ -43,13 +45,7 @@ func replayCopy(dir string, newMachine func(*store.Store) Machine) (view *store.
 	defer func() { err = errors.Join(err, s.Close()) }()
 	if scratch.HasLog {
 		a := replica.Applier{Store: s, Machine: newMachine(s), MaxVersion: snapshot.Version}
-		// INVARIANT(backup-takes-whole-log): An entry may be acknowledged before this node learns
-		// that it is committed, so a backup leaves none out.
-		salvaged, err = raftlog.Salvage(scratch.Path(folder.LogDir), replica.Position(s.Applied()), func(entry *raft.Log) error {
-			_, err := a.Apply(entry)
-			return err
-		})
-		if err != nil {
+		if salvaged, err = a.Replay(scratch.Path(folder.LogDir), skip); err != nil {
 			return nil, salvaged, err
 		}
 	}

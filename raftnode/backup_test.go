@@ -29,11 +29,11 @@ func TestTheWayBackFromALostQuorum(t *testing.T) {
 	same(t, p.append(1, 1, 2, "a=1", "b=2", "c=3"), true)
 	survivor := p.follower
 	var backup bytes.Buffer
-	_, err := Backup(&backup, survivor.config.Dir, newRegister)
+	_, err := Backup(&backup, survivor.config.Dir, nil, newRegister)
 	says(t, err, "in use")
 	survivor.kill()
 	before := files(t, survivor.config.Dir)
-	salvaged, err := Backup(&backup, survivor.config.Dir, newRegister)
+	salvaged, err := Backup(&backup, survivor.config.Dir, nil, newRegister)
 	check(t, err)
 	same(t, [2]uint64{salvaged.Unconfirmed, salvaged.Missing}, [2]uint64{2, 0})
 	same(t, maps.Equal(files(t, survivor.config.Dir), before), true)
@@ -64,7 +64,7 @@ func TestAKilledBackupWouldLeaveNoCopy(t *testing.T) {
 	t.Setenv("TMPDIR", scratch)
 	var named []string
 	looks := 0
-	_, err := Backup(io.Discard, m.config.Dir, func(*store.Store) Machine {
+	_, err := Backup(io.Discard, m.config.Dir, nil, func(*store.Store) Machine {
 		machine := &register{}
 		machine.onCommand(func([]byte) error {
 			looks++
@@ -91,7 +91,7 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 	m.write("a=1")
 	m.stop()
 	var buffer bytes.Buffer
-	_, err := Backup(&buffer, m.config.Dir, newRegister)
+	_, err := Backup(&buffer, m.config.Dir, nil, newRegister)
 	check(t, err)
 	backup, dir := buffer.Bytes(), filepath.Join(t.TempDir(), "data")
 
@@ -108,7 +108,7 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 	left, err := os.ReadDir(dir)
 	check(t, err)
 	same(t, len(left), 0)
-	_, err = Backup(&bytes.Buffer{}, dir, newRegister)
+	_, err = Backup(&bytes.Buffer{}, dir, nil, newRegister)
 	says(t, err, "holds no keyload data")
 
 	check(t, os.Mkdir(filepath.Join(dir, folder.IncomingDir), 0o700))
@@ -128,7 +128,7 @@ func TestARestoreThatWasKilledAtItsEndIsRepeated(t *testing.T) {
 	m.write("a=1")
 	m.stop()
 	var backup bytes.Buffer
-	_, err := Backup(&backup, m.config.Dir, newRegister)
+	_, err := Backup(&backup, m.config.Dir, nil, newRegister)
 	check(t, err)
 	m.wipe()
 	restore := func() error {

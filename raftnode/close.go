@@ -23,8 +23,11 @@ func (n *Node) Err() error {
 	return nil
 }
 
-// fail stops the node. It does not wait, as Raft's own goroutines call it.
+// fail stops the node, unless cause is nil. It does not wait, as Raft's own goroutines call it.
 func (n *Node) fail(cause error) {
+	if cause == nil {
+		return
+	}
 	if err := advise(cause, n.cfg.Dir); n.ctx.Err() == nil && n.failure.CompareAndSwap(nil, &err) {
 		n.doneOnce.Do(func() { close(n.done) })
 	}
@@ -33,10 +36,13 @@ func (n *Node) fail(cause error) {
 // advise adds to an error what the operator of the node with this folder should do about it.
 func advise(err error, dir string) error {
 	mend := fmt.Sprintf("set %s aside and start the node again with its peers, so that it copies their data; with no healthy peers, restore a backup", dir)
-	switch {
+	switch bug, skippable := errors.AsType[*replica.CommandError](err); {
+	case skippable:
+		return fmt.Errorf("%w\nEvery member that runs this command stops, and no data is lost. Either install a keyload without the bug, "+
+			"or have the cluster refuse this one command: start every member with --skip %v", err, bug.Skip)
 	case errors.Is(err, ErrRemoved):
 		return fmt.Errorf("%w; to join again, set %s aside and start the node empty", err, dir)
-	case errors.Is(err, ErrDamaged):
+	case errors.Is(err, ErrDamaged), errors.Is(err, replica.ErrDisagrees):
 		return fmt.Errorf("%w; %s", err, mend)
 	case errors.Is(err, store.ErrCorrupt):
 		return fmt.Errorf("%w: %w; %s", ErrDamaged, err, mend)

@@ -38,12 +38,21 @@ const patience = 60 * time.Second
 // register is a machine of keys and values. "k=v" sets k unless it is set, and answers its value
 // and the number of keys set before it. "-k" blanks the value.
 type register struct {
+	flaws
 	// before runs ahead of each command, and its error is the machine's.
 	before   atomic.Pointer[func(command []byte) error]
 	replaced atomic.Int64
 	stamp    atomic.Int64
 	// version is that of the last entry, and raises counts the entries that raised it.
 	version, raises atomic.Uint32
+}
+
+// flaws are bugs in a register.
+type flaws struct {
+	// panics stops at each key that starts with "bad".
+	panics bool
+	// miswrites and misanswers go wrong at each key that starts with "odd".
+	miswrites, misanswers bool
 }
 
 func (m *register) Apply(tx *store.Txn, entry logentry.Entry) ([][]byte, error) {
@@ -58,9 +67,20 @@ func (m *register) Apply(tx *store.Txn, entry logentry.Entry) ([][]byte, error) 
 		stored = bytes.Clone(stored)
 		if erased, ok := bytes.CutPrefix(key, []byte("-")); ok {
 			tx.Put(erased, []byte("0:"))
+		} else if stored == nil && slices.Contains(entry.Skipped, i) {
+			stored = []byte("skipped")
+			tx.Put(key, stored)
+		} else if stored == nil && m.panics && bytes.HasPrefix(key, []byte("bad")) {
+			return nil, &logentry.Panic{Command: i, Description: string(key), Cause: "a bug"}
 		} else if stored == nil {
 			stored = fmt.Appendf(nil, "%d:%s", tx.Append([]byte{1})-1, value)
 			tx.Put(key, stored)
+		}
+		odd := bytes.HasPrefix(key, []byte("odd"))
+		if odd && m.miswrites {
+			tx.Put([]byte("stray"), nil)
+		} else if odd && m.misanswers {
+			stored = nil
 		}
 		tx.Keep()
 		if before := m.before.Load(); before != nil {
@@ -175,6 +195,7 @@ type member struct {
 	config  Config
 	port    *port
 	machine *register
+	flaws   flaws        // Those of its next machine.
 	skew    atomic.Int64 // Added to its wall clock.
 }
 
@@ -237,7 +258,7 @@ func (c *cluster) add(name string) *member {
 }
 
 func (m *member) open() error {
-	m.machine = &register{}
+	m.machine = &register{flaws: m.flaws}
 	return m.openWith(m.machine)
 }
 

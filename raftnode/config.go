@@ -68,6 +68,8 @@ type Config struct {
 	GRPC, HTTP, Release string
 	// MaxVersion is the newest version of a cluster that the machine can run. Zero means 1.
 	MaxVersion uint32
+	// Skip has commands that the cluster may refuse unrun, each only if it panics here.
+	Skip []Skip
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 	// Store tunes the store. The node sets OnFailure itself.

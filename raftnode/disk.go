@@ -60,8 +60,10 @@ func (d *diskKeeper) trimLog() {
 	if d.low.Load() {
 		keep = 0
 	}
-	through := log.Excess(keep)
-	if through == 0 {
+	// INVARIANT(skipped-command-leaves-the-log): A member that was away is not sent a command without
+	// the record of its skip, which may lie many messages further on. It gets a snapshot.
+	through := max(log.Excess(keep), d.replica.LastSkip())
+	if through == 0 || through < log.First() {
 		return
 	}
 	if c.IsLeader() {

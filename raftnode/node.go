@@ -34,6 +34,7 @@ type Node struct {
 	proposer   *proposer
 	barrier    *readBarrier
 	disk       *diskKeeper
+	divergence *divergenceCheck
 	captures   captures
 	compacting sync.Mutex
 
@@ -62,6 +63,8 @@ func (n *Node) handle(r peer.Request) ([]byte, error) {
 		return peer.AnswerJSON(r, n.gossip.Answer)
 	case peer.KindAdmin:
 		return n.admin.Answer(r)
+	case peer.KindChecksums:
+		return n.divergence.answer(r)
 	case peer.KindTask:
 		return peer.AnswerJSON(r, n.perform)
 	}
@@ -80,7 +83,7 @@ func (n *Node) Ready() bool {
 	case <-n.done:
 		return false
 	default:
-		return n.joiner.Ready()
+		return n.joiner.Ready() && !n.replica.Held()
 	}
 }
 

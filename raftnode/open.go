@@ -55,7 +55,11 @@ func (n *Node) open(newMachine func(*store.Store) Machine) error {
 	n.assemble(id, newMachine(n.store))
 	t := transport.New(n.ctx, transport.Config{
 		ID: id, Network: n.cluster.Network, Log: disks{n.log, n.replica}, Locate: n.cluster.Locate, Stage: n.replica.Stage,
-		AwaitApplied: func(index uint64) { _ = n.barrier.waitApplied(n.ctx, index, time.Second) }, // It only slows the leader.
+		AwaitApplied: func(index uint64) {
+			if !n.replica.Held() { // What it waits for is further on in the log.
+				_ = n.barrier.waitApplied(n.ctx, index, time.Second) // It only slows the leader.
+			}
+		},
 	})
 	r, err := t.NewRaft(n.log, n.replica, n.cfg.Logger)
 	if err := errors.Join(err, n.log.Err()); err != nil {
@@ -103,7 +107,7 @@ func (n *Node) firstStart(id raft.ServerID, restored bool) error {
 		// The log starts after this entry, so whoever joins is sent the whole state.
 		alone := membership.List{membership.Voter(id, n.cfg.Advertise)}.Encode()
 		entry := &raft.Log{Index: applied.Index + 1, Term: applied.Term, Type: raft.LogConfiguration, Data: alone}
-		if _, err := (&replica.Applier{Store: n.store}).Apply(entry); err != nil {
+		if _, err := (&replica.Applier{Store: n.store}).Apply(entry, nil); err != nil {
 			return err
 		}
 	}
@@ -118,7 +122,8 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 	cfg, clusterTime := &n.cfg, clock.New(n.cfg.wall)
 	n.logger = &nodelog.Logger{Logger: cfg.Logger}
 	n.replica = replica.New(n.ctx, replica.Config{
-		Store: n.store, Machine: machine, MaxVersion: cfg.MaxVersion, Log: n.log, Folder: n.folder, Clock: clusterTime, Logger: n.logger,
+		Store: n.store, Machine: machine, MaxVersion: cfg.MaxVersion, Skip: cfg.Skip,
+		Log: n.log, Folder: n.folder, Clock: clusterTime, Logger: n.logger,
 		Fail: n.fail, Failure: n.Err, OnNote: func(note string) { n.captures.take(note, n.store) },
 	})
 	n.cluster = membership.New(n.ctx, membership.Config{
@@ -132,6 +137,7 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 	n.joiner = &membership.Joiner{Admin: n.admin, CatchUp: func() error { return n.barrier.pass(n.ctx) }}
 	n.proposer = &proposer{cluster: n.cluster, replica: n.replica, queue: proposalQueue{wake: watch.NewSignal()}}
 	n.barrier = &readBarrier{cluster: n.cluster, applied: &n.replica.Index, stopped: n.done, rounds: rounds{wake: watch.NewSignal()}}
+	n.divergence = &divergenceCheck{cluster: n.cluster, replica: n.replica}
 	n.disk = &diskKeeper{cluster: n.cluster, replica: n.replica, logBytes: cfg.LogBytes, minFreeBytes: cfg.MinFreeBytes}
 }
 
@@ -150,10 +156,11 @@ func (n *Node) run() {
 	})
 	n.every(tickEvery, func() {
 		n.admin.Raise(n.raisingEntry)
-		if err := n.joiner.Step(); err != nil {
-			n.fail(err)
-		}
+		n.fail(n.joiner.Step())
 	})
+	skips := skipRecorder{cluster: n.cluster, replica: n.replica}
+	n.every(choreEvery, func() { n.fail(skips.step()) })
+	n.every(compareEvery, func() { n.divergence.step(n.ctx) })
 	n.every(choreEvery, func() {
 		n.log.SyncWatermark(n.cluster.Raft.CommitIndex())
 		n.cluster.Network.Prune()

@@ -102,7 +102,7 @@ func (p *proposer) sendBatches(leader *membership.LeaderView, send sendFunc) {
 
 // commit writes the batch as one entry.
 func (p *proposer) commit(leader *membership.LeaderView, items []replica.Item) (sent, ok bool) {
-	if !p.cluster.LockWrites(leader.Context) {
+	if p.replica.Held() || !p.cluster.LockWrites(leader.Context) {
 		return false, false
 	}
 	defer p.cluster.UnlockWrites()

@@ -182,8 +182,8 @@ func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
 		}
 		return nil
 	})
-	p.follower.replica.Apply([]*raft.Log{{Index: 2, Term: 1, Data: entryOf("a=1")}})
-	p.follower.replica.Apply([]*raft.Log{{Index: 3, Term: 1, Data: entryOf("b=2")}})
+	p.follower.replica.Apply([]*raft.Log{{Index: 2, Term: 1, Data: entryOf("a=1")}}, 2)
+	p.follower.replica.Apply([]*raft.Log{{Index: 3, Term: 1, Data: entryOf("b=2")}}, 3)
 	says(t, p.follower.Err(), "entry 2 cannot be applied: panic: a bug")
 	same(t, p.follower.Store().Applied().Index, 1)
 }

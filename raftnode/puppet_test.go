@@ -69,9 +69,13 @@ func (p *puppet) deliver(prev raftlog.Position, commit uint64, entries ...*raft.
 	return resp.Success
 }
 
-// entryOf returns an entry with one command, and a time long past.
-func entryOf(command string) []byte {
-	return new(replica.Codec).Encode(replica.Header{Version: 1, Time: 1}, []replica.Item{{Data: []byte(command)}})
+// entryOf returns an entry with a time long past.
+func entryOf(commands ...string) []byte {
+	var items []replica.Item
+	for _, command := range commands {
+		items = append(items, replica.Item{Data: []byte(command)})
+	}
+	return new(replica.Codec).Encode(replica.Header{Version: 1, Time: 1}, items)
 }
 
 // append sends one entry of the puppet's term for each command.

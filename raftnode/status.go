@@ -21,6 +21,8 @@ type Member struct {
 	Reachable        bool
 	// Lag counts the entries that it has yet to apply.
 	Lag uint64
+	// Diverged is the entry that it decided otherwise than other members, or 0.
+	Diverged uint64
 }
 
 // Status is the cluster as one node finds it.
@@ -50,7 +52,7 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 		}
 		status.Members[i] = Member{
 			Name: peer.Name(id), Voter: list[i].Suffrage == raft.Voter, Raft: last.Addr, GRPC: last.GRPC, HTTP: last.HTTP,
-			Release: last.Release, MaxVersion: last.MaxVersion, Reachable: reachable, Lag: ahead - min(ahead, last.Applied),
+			Release: last.Release, MaxVersion: last.MaxVersion, Reachable: reachable, Lag: ahead - min(ahead, last.Applied), Diverged: last.Diverged,
 		}
 	})
 	status.Leader = peer.Name(c.Leader().ID)
@@ -72,6 +74,8 @@ func (n *Node) Leader() (grpc string, exists bool) {
 type Stats struct {
 	Leader                                     bool
 	Term, LastIndex, CommitIndex, AppliedIndex uint64
+	// Diverged is the entry that this node decided otherwise than other members, or 0.
+	Diverged uint64
 	// LeaderChanges and SnapshotsInstalled count since this node started.
 	LeaderChanges, SnapshotsInstalled uint64
 	// WaitingBytes is the size of this node's unanswered commands.
@@ -83,7 +87,7 @@ func (n *Node) Stats() Stats {
 	r := n.cluster.Raft
 	return Stats{
 		Leader: n.IsLeader(), Term: r.CurrentTerm(),
-		LastIndex: r.LastIndex(), CommitIndex: r.CommitIndex(), AppliedIndex: n.replica.Index.Load(),
+		LastIndex: r.LastIndex(), CommitIndex: r.CommitIndex(), AppliedIndex: n.replica.Index.Load(), Diverged: n.divergence.finding().Index,
 		LeaderChanges: n.cluster.LeaderChanges(), SnapshotsInstalled: n.replica.Installs(),
 		WaitingBytes: n.proposer.queue.size(), LogBytes: n.log.Bytes(), FreeBytes: n.disk.freeBytes.Load(),
 	}

@@ -211,7 +211,7 @@ func TestTheVersionOutlivesRestartsSnapshotsAndBackups(t *testing.T) {
 	m.write("a=1")
 	m.stop()
 	var before, after bytes.Buffer
-	_, err := Backup(&before, m.config.Dir, newRegister)
+	_, err := Backup(&before, m.config.Dir, nil, newRegister)
 	check(t, err)
 	same(t, m.folderVersion(), `{"format":1`)
 	c.upgrade(m)
@@ -226,7 +226,7 @@ func TestTheVersionOutlivesRestartsSnapshotsAndBackups(t *testing.T) {
 	joined.stop()
 	joined.config.MaxVersion = 1
 	says(t, joined.open(), "has version 2, and this keyload supports up to version 1; upgrade it")
-	_, err = Backup(&after, joined.config.Dir, newRegister)
+	_, err = Backup(&after, joined.config.Dir, nil, newRegister)
 	check(t, err)
 
 	for backup, wantRaises := range map[*bytes.Buffer]uint32{&before: 1, &after: 0} {

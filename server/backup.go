@@ -31,9 +31,9 @@ type FolderBackup struct {
 }
 
 // BackupFolder writes a backup of a stopped node's state and whole log, and leaves the folder
-// unchanged.
-func BackupFolder(w io.Writer, data string) (FolderBackup, error) {
-	info, err := raftnode.Backup(w, data, func(s *store.Store) raftnode.Machine { return fsm.New(s) })
+// unchanged. It leaves out those of the commands to skip that panic.
+func BackupFolder(w io.Writer, data string, skip ...raftnode.Skip) (FolderBackup, error) {
+	info, err := raftnode.Backup(w, data, skip, func(s *store.Store) raftnode.Machine { return fsm.New(s) })
 	return FolderBackup{info.Unconfirmed, info.Missing}, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/keyload/keyload/api"
+	"github.com/keyload/keyload/raftnode"
 )
 
 // The defaults of a Config.
@@ -40,6 +41,8 @@ type Config struct {
 	TLSCert, TLSKey string
 	// Version is what cluster/status reports.
 	Version string
+	// Skip has commands of the log that the cluster may refuse unrun, each only if it panics.
+	Skip []raftnode.Skip
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 

@@ -97,7 +97,8 @@ func (s *Server) open() (err error) {
 	s.node, err = raftnode.Open(raftnode.Config{
 		Name: s.cfg.Name, Dir: s.cfg.Data, Peers: s.cfg.Peers, Secrets: s.secrets,
 		Listener: s.ports.raft.listener, Advertise: s.RaftAddr(), GRPC: s.GRPCAddr(), HTTP: s.HTTPAddr(),
-		Release: s.cfg.Version, MaxVersion: fsm.Version, Logger: s.cfg.Logger, MinFreeBytes: s.cfg.MinFreeBytes,
+		Release: s.cfg.Version, MaxVersion: fsm.Version, Skip: s.cfg.Skip,
+		Logger: s.cfg.Logger, MinFreeBytes: s.cfg.MinFreeBytes,
 	}, func(st *store.Store) raftnode.Machine {
 		s.machine = fsm.New(st)
 		return s.machine

@@ -26,6 +26,7 @@ func backupCommand(target *remote.Target) *cobra.Command {
 func createCommand(target *remote.Target) *cobra.Command {
 	var (
 		data        string
+		skip        skipList
 		yes, asJSON bool
 	)
 	cmd := &cobra.Command{
@@ -38,12 +39,15 @@ A backup is not encrypted, and holds all data, protected fields too.`,
 		Example: "  keyload backup create monday.backup\n  keyload backup create rescue.backup --data /var/lib/keyload",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
+			if data == "" && len(skip) > 0 {
+				return options.Usagef("--skip is for a stopped node's folder; add --data")
+			}
 			var folder server.FolderBackup
 			info, err := backup.Create(args[0], yes, func(ctx context.Context, w io.Writer) (err error) {
 				if data == "" {
 					return backUpCluster(ctx, w, target)
 				}
-				folder, err = server.BackupFolder(w, data)
+				folder, err = server.BackupFolder(w, data, skip...)
 				return err
 			})
 			if err != nil {
@@ -64,6 +68,7 @@ A backup is not encrypted, and holds all data, protected fields too.`,
 	}
 	f := cmd.Flags()
 	f.StringVar(&data, "data", "", "the `DIR` of a stopped node")
+	f.Var(&skip, "skip", "with --data, leave out the command `ENTRY:COMMAND` that stopped the node")
 	f.BoolVarP(&yes, "yes", "y", false, "replace an existing file without asking")
 	f.BoolVar(&asJSON, "json", false, "describe the backup as JSON")
 	f.AddFlagSet(target.Flags)

@@ -128,11 +128,11 @@ func (c *Cluster) Locate(id raft.ServerID) peer.Target {
 
 // Report says how this node is.
 func (c *Cluster) Report() Report {
-	committed := c.committed()
+	committed, stable := c.committed(), c.Log.Stable().Get()
 	r := Report{
-		Self: c.Self, Cluster: c.Log.Stable().Get().Cluster, Empty: c.Raft.LastIndex() == 0, Term: c.Raft.CurrentTerm(),
+		Self: c.Self, Cluster: stable.Cluster, Empty: c.Raft.LastIndex() == 0, Term: c.Raft.CurrentTerm(),
 		Applied: c.Applied().Index, Members: committed.List, ConfigIndex: committed.index,
-		Clock: c.Clock.Wall(), LowDisk: c.LowDisk(),
+		Clock: c.Clock.Wall(), LowDisk: c.LowDisk(), Diverged: stable.Divergence.Index,
 	}
 	if leader := c.Leader().ID; leader == c.ID {
 		r.Leader = peer.Target{ID: string(c.ID), Addr: c.Addr}

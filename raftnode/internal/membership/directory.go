@@ -45,6 +45,8 @@ type Report struct {
 	ConfigIndex uint64
 	Clock       int64
 	LowDisk     bool
+	// Diverged is the entry that the node decided otherwise than other members, or 0.
+	Diverged uint64 `json:",omitzero"`
 }
 
 // Heard is a report and when it came.

@@ -39,6 +39,7 @@ const (
 	KindTask      Kind = 24
 	KindForward        = 25 + Once
 	KindAdmin          = 26 + Once
+	KindChecksums Kind = 27
 )
 
 // NewID returns an ID that no earlier bearer of the name had.

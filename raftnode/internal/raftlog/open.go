@@ -121,9 +121,9 @@ type Salvaged struct {
 	Missing uint64
 }
 
-// Salvage visits the entries that follow the applied state, as far as they can be read. It may
-// change the files in dir.
-func Salvage(dir string, applied Position, visit func(*raft.Log) error) (s Salvaged, err error) {
+// Salvage shows the entries that follow the applied state, as far as they can be read, to one
+// visitor after another. It may change the files in dir.
+func Salvage(dir string, applied Position, visitors ...func(*raft.Log) error) (s Salvaged, err error) {
 	l := newLog(dir, applied, Options{SegmentBytes: os.Getpagesize()})
 	defer func() { err = errors.Join(err, l.Close()) }()
 	if err := memfault.Guard(ErrDamaged, l.openEntries); err != nil {
@@ -136,14 +136,17 @@ func Salvage(dir string, applied Position, visit func(*raft.Log) error) (s Salva
 	end := applied.Index
 	// Whatever the reason that entries do not follow on, they count as missing.
 	if continues, _ := l.continuesState(); continues {
-		for ; end < l.last; end++ {
+		last := l.last
+		for _, visit := range visitors {
 			var entry raft.Log
-			if l.read(end+1, &entry) != nil {
-				break
+			// INVARIANT(backup-takes-whole-log): An entry may be acknowledged before this node learns
+			// that it is committed, so a backup leaves none out.
+			for end = applied.Index; end < last && l.read(end+1, &entry) == nil; end++ {
+				if err := visit(&entry); err != nil {
+					return s, err
+				}
 			}
-			if err := visit(&entry); err != nil {
-				return s, err
-			}
+			last = end
 		}
 	}
 	return Salvaged{Unconfirmed: end - min(end, committed), Missing: held - min(held, end)}, nil

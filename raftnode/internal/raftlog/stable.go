@@ -11,6 +11,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/memfault"
 )
 
@@ -23,6 +24,18 @@ type Record struct {
 	Term, VoteTerm uint64
 	Vote           []byte
 	Enrollment
+	// Installed is the index of the last snapshot that replaced the node's state.
+	Installed uint64 `json:",omitzero"`
+	// Skipped has the commands that the node has refused to run, as its log said.
+	Skipped    []logentry.Skip `json:",omitzero"`
+	Divergence Divergence      `json:",omitzero"`
+}
+
+// Divergence is an entry that the node decided otherwise than other members, if Index is not 0.
+type Divergence struct {
+	Index, Checksum uint64
+	// Dissenters counts the members that had another checksum.
+	Dissenters int
 }
 
 // Enrollment says which cluster a node belongs to, and since when.

@@ -41,13 +41,15 @@ type Applier struct {
 	waiting atomic.Pointer[time.Time]
 
 	codec    Codec
-	items    []Item // Of the last entry.
 	commands [][]byte
+	// items and checksum are those of the last entry.
+	items    []Item
+	checksum uint64
 }
 
-// Apply returns an outcome for each item of the entry.
-func (a *Applier) Apply(entry *raft.Log) (outcomes [][]byte, err error) {
-	a.items = nil
+// Apply returns an outcome for each item of the entry. The machine refuses the skipped commands.
+func (a *Applier) Apply(entry *raft.Log, skipped []int) (outcomes [][]byte, err error) {
+	a.items, a.checksum = nil, 0
 	applied := a.Store.Applied()
 	if entry.Index <= applied.Index || entry.Type == raft.LogNoop {
 		return nil, nil
@@ -65,14 +67,18 @@ func (a *Applier) Apply(entry *raft.Log) (outcomes [][]byte, err error) {
 		tx.Publish(applied)
 		return nil, nil
 	}
-	if outcomes, err = a.run(tx, applied, entry.Data); err != nil {
+	if outcomes, err = a.run(tx, applied, entry.Data, skipped); err != nil {
+		// A panic outside the commands, or in one that is skipped already, has no such way out.
+		if bug, ok := errors.AsType[*logentry.Panic](err); ok && bug.Command < len(a.commands) && !slices.Contains(skipped, bug.Command) {
+			err = &CommandError{logentry.Skip{Entry: entry.Index, Command: bug.Command}, bug}
+		}
 		return nil, fmt.Errorf("entry %d %w: %w", entry.Index, ErrNotApplied, err)
 	}
 	return outcomes, nil
 }
 
 // run decides and publishes an entry of commands and notes.
-func (a *Applier) run(tx *store.Txn, applied store.AppliedState, data []byte) (outcomes [][]byte, err error) {
+func (a *Applier) run(tx *store.Txn, applied store.AppliedState, data []byte, skipped []int) (outcomes [][]byte, err error) {
 	var header Header
 	if header, a.items, err = a.codec.decode(data, a.MaxVersion); err != nil {
 		return nil, err
@@ -92,10 +98,11 @@ func (a *Applier) run(tx *store.Txn, applied store.AppliedState, data []byte) (o
 	}
 	decides := len(a.commands) > 0 || raises
 	if decides {
-		entry := logentry.Entry{Version: applied.ClusterVersion(), Time: time.Unix(0, applied.Time).UTC(), Commands: a.commands}
+		entry := logentry.Entry{Version: applied.ClusterVersion(), Time: time.Unix(0, applied.Time).UTC(), Commands: a.commands, Skipped: skipped}
 		if outcomes, err = a.decide(tx, entry); err != nil {
 			return nil, err
 		}
+		a.checksum = checksum(tx, outcomes)
 	}
 	if raises {
 		fault.Point("during-raise")

@@ -2,7 +2,9 @@
 package replica
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/internal/clock"
@@ -25,10 +28,12 @@ type Config struct {
 	Machine Machine
 	// MaxVersion is the newest version that the machine can run.
 	MaxVersion uint32
-	Log        *raftlog.Log
-	Folder     *folder.Folder
-	Clock      *clock.Clock
-	Logger     *nodelog.Logger
+	// Skip has the commands that the operator wants skipped, should they panic.
+	Skip   []logentry.Skip
+	Log    *raftlog.Log
+	Folder *folder.Folder
+	Clock  *clock.Clock
+	Logger *nodelog.Logger
 	// Fail stops the node, and Failure says why it has stopped, if it has.
 	Fail    func(error)
 	Failure func() error
@@ -42,17 +47,23 @@ type Replica struct {
 	// Index is that of the last applied entry.
 	Index watch.Counter
 	// Staging is held while a snapshot is on its way in.
-	Staging sync.Mutex
+	Staging   sync.Mutex
+	Checksums ChecksumRing
 
 	ctx      context.Context
 	applier  Applier
 	applied  atomic.Pointer[store.AppliedState]
 	installs atomic.Uint64
+
+	ahead    lookahead
+	hold     atomic.Pointer[hold]
+	lastSkip atomic.Uint64
 }
 
 // New returns a replica that works until ctx ends.
 func New(ctx context.Context, cfg Config) *Replica {
 	r := &Replica{Config: cfg, ctx: ctx, applier: Applier{Store: cfg.Store, Machine: cfg.Machine, MaxVersion: cfg.MaxVersion}}
+	r.Checksums.restart(cfg.Store.Applied().Index)
 	r.advance()
 	return r
 }
@@ -61,27 +72,55 @@ func New(ctx context.Context, cfg Config) *Replica {
 func (r *Replica) Applied() store.AppliedState { return *r.applied.Load() }
 
 // Apply answers each entry with its outcomes, a [][]byte, or with nil if it was not applied.
-func (r *Replica) Apply(entries []*raft.Log) []any {
+func (r *Replica) Apply(entries []*raft.Log, committed uint64) []any {
 	results := make([]any, len(entries))
-	for i, entry := range entries {
-		// INVARIANT(nothing-after-a-failure): Once an entry is left out, no later one is applied.
-		if r.Failure() != nil || r.ctx.Err() != nil {
-			break
+	err := r.ahead.scan(r.Log, r.Index.Load(), committed)
+	if h := r.hold.Load(); h != nil && err == nil {
+		err = r.applyFromLog(h.entry, entries[0].Index)
+	}
+	for i := 0; i < len(entries) && err == nil; i++ {
+		var outcomes [][]byte
+		if outcomes, err = r.applyOne(entries[i]); err == nil {
+			results[i] = outcomes
 		}
-		outcomes, err := r.applier.Apply(entry)
-		if err != nil {
-			r.Fail(err)
-			break
-		}
-		for _, it := range r.applier.items {
-			if it.Note {
-				r.OnNote(string(it.Data))
-			}
-		}
-		r.advance()
-		results[i] = outcomes
+	}
+	if err != nil && !errors.Is(err, errHeld) {
+		r.Fail(err)
 	}
 	return results
+}
+
+// applyFromLog applies the entries from one index up to, but without, another.
+func (r *Replica) applyFromLog(from, end uint64) error {
+	for index := from; index < end; index++ {
+		entry, err := r.Log.Entry(index)
+		if err == nil {
+			_, err = r.applyOne(&entry)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Replica) applyOne(entry *raft.Log) ([][]byte, error) {
+	// INVARIANT(nothing-after-a-failure): Once an entry is left out, no later one is applied.
+	if err := cmp.Or(r.Failure(), r.ctx.Err()); err != nil {
+		return nil, err
+	}
+	outcomes, err := r.applyWithSkips(entry)
+	if err != nil {
+		return nil, err
+	}
+	for _, it := range r.applier.items {
+		if it.Note {
+			r.OnNote(string(it.Data))
+		}
+	}
+	r.Checksums.add(entry.Index, r.applier.checksum)
+	r.advance()
+	return outcomes, nil
 }
 
 // advance makes known that the store has moved on.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
 	"github.com/keyload/keyload/raftnode/internal/transport"
 	"github.com/keyload/keyload/snapshot"
 )
@@ -70,6 +71,12 @@ func (r *Replica) Install() error {
 	if err := r.Log.Reset(Position(applied)); err != nil {
 		return err
 	}
+	// INVARIANT(install-clears-the-past): What was decided, skipped or held here has been replaced.
+	r.Log.Stable().Update(func(past *raftlog.Record) {
+		past.Installed, past.Skipped, past.Divergence = applied.Index, nil, raftlog.Divergence{}
+	})
+	r.hold.Store(nil)
+	r.Checksums.restart(applied.Index)
 	r.Machine.Replaced()
 	r.advance()
 	r.installs.Add(1)

@@ -26,7 +26,7 @@ const (
 // stay marked as running after a fault, and then refuses every write. Use Campaign.
 func (t *Transport) NewRaft(log *raftlog.Log, replica Replica, logger *slog.Logger) (*raft.Raft, error) {
 	entries := &logStore{Log: log}
-	state := stateMachine{replica, entries}
+	state := stateMachine{t, replica, entries}
 	return raft.NewRaft(&raft.Config{
 		ProtocolVersion: raft.ProtocolVersionMax, LocalID: t.ID, Logger: libraryLogger(logger), NoLegacyTelemetry: true,
 		HeartbeatTimeout: ElectionTimeout, ElectionTimeout: ElectionTimeout, LeaderLeaseTimeout: ElectionTimeout,

@@ -16,7 +16,8 @@ import (
 type Replica interface {
 	Applied() store.AppliedState
 	// Apply is given committed commands and configurations, and returns the response of each.
-	Apply(entries []*raft.Log) []any
+	// The log is committed up to the given index, which may lie further on.
+	Apply(entries []*raft.Log, committed uint64) []any
 	Snapshot() (Snapshot, error)
 	// Install replaces the state by the snapshot of Config.Stage, and empties the log.
 	Install() error
@@ -32,11 +33,19 @@ type Snapshot interface {
 
 // stateMachine is a replica as a raft.BatchingFSM, which unlike a plain one is given configurations.
 type stateMachine struct {
-	replica Replica
-	log     *logStore
+	transport *Transport
+	replica   Replica
+	log       *logStore
 }
 
-func (m stateMachine) ApplyBatch(entries []*raft.Log) []any { return m.replica.Apply(entries) }
+func (m stateMachine) ApplyBatch(entries []*raft.Log) []any {
+	select {
+	case <-m.transport.started:
+		return m.replica.Apply(entries, m.transport.raft.CommitIndex())
+	case <-m.transport.ctx.Done():
+		return make([]any, len(entries))
+	}
+}
 
 func (m stateMachine) Apply(entry *raft.Log) any { return m.ApplyBatch([]*raft.Log{entry})[0] }
 

@@ -54,7 +54,7 @@ func VerifyBackup(r io.Reader) (BackupInfo, error) {
 // new secrets in data/secrets. It returns the new incarnation, and leaves nothing if it fails.
 func Restore(r io.Reader, data string) (incarnation string, err error) {
 	var identity fsm.Identity
-	_, err = raftnode.Restore(r, data, func(tx *store.Txn, cut time.Time, staging string) error {
+	_, err = raftnode.Restore(r, data, func(tx *store.Txn, takenAt time.Time, staging string) error {
 		dir := filepath.Join(staging, raftnode.SecretsDir)
 		if err := secrets.Init(dir); err != nil {
 			return err
@@ -64,7 +64,7 @@ func Restore(r io.Reader, data string) (incarnation string, err error) {
 			return err
 		}
 		identity = newIdentity(made.AdminKey)
-		return fsm.Reincarnate(tx, cut, identity)
+		return fsm.Reincarnate(tx, takenAt, identity)
 	})
 	if err != nil {
 		return "", err

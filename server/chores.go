@@ -23,7 +23,7 @@ func (s *Server) doChores() {
 	for {
 		select {
 		case <-time.After(s.nextChores()):
-		case <-s.life.Done():
+		case <-s.lifetime.Done():
 			return
 		}
 	}
@@ -41,7 +41,7 @@ func (s *Server) nextChores() time.Duration {
 	case !s.node.IsLeader():
 		return choresEvery
 	}
-	chores, err := s.machine.Chores(s.life, s.node.Now())
+	chores, err := s.machine.Chores(s.lifetime, s.node.Now())
 	if errors.Is(err, store.ErrCorrupt) {
 		s.cfg.Logger.Error("topic retention met damage", "error", err)
 		return time.Minute
@@ -55,7 +55,7 @@ func (s *Server) nextChores() time.Duration {
 // propose reports whether all were applied. What was not is due again later, here or elsewhere.
 func (s *Server) propose(chores ...[]byte) bool {
 	for _, chore := range chores {
-		if _, _, err := s.node.Propose(s.life, chore); err != nil {
+		if _, _, err := s.node.Propose(s.lifetime, chore); err != nil {
 			return false
 		}
 	}

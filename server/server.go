@@ -45,11 +45,11 @@ type Server struct {
 	grpc    *grpc.Server
 	http    *httpapi.Server
 
-	// life ends when the node fails or is closed, and its cause says which.
-	life    context.Context
-	stop    context.CancelCauseFunc
-	running sync.WaitGroup
-	close   func() error
+	// lifetime ends when the node fails or is closed, and its cause says which.
+	lifetime context.Context
+	stop     context.CancelCauseFunc
+	running  sync.WaitGroup
+	close    func() error
 }
 
 // Start listens and serves, without waiting for a cluster to form: see WaitReady. If it fails for
@@ -65,7 +65,7 @@ func Start(cfg Config) (*Server, error) {
 	s.http = httpapi.New(s.service, s.ports.http.tls, s.cfg.Version, s.cfg.Logger)
 	s.mount()
 
-	s.life, s.stop = context.WithCancelCause(context.Background())
+	s.lifetime, s.stop = context.WithCancelCause(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
 	s.running.Go(func() { s.stop(fmt.Errorf("serve gRPC: %w", s.grpc.Serve(s.ports.grpc.limited()))) })
 	s.running.Go(func() { s.stop(fmt.Errorf("serve HTTP: %w", s.http.Serve(s.ports.http.limited()))) })
@@ -117,7 +117,7 @@ func (s *Server) watchNode() {
 	select {
 	case <-s.node.Done():
 		s.stop(s.node.Err())
-	case <-s.life.Done():
+	case <-s.lifetime.Done():
 	}
 	if s.Err() != nil {
 		s.service.Drain()
@@ -130,7 +130,7 @@ func (s *Server) announce() {
 		log.Warn("the node is not ready yet: a new cluster needs all its peers up, and an old one a majority", "peers", s.cfg.Peers)
 	})
 	defer slow.Stop()
-	if s.WaitReady(s.life) == nil {
+	if s.WaitReady(s.lifetime) == nil {
 		log.Info("ready", "data", s.cfg.Data, "secrets", s.SecretsDir())
 	}
 }
@@ -140,8 +140,8 @@ func (s *Server) WaitReady(ctx context.Context) error {
 	for ticks := time.Tick(5 * time.Millisecond); !s.service.Ready(); {
 		select {
 		case <-ticks:
-		case <-s.life.Done():
-			return context.Cause(s.life)
+		case <-s.lifetime.Done():
+			return context.Cause(s.lifetime)
 		case <-ctx.Done():
 			return fmt.Errorf("wait for node %s to be ready: %w", s.cfg.Name, ctx.Err())
 		}
@@ -181,11 +181,11 @@ func (s *Server) shutDown() error {
 }
 
 // Done is closed when the node has failed or is being closed. Call Close in either case.
-func (s *Server) Done() <-chan struct{} { return s.life.Done() }
+func (s *Server) Done() <-chan struct{} { return s.lifetime.Done() }
 
 // Err says why the node failed, and how to mend it. It is nil otherwise.
 func (s *Server) Err() error {
-	if err := context.Cause(s.life); !errors.Is(err, ErrClosed) {
+	if err := context.Cause(s.lifetime); !errors.Is(err, ErrClosed) {
 		return err
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/internal/wire"
 )
 
@@ -29,7 +30,7 @@ type openCall struct {
 // replyBatcher keeps count of a session's open calls, and gathers their answers into messages.
 type replyBatcher struct {
 	call *call
-	wake chan struct{}
+	wake watch.Signal
 
 	mu        sync.Mutex
 	changed   sync.Cond // Something was answered or sent, or the session ended.
@@ -46,7 +47,7 @@ type replyBatcher struct {
 }
 
 func newReplyBatcher(c *call) *replyBatcher {
-	b := &replyBatcher{call: c, wake: make(chan struct{}, 1)}
+	b := &replyBatcher{call: c, wake: watch.NewSignal()}
 	b.single.Answers = []*wire.Answer{{}}
 	b.changed.L = &b.mu
 	return b
@@ -110,14 +111,7 @@ func (b *replyBatcher) answer(t openCall, reply []byte, err error) {
 	b.openBytes -= t.size
 	b.queued += size
 	b.account(false)
-	b.signal()
-}
-
-func (b *replyBatcher) signal() {
-	select {
-	case b.wake <- struct{}{}:
-	default:
-	}
+	b.wake.Notify()
 }
 
 // awaitSpace holds up those who make large answers while the client does not take them.
@@ -136,7 +130,7 @@ func (b *replyBatcher) finish(endErr error) {
 	if !b.finishing {
 		b.finishing, b.endErr = true, endErr
 	}
-	b.signal()
+	b.wake.Notify()
 }
 
 // run sends answers until the session ends.

@@ -29,14 +29,14 @@ type Disk struct {
 	changed sync.Cond
 	health  Health
 	tearAt  []byte
-	platter *platter
+	synced  *syncedTree
 	err     error
 }
 
 // New makes a disk for the folder dir, and takes all that it holds as synced.
 func New(dir string) (*Disk, error) {
-	platter, err := newPlatter(dir)
-	d := &Disk{platter: platter}
+	synced, err := newSyncedTree(dir)
+	d := &Disk{synced: synced}
 	d.changed.L = &d.mu
 	return d, err
 }
@@ -60,7 +60,7 @@ func (d *Disk) TearAt(marker []byte) {
 // it survives. No process may be using the disk.
 func (d *Disk) CutPower(luck *rand.Rand) (discarded int64, err error) {
 	l := loss{luck: luck}
-	err = d.Offline(func() error { return l.restoreDir(d.platter.root, d.platter.top) })
+	err = d.Offline(func() error { return l.restoreDir(d.synced.root, d.synced.top) })
 	return l.discarded, err
 }
 
@@ -72,11 +72,11 @@ func (d *Disk) Offline(change func() error) (err error) {
 	if err := errors.Join(d.err, change()); err != nil {
 		return err
 	}
-	d.platter, err = newPlatter(d.platter.root)
+	d.synced, err = newSyncedTree(d.synced.root)
 	return err
 }
 
-// A call is a system call that waits for the disk's verdict.
+// A call is a system call that waits for the disk's answer.
 type call struct {
 	path    string      // Leads to the file that the call's descriptor has open.
 	pending func() bool // False once the caller was interrupted or killed.
@@ -95,7 +95,7 @@ func (d *Disk) sync(c call) {
 		d.changed.Wait()
 	}
 	if c.pending() {
-		d.note(c, d.platter.sync(c.path))
+		d.note(c, d.synced.sync(c.path))
 	}
 }
 
@@ -110,7 +110,7 @@ func (d *Disk) write(c call, offset, length int64, content func() []byte) (refus
 	if !c.pending() {
 		return 0, false
 	}
-	d.note(c, d.platter.beforeWrite(c.path, offset, length))
+	d.note(c, d.synced.beforeWrite(c.path, offset, length))
 	if tear = d.tearAt != nil && bytes.Contains(content(), d.tearAt); tear {
 		d.tearAt = nil
 	}

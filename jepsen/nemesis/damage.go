@@ -19,11 +19,11 @@ import (
 	"github.com/keyload/keyload/jepsen/workload"
 )
 
-// ambush harms a node at the worst moment. It and one other node alone hold the latest writes. Then
+// harmAtWorstMoment harms a node when it and one other node alone hold the latest writes. Then
 // that other node is cut off, and the victim is left to hold an election with the one that lags.
 // If it votes, or wins, without what it acknowledged, those writes are lost.
-func (e *episode) ambush(ctx context.Context, harm func(victim *rig.Node) error) error {
-	nodes := e.cast(ctx)
+func (e *episode) harmAtWorstMoment(ctx context.Context, harm func(victim *rig.Node) error) error {
+	nodes := e.shuffled(ctx)
 	e.putLeader(ctx, nodes, e.rng.IntN(2))
 	victim, holder, laggard := nodes[0], nodes[1], nodes[2]
 	connect(cut, laggard, victim, holder)
@@ -46,7 +46,7 @@ func (e *episode) ambush(ctx context.Context, harm func(victim *rig.Node) error)
 }
 
 func (e *episode) wipe(ctx context.Context) error {
-	return e.ambush(ctx, func(victim *rig.Node) error {
+	return e.harmAtWorstMoment(ctx, func(victim *rig.Node) error {
 		e.note("empty %s", victim.Name)
 		return victim.Wipe()
 	})
@@ -54,7 +54,7 @@ func (e *episode) wipe(ctx context.Context) error {
 
 // membership retires a node, and has an empty one of its name join.
 func (e *episode) membership(ctx context.Context) error {
-	n := e.cast(ctx)[0]
+	n := e.shuffled(ctx)[0]
 	e.note("remove %s, and empty it", n.Name)
 	e.excused[n] = true
 	ask(ctx, e, commands.OpRemoveMember, &commands.RemoveMemberRequest{Name: n.Name})
@@ -90,7 +90,7 @@ func (e *episode) truncate(ctx context.Context) error {
 func used(content []byte) int { return max(len(bytes.TrimRight(content, "\x00")), 1) }
 
 func (e *episode) damage(ctx context.Context, spoil func([]byte) (spoilt []byte, how string)) error {
-	return e.ambush(ctx, func(victim *rig.Node) error {
+	return e.harmAtWorstMoment(ctx, func(victim *rig.Node) error {
 		victim.Damaged.Store(true)
 		return victim.Disk.Offline(func() error {
 			file, err := e.pickFile(victim.DataDir)
@@ -134,9 +134,9 @@ func (e *episode) pickFile(dir string) (string, error) {
 	return files[e.rng.IntN(len(files))], nil
 }
 
-// mend gives a damaged node time to show a state that differs from the others', which it must never
+// replaceDamaged gives a damaged node time to show a state that differs from the others', which it must never
 // do unawares. Then it is emptied, stopped or not, so that damage stays on a minority.
-func (e *episode) mend(ctx context.Context, n *rig.Node) error {
+func (e *episode) replaceDamaged(ctx context.Context, n *rig.Node) error {
 	if err := e.restart(e.Rig.Others(n)...); err != nil {
 		return err
 	}

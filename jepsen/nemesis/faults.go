@@ -151,7 +151,7 @@ func (e *episode) crash(ctx context.Context) error {
 
 // install has a node miss a compaction, which leaves it in need of a snapshot.
 func (e *episode) install(ctx context.Context) error {
-	n := e.cast(ctx)[0]
+	n := e.shuffled(ctx)[0]
 	e.down(n)
 	return e.awaitCrash(ctx, "during-install", []*rig.Node{n}, func() error {
 		if err := e.hold(ctx, time.Second, 1500*time.Millisecond); err != nil {
@@ -187,7 +187,7 @@ func connect(health network.Health, n *rig.Node, peers ...*rig.Node) {
 }
 
 func (e *episode) partition(ctx context.Context) error {
-	nodes := e.cast(ctx)
+	nodes := e.shuffled(ctx)
 	far := nodes[1:][:[]int{1, 2, 2}[e.rng.IntN(3)]]
 	e.note("cut %s off from %s", nodes[0].Name, names(far))
 	connect(cut, nodes[0], far...)
@@ -195,7 +195,7 @@ func (e *episode) partition(ctx context.Context) error {
 }
 
 func (e *episode) oneWay(ctx context.Context) error {
-	n := e.cast(ctx)[0]
+	n := e.shuffled(ctx)[0]
 	requests, replies := network.Health{HoldRequests: true}, network.Health{HoldReplies: true}
 	ways := []struct {
 		what    string
@@ -249,7 +249,7 @@ func (e *episode) slowDisk(ctx context.Context) error {
 }
 
 func (e *episode) hungDisk(ctx context.Context) error {
-	n := e.cast(ctx)[0]
+	n := e.shuffled(ctx)[0]
 	e.note("hang the disk of %s", n.Name)
 	e.excused[n] = true
 	n.Disk.Set(disk.Health{Hung: true})
@@ -269,7 +269,7 @@ func (e *episode) fullDisk(ctx context.Context) error {
 
 // power slows the disks first, so that the cut finds writes on their way.
 func (e *episode) power(ctx context.Context) error {
-	nodes := e.cast(ctx)[:[]int{1, 2, 3, 3}[e.rng.IntN(4)]]
+	nodes := e.shuffled(ctx)[:[]int{1, 2, 3, 3}[e.rng.IntN(4)]]
 	for _, n := range nodes {
 		n.Disk.Set(disk.Health{SyncDelay: time.Duration(e.rng.IntN(30)) * time.Millisecond})
 	}

@@ -125,7 +125,7 @@ func (e *episode) heal(ctx context.Context) error {
 	}
 	for _, n := range e.Rig.Nodes {
 		if n.Damaged.Load() {
-			errs = append(errs, e.mend(ctx, n))
+			errs = append(errs, e.replaceDamaged(ctx, n))
 		}
 	}
 	return errors.Join(errs...)
@@ -184,8 +184,8 @@ func (e *episode) serves(ctx context.Context) error {
 	return nil
 }
 
-// cast gives the nodes in random order, as often as not with the leader first.
-func (e *episode) cast(ctx context.Context) []*rig.Node {
+// shuffled gives the nodes in random order, as often as not with the leader first.
+func (e *episode) shuffled(ctx context.Context) []*rig.Node {
 	nodes := slices.Clone(e.Rig.Nodes)
 	e.rng.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	if e.rng.IntN(3) == 0 {
@@ -206,7 +206,7 @@ func (e *episode) putLeader(ctx context.Context, nodes []*rig.Node, place int) {
 
 // some gives one node half the time, and otherwise two or all.
 func (e *episode) some(ctx context.Context) []*rig.Node {
-	return e.cast(ctx)[:[]int{1, 1, 1, 2, 3, 3}[e.rng.IntN(6)]]
+	return e.shuffled(ctx)[:[]int{1, 1, 1, 2, 3, 3}[e.rng.IntN(6)]]
 }
 
 func names(nodes []*rig.Node) string {
@@ -217,7 +217,7 @@ func names(nodes []*rig.Node) string {
 	return strings.Join(all, ", ")
 }
 
-// ask sends the cluster an order, which a fault may well keep it from carrying out.
+// ask sends the cluster a request, which a fault may well keep it from carrying out.
 func ask[Q commands.Request, R commands.Message](ctx context.Context, e *episode, op commands.Op[Q, R], request Q) {
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()

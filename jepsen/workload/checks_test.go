@@ -60,10 +60,10 @@ func TestClaimsMayNotOverlap(t *testing.T) {
 		{0, 25, 0, "overlapping claims"},
 		{25, 25, lease, "stale token"},
 	} {
-		lane := []job{{Lane: "k"}}
+		jobs := []job{{LockKey: "k"}}
 		expectVerdict(t, checkClaims([]*claim{
-			{position: 20, at: start.Add(c.after), jobs: lane},
-			{position: 10, at: start, until: start.Add(lease), jobs: lane, lastAck: c.lastAck, ended: c.ended},
+			{position: 20, at: start.Add(c.after), jobs: jobs},
+			{position: 10, at: start, until: start.Add(lease), jobs: jobs, lastAck: c.lastAck, ended: c.ended},
 		}), c.want)
 	}
 }

@@ -29,13 +29,13 @@ type delivery struct {
 	claims []*claim
 }
 
-// A job's lane is what only one worker may hold at a time: its key, or else itself.
+// A job's lock key is what only one worker may hold at a time: its key, or else itself.
 type job struct {
-	Number int
-	Lane   string
+	Number  int
+	LockKey string
 }
 
-// A claim is the jobs of one lane that one command handed out.
+// A claim is the jobs of one lock key that one command handed out.
 type claim struct {
 	position uint64
 	at       time.Time
@@ -65,10 +65,10 @@ func (w *delivery) produce(ctx context.Context, rng *rand.Rand) error {
 	}
 	var mutations []*commands.Mutation
 	for range 1 + rng.IntN(3) {
-		j := job{Number: len(w.jobs), Lane: fmt.Sprint("key-", rng.IntN(5))}
+		j := job{Number: len(w.jobs), LockKey: fmt.Sprint("key-", rng.IntN(5))}
 		keyed := rng.IntN(3) > 0
 		if !keyed {
-			j.Lane = fmt.Sprint("alone-", j.Number)
+			j.LockKey = fmt.Sprint("alone-", j.Number)
 		}
 		w.jobs, mutations = append(w.jobs, j), append(mutations, w.source.add(j, keyed))
 	}
@@ -100,7 +100,7 @@ func (w *delivery) work(ctx context.Context, rng *rand.Rand, whim func() int) er
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(claims, func(c *claim) bool { return c.jobs[0].Lane == j.Lane })
+		i := slices.IndexFunc(claims, func(c *claim) bool { return c.jobs[0].LockKey == j.LockKey })
 		if i < 0 {
 			at := stamp.Time.AsTime()
 			i, claims = len(claims), append(claims, &claim{position: stamp.Position, at: at, until: at.Add(lease)})
@@ -168,27 +168,27 @@ func (w *delivery) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	byLane := func(a, b job) int { return cmp.Compare(a.Lane, b.Lane) }
-	slices.SortStableFunc(effects, byLane)
-	slices.SortStableFunc(w.jobs, byLane)
+	byLockKey := func(a, b job) int { return cmp.Compare(a.LockKey, b.LockKey) }
+	slices.SortStableFunc(effects, byLockKey)
+	slices.SortStableFunc(w.jobs, byLockKey)
 	return errors.Join(sameList("effects, by key and then in order", effects, w.jobs), checkClaims(w.claims))
 }
 
-// checkClaims holds each claim against the one before it in its lane, by the cluster's own time.
+// checkClaims holds each claim against the one before it in its lock key, by the cluster's own time.
 func checkClaims(claims []*claim) error {
 	slices.SortFunc(claims, func(a, b *claim) int { return cmp.Compare(a.position, b.position) })
 	latest := map[string]*claim{}
 	for _, c := range claims {
-		lane := c.jobs[0].Lane
-		switch before := latest[lane]; {
+		jobs := c.jobs[0].LockKey
+		switch before := latest[jobs]; {
 		case before == nil:
 		case before.lastAck > c.position:
-			return fmt.Errorf("a stale token of %s was acked at position %d, after a new claim at %d", lane, before.lastAck, c.position)
+			return fmt.Errorf("a stale token of %s was acked at position %d, after a new claim at %d", jobs, before.lastAck, c.position)
 		case c.at.Before(before.until) && (before.ended == 0 || before.ended > c.position):
 			return fmt.Errorf("overlapping claims: %s was claimed at position %d, with %s left of the claim at %d",
-				lane, c.position, before.until.Sub(c.at), before.position)
+				jobs, c.position, before.until.Sub(c.at), before.position)
 		}
-		latest[lane] = c
+		latest[jobs] = c
 	}
 	return nil
 }

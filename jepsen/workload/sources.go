@@ -31,7 +31,7 @@ func claiming(rng *rand.Rand) *commands.Claiming {
 
 func keyOf(j job, keyed bool) string {
 	if keyed {
-		return j.Lane
+		return j.LockKey
 	}
 	return ""
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/internal/wire"
 )
 
@@ -29,7 +30,7 @@ type session struct {
 	// ctx carries the key, and its cause says why the session ended.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	wake   chan struct{}
+	wake   watch.Signal
 
 	lastPong     atomic.Pointer[wire.Answer] // the last good answer to a ping
 	received     atomic.Bool                 // something has arrived since the monitor last looked
@@ -62,7 +63,7 @@ func (r *router) openSession(address string) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{address: address, conn: conn, wake: make(chan struct{}, 1), open: map[uint64]*call{}}
+	s := &session{address: address, conn: conn, wake: watch.NewSignal(), open: map[uint64]*call{}}
 	s.ctx, s.cancel = context.WithCancelCause(metadata.AppendToOutgoingContext(r.ctx, "authorization", "Bearer "+r.dialer.key))
 	r.running.Go(func() {
 		defer conn.Close()
@@ -127,14 +128,7 @@ func (c *call) recycle() {
 
 func (s *session) enqueue(c *call) {
 	if s.queue = append(s.queue, c); len(s.queue) == 1 {
-		signal(s.wake)
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
+		s.wake.Notify()
 	}
 }
 
@@ -187,7 +181,7 @@ func (s *session) take(batch []*wire.Call) []*wire.Call {
 	taken, size := 0, 0
 	for _, c := range s.queue {
 		if size += len(c.wire.Request) + envelope; size > batchBytes && len(batch) > 0 {
-			signal(s.wake)
+			s.wake.Notify()
 			break
 		}
 		taken++

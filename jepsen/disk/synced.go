@@ -15,9 +15,9 @@ import (
 // A disk writes a sector whole or not at all.
 const sectorSize = 512
 
-// A platter knows which of a folder's content has been synced. It promises only what POSIX does: a
+// A syncedTree knows which of a folder's content has been synced. It promises only what POSIX does: a
 // file's bytes last once the file is synced, and its name once its folder is.
-type platter struct {
+type syncedTree struct {
 	root   string
 	top    *inode
 	inodes map[uint64]*inode
@@ -35,31 +35,31 @@ type inode struct {
 
 func numberOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
 
-// newPlatter takes all that is under root as synced.
-func newPlatter(root string) (*platter, error) {
+// newSyncedTree takes all that is under root as synced.
+func newSyncedTree(root string) (*syncedTree, error) {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return nil, err
 	}
-	p := &platter{root: root, inodes: map[uint64]*inode{}}
+	t := &syncedTree{root: root, inodes: map[uint64]*inode{}}
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		return p.sync(path)
+		return t.sync(path)
 	})
 	if err == nil {
-		p.top, err = p.open(root)
+		t.top, err = t.open(root)
 	}
-	return p, err
+	return t, err
 }
 
 // open finds the inode at path. One not seen before has never been synced, and so is empty.
-func (p *platter) open(path string) (*inode, error) {
+func (t *syncedTree) open(path string) (*inode, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	if known := p.inodes[numberOf(info)]; known != nil {
+	if known := t.inodes[numberOf(info)]; known != nil {
 		return known, nil
 	}
 	mode := os.O_RDWR
@@ -73,15 +73,15 @@ func (p *platter) open(path string) (*inode, error) {
 	if info, err = file.Stat(); err != nil { // The name may have been given to another file just now.
 		return nil, err
 	}
-	if p.inodes[numberOf(info)] == nil {
-		p.inodes[numberOf(info)] = &inode{file: file, number: numberOf(info), isDir: info.IsDir(), sectors: map[int64][]byte{}}
+	if t.inodes[numberOf(info)] == nil {
+		t.inodes[numberOf(info)] = &inode{file: file, number: numberOf(info), isDir: info.IsDir(), sectors: map[int64][]byte{}}
 	}
-	return p.inodes[numberOf(info)], nil
+	return t.inodes[numberOf(info)], nil
 }
 
 // beforeWrite saves the synced bytes that a write is about to replace.
-func (p *platter) beforeWrite(path string, offset, length int64) error {
-	in, err := p.open(path)
+func (t *syncedTree) beforeWrite(path string, offset, length int64) error {
+	in, err := t.open(path)
 	if err != nil {
 		return err
 	}
@@ -102,13 +102,13 @@ func (p *platter) beforeWrite(path string, offset, length int64) error {
 	return nil
 }
 
-func (p *platter) sync(path string) error {
-	in, err := p.open(path)
+func (t *syncedTree) sync(path string) error {
+	in, err := t.open(path)
 	if err != nil {
 		return err
 	}
 	if in.isDir {
-		return p.syncDir(path, in)
+		return t.syncDir(path, in)
 	}
 	info, err := in.file.Stat()
 	if err != nil {
@@ -119,14 +119,14 @@ func (p *platter) sync(path string) error {
 	return nil
 }
 
-func (p *platter) syncDir(path string, dir *inode) error {
+func (t *syncedTree) syncDir(path string, dir *inode) error {
 	listing, err := os.ReadDir(path)
 	if err != nil {
 		return err
 	}
 	entries := map[string]*inode{}
 	for _, entry := range listing {
-		switch in, err := p.open(filepath.Join(path, entry.Name())); {
+		switch in, err := t.open(filepath.Join(path, entry.Name())); {
 		case err == nil:
 			entries[entry.Name()] = in
 		case !errors.Is(err, fs.ErrNotExist):
@@ -140,7 +140,7 @@ func (p *platter) syncDir(path string, dir *inode) error {
 	}
 	dir.entries = entries
 	// A deleted file is closed by the garbage collector, once no synced folder lists it either.
-	maps.DeleteFunc(p.inodes, func(_ uint64, in *inode) bool {
+	maps.DeleteFunc(t.inodes, func(_ uint64, in *inode) bool {
 		info, err := in.file.Stat()
 		return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0
 	})

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [faults, browser, python]
+  build-tags: [faults, browser, python, history]
 
 linters:
   default: standard

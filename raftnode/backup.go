@@ -24,7 +24,7 @@ func Backup(w io.Writer, dir string, skip []Skip, newMachine func(*store.Store) 
 		defer view.Close()
 	}
 	if bug, ok := errors.AsType[*replica.CommandError](err); ok {
-		err = fmt.Errorf("%w\nTo back up all but that command, run this again and add --skip %v", err, bug.Skip)
+		err = fmt.Errorf("%w\nTo back up all but that command, add --skip %v and run this again", err, bug.Skip)
 	} else if err == nil {
 		_, err = snapshot.Write(w, view)
 	}

@@ -28,7 +28,7 @@ func launchBuggy(t *testing.T) *cluster {
 	return c
 }
 
-var advisedFlag = regexp.MustCompile(`--skip (\d+:\d+)$`)
+var advisedFlag = regexp.MustCompile(`--skip (\d+:\d+)`)
 
 // awaitAdvice waits for a node to stop with a flag that it was not given, and then stops all.
 func (c *cluster) awaitAdvice() (skip Skip) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/keyload/keyload/client"
+	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/keyloadtest"
 	"github.com/keyload/keyload/raftnode"
 )
@@ -79,4 +81,29 @@ func TestTransferCompactAndRemove(t *testing.T) {
 	left := connect(t, cluster.Nodes[(next+1)%3])
 	left.commit(enqueue("m", "1"))
 	same(t, "the voters", left.ok("cluster/status", "").get("members.*.voter"), "true true")
+}
+
+func TestADivergedReplicaShowsInTheStatusAndItsMetrics(t *testing.T) {
+	cluster := keyloadtest.StartCluster(t, 3)
+	admin := connect(t, cluster.Nodes[0])
+	admin.commit(enqueue("before", "1"))
+	same(t, "the versions", admin.ok("cluster/status", "").get("members.*.max_cluster_version"), "2 2 2")
+	cluster.Stop(2)
+	s := must(store.Open(filepath.Join(cluster.Data(2), "state.db"), store.Options{}))
+	tx := must(s.Begin())
+	tx.Append([]byte("a record that makes the numbers of all later ones differ"))
+	tx.Keep()
+	tx.Publish(s.Applied())
+	same(t, "closing", s.Close(), nil)
+	cluster.Restart(2)
+
+	admin.commit(enqueue("after", "1"))
+	var status answer
+	eventually(t, "the status shows it", func() bool {
+		status = admin.ok("cluster/status", "")
+		return status.get("members.2.diverged_at") != ""
+	})
+	same(t, "the others", status.get("members.0.diverged_at")+status.get("members.1.diverged_at"), "")
+	same(t, "its metric", fmt.Sprint(connect(t, cluster.Nodes[2]).metric("diverged_at")), status.get("members.2.diverged_at"))
+	same(t, "another's metric", admin.metric("diverged_at"), 0)
 }

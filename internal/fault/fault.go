@@ -20,3 +20,6 @@ func Tune[T ~int | ~int64 | ~uint64](_ string, value T) T { return value }
 
 // Poison is called for each command. A test build can make it panic, as a bug would.
 func Poison(string) {}
+
+// Skipping says whether the entry that is being applied has a skipped command.
+func Skipping(bool) {}

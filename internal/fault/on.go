@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -59,9 +60,14 @@ func Tune[T ~int | ~int64 | ~uint64](name string, value T) T {
 	return value
 }
 
+var skipping atomic.Bool
+
+// Skipping suspends Poison for an entry with a skipped command, whose handler does not run.
+func Skipping(is bool) { skipping.Store(is) }
+
 // Poison panics if the order "poison" names the command.
 func Poison(commandID string) {
-	if id, given := order("poison"); given && id == commandID {
+	if id, given := order("poison"); given && id == commandID && !skipping.Load() {
 		panic("the command is poisoned")
 	}
 }

@@ -62,7 +62,7 @@ func New(ctx context.Context, config Config) (*Cluster, error) {
 	for i := range config.Nodes {
 		name := fmt.Sprintf("n%d", i+1)
 		dir := filepath.Join(config.Dir, name)
-		n := &Node{Name: name, DataDir: dir, LogPath: dir + ".log", cluster: c}
+		n := &Node{Name: name, DataDir: dir, LogPath: dir + ".log", cluster: c, binary: config.Binary}
 		for offset, addr := range []*string{&n.GRPC, &n.HTTP, &n.Raft} {
 			port := config.BasePort + 10*i + offset
 			var err error

@@ -21,6 +21,8 @@ type Node struct {
 	cluster *Cluster
 	mu      sync.Mutex
 	latest  *process
+	binary  string
+	flags   []string
 }
 
 type process struct {
@@ -60,6 +62,13 @@ func (n *Node) process() *process {
 	return n.latest
 }
 
+// Use gives the node another keyload, and flags beside its usual ones, from its next start on.
+func (n *Node) Use(binary string, flags ...string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.binary, n.flags = binary, flags
+}
+
 // Start starts the node unless it is running. It does not wait for it to be ready.
 func (n *Node) Start() error {
 	n.mu.Lock()
@@ -73,10 +82,11 @@ func (n *Node) Start() error {
 	}
 	defer log.Close()
 	c := n.cluster
-	cmd := exec.Command(c.config.Binary, "serve",
+	cmd := exec.Command(n.binary, "serve",
 		"--name", n.Name, "--data", n.DataDir, "--secrets", c.SecretsDir,
 		"--grpc", n.GRPC, "--http", n.HTTP, "--raft", n.Raft,
 		"--peers", strings.Join(c.addrs(func(n *Node) string { return n.Raft }), ","))
+	cmd.Args = append(cmd.Args, n.flags...)
 	cmd.Stdout, cmd.Stderr = log, log
 
 	p := &process{exited: make(chan struct{})}

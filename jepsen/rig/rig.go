@@ -2,6 +2,7 @@
 package rig
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -56,7 +57,7 @@ func Start(ctx context.Context, config Config) (*Rig, error) {
 	r.Cluster, err = localcluster.New(ctx, localcluster.Config{
 		Binary: config.Binary, Dir: config.Dir, Nodes: config.Nodes,
 		Prepare: func(n *localcluster.Node, cmd *exec.Cmd) error {
-			cmd.Env = append(os.Environ(), "KEYLOAD_FAULT_ORDERS="+byName[n.Name].orders)
+			cmd.Env = append(os.Environ(), byName[n.Name].Orders())
 			return byName[n.Name].Disk.Attach()
 		},
 	})
@@ -121,6 +122,9 @@ func (r *Rig) Close() {
 	}
 }
 
+// Orders gives the variable that makes a process follow the node's orders.
+func (n *Node) Orders() string { return "KEYLOAD_FAULT_ORDERS=" + n.orders }
+
 // order leaves an order for the node's fault package.
 func (n *Node) order(name, value string) error {
 	next := filepath.Join(n.orders, "next")
@@ -132,6 +136,9 @@ func (n *Node) SetClock(offset time.Duration) error { return n.order("clock", of
 
 // CrashAt makes the node kill itself when it next reaches the named fault.Point.
 func (n *Node) CrashAt(point string) error { return n.order("crash-"+point, "once") }
+
+// Poison makes the node panic whenever it runs the command with this ID.
+func (n *Node) Poison(commandID string) error { return n.order("poison", commandID) }
 
 // Spare withdraws the crashes that the node has not reached.
 func (n *Node) Spare() error {
@@ -169,4 +176,10 @@ var goCrash = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE
 func (n *Node) Panicked() bool {
 	log, _ := os.ReadFile(n.LogPath)
 	return goCrash.Match(log)
+}
+
+// Diverged reports whether the node has ever found that it decided an entry otherwise than others.
+func (n *Node) Diverged() bool {
+	log, _ := os.ReadFile(n.LogPath)
+	return bytes.Contains(log, []byte("this replica has decided an entry otherwise"))
 }

@@ -20,7 +20,8 @@ func (s Session) Probe(ctx context.Context, n *rig.Node) (*commands.ClusterStatu
 	return Try(ctx, s, commands.OpGetClusterStatus, &commands.PlainRequest{})
 }
 
-// Verify requires every replica to hold the same state. One that gives no digest is asked again.
+// Verify requires every replica to hold the same state, and never to have reported otherwise. One that
+// gives no digest is asked again.
 func (s Session) Verify(ctx context.Context) error {
 	for {
 		report, err := Try(ctx, s, commands.OpVerifyCluster, &commands.PlainRequest{})
@@ -30,6 +31,9 @@ func (s Session) Verify(ctx context.Context) error {
 		}
 		if err == nil && (!report.Consistent || len(report.Replicas) != len(s.rig.Nodes)) {
 			return fmt.Errorf("divergence: cluster/verify found %v", report.Replicas)
+		}
+		if i := slices.IndexFunc(s.rig.Nodes, (*rig.Node).Diverged); i >= 0 {
+			return fmt.Errorf("divergence: see %s", s.rig.Nodes[i].LogPath)
 		}
 		return err
 	}

@@ -1,8 +1,8 @@
-// Package testbinary builds the keyload binary from the checkout that a test runs in.
+// Package testbinary builds the keyload binary from the checkout that a test runs in, or from its history.
 package testbinary
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -26,18 +26,24 @@ func Build(tags ...string) (string, error) {
 	if path, ok := built[list]; ok {
 		return path, nil
 	}
+	path, err := link("", module+"/cmd/keyload", list)
+	if err != nil {
+		return "", err
+	}
+	built[list] = path
+	return path, touchSources(list)
+}
+
+// link builds a program of the module in dir, and gives its path in Go's build cache.
+func link(dir, program, tags string) (string, error) {
 	// A run that has to link names a temporary file, and fills the cache for the next run.
 	for range 5 {
-		path, err := goOutput("run", "-tags="+list, "-exec=echo", module+"/cmd/keyload")
-		if err != nil {
-			return "", err
-		}
-		if _, err := os.Stat(path); err == nil {
-			built[list] = path
-			return path, touchSources(list)
+		path, err := goOutput("-C", cmp.Or(dir, "."), "run", "-tags="+tags, "-exec=echo", program)
+		if err != nil || isThere(path) {
+			return path, err
 		}
 	}
-	return "", errors.New("the keyload binary did not stay in Go's build cache")
+	return "", fmt.Errorf("%s did not stay in Go's build cache", program)
 }
 
 // touchSources opens the folders that the binary is built from. go test notes what a test opens, and
@@ -56,12 +62,16 @@ func touchSources(tags string) error {
 func ModuleRoot() (string, error) { return goOutput("list", "-m", "-f={{.Dir}}", module) }
 
 func goOutput(args ...string) (string, error) {
+	out, err := output(exec.Command("go", args...))
+	return strings.TrimSpace(string(out)), err
+}
+
+func output(cmd *exec.Cmd) ([]byte, error) {
 	var stderr strings.Builder
-	cmd := exec.Command("go", args...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, &stderr)
+		return nil, fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, &stderr)
 	}
-	return strings.TrimSpace(string(out)), nil
+	return out, nil
 }

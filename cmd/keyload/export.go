@@ -11,7 +11,6 @@ import (
 	"github.com/keyload/keyload/cmd/keyload/internal/remote"
 	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
 	"github.com/keyload/keyload/cmd/keyload/internal/tuning"
-	"github.com/keyload/keyload/commands"
 )
 
 func exportCommand(target *remote.Target) *cobra.Command {
@@ -33,16 +32,15 @@ keyload import reads them. Documents, queues and groups are in a backup, not her
 			if !terminal.Is(os.Stdout) {
 				bar = terminal.Count("Exporting", terminal.Unknown, "events")
 			}
-			done, err := importer.Export(context.Background(), terminal.Guard(os.Stdout),
-				func(ctx context.Context, request *commands.ReadEventsRequest) (*commands.EventPage, error) {
-					return remote.Call(ctx, cluster, commands.OpReadEvents, request)
-				}, func(events int) { bar.Set(int64(events)) })
+			done, err := importer.Export(context.Background(), terminal.Guard(os.Stdout), requestsTo(cluster), func(events int) { bar.Set(int64(events)) })
 			if bar.Close(); err != nil {
 				return fmt.Errorf("the export is incomplete: %w", err)
 			}
 			terminal.Note("Exported %d events, through sequence %d.", done.Events, done.Head)
 			if done.Purged {
 				terminal.Note("Some earlier events had been purged, and are not among them.")
+			} else if unread := done.Head - uint64(done.Events); unread > 0 {
+				terminal.Note("Another %d are in sets or topics that this key may not read.", unread)
 			}
 			return nil
 		},

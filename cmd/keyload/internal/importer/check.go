@@ -1,92 +1,165 @@
 // Package importer moves events between files and a cluster.
 //
 // An import has two steps. Check reads a whole file and sets its events aside on disk, ready to
-// send. Plan.Send then commits them in order.
+// send. Plan.Send compares them with what earlier imports left, and commits the rest in order.
 package importer
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
+	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"runtime"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/keyload/keyload/cmd/keyload/internal/importer/scratch"
+	"github.com/keyload/keyload/cmd/keyload/internal/importer/source"
 )
 
-// Options say how to read a file.
+// Options say how to read a file, and what its records without IDs mean.
 type Options struct {
-	// Format is one of Formats. The default is DefaultFormat.
-	Format string
-	// Set, if given, is the set of every stream.
-	Set string
+	source.Options
+	// Name sets the file's records without IDs apart from those of any file with another name.
+	Name string
+	// Merge takes a record without an ID for an imported event that is identical, and adds the others.
+	Merge bool
+}
+
+// maxFileName leaves space in an event's ID for the digest.
+const maxFileName = 200
+
+// Check says what is wrong with the options, in terms of the flags of keyload import.
+func (o Options) Check() error {
+	if len(o.Name) > maxFileName || !utf8.ValidString(o.Name) || strings.ContainsFunc(o.Name, unicode.IsControl) {
+		return fmt.Errorf("--name must be text of at most %d bytes, without control characters", maxFileName)
+	}
+	return o.Options.Check()
 }
 
 // A RecordError is something wrong with one record.
-type RecordError struct {
-	Line int
-	Err  error
+type RecordError = source.RecordError
+
+// A Summary counts what a file holds.
+type Summary struct {
+	Events int
+	// Resources counts the sets and topics that were named after something in another store's records.
+	// It stops at MaxResources.
+	Resources int
+	// Encoded counts the events whose data or metadata is not JSON, and is kept as text or base64.
+	Encoded int
+	// These were left out: the source's own records and links, the events that it has deleted, and
+	// the lines above a table's header.
+	System, Deleted, TitleLines int
 }
 
-func (f *RecordError) Error() string { return fmt.Sprintf("line %d: %v", f.Line, f.Err) }
-func (f *RecordError) Unwrap() error { return f.Err }
+// MaxResources is where Summary.Resources stops counting.
+const MaxResources = 10_000
 
 // A Plan is a file that has passed its checks. It must be closed.
 type Plan struct {
-	// Events is how many events the file holds, and System how many other records.
-	Events, System int
+	Summary
 
-	spool *spool
+	options Options
+	spool   *spool
+	// These hold the indexes of the events that the source has deleted, and of those that repeat an earlier one.
+	deleted, repeated bitset
+	// withoutIDs counts the events that were given an ID, and touched says where they go.
+	withoutIDs int
+	touched    touchedLogs
+	hasFormer  bool
+	ambiguity  *RecordError
 }
 
 // Close frees the disk space that the plan takes.
-func (p *Plan) Close() error { return p.spool.close() }
+func (p *Plan) Close() error { return p.spool.Close() }
 
-// Check reads JSON Lines or a JSON array to its end. If a record is at fault, the error is a RecordError.
+// Check reads a file to its end. If a record is at fault, the error is a RecordError.
 func Check(r io.Reader, options Options) (*Plan, error) {
-	options.Format = cmp.Or(options.Format, DefaultFormat)
-	if formats[options.Format] == nil {
-		return nil, fmt.Errorf("the format must be one of: %s", strings.Join(Formats(), ", "))
+	options.Format = cmp.Or(options.Format, source.Keyload)
+	if err := options.Check(); err != nil {
+		return nil, err
 	}
-	records, err := newSplitter(r)
+	file, err := source.Open(r, options.Options)
 	if err != nil {
 		return nil, err
 	}
-	spool, err := newSpool()
+	defer file.Close()
+	spool, err := newSpool(options.Name)
 	if err != nil {
 		return nil, err
 	}
-	c := checker{plan: &Plan{spool: spool}}
-	defer c.ids.close()
-	defer c.numbers.close()
-	if err := c.run(records, options); err != nil {
-		_ = c.plan.Close()
+	c := checker{Plan: &Plan{Summary: Summary{TitleLines: file.TitleLines}, options: options, spool: spool, ambiguity: file.Ambiguity}}
+	defer c.ids.Close()
+	defer c.positions.Close()
+	defer c.truncations.Close()
+	if err = c.read(file); err == nil {
+		err = c.compare()
+	}
+	if err != nil {
+		_ = c.Close()
 		return nil, err
 	}
-	return c.plan, nil
+	return c.Plan, nil
 }
 
 // A checker does what must be done in the file's order.
 type checker struct {
-	plan         *Plan
-	ids, numbers diskIndex
-	unnamed      [sha256.Size]byte // a digest of all events so far that have no ID
+	*Plan
+	records, links int
+	chain          chain
+	encoded        bitset
+	resources      logSet
+	// postponed holds the faults of events that the source may turn out to have deleted.
+	postponed []postponedFault
+
+	ids         scratch.HashFile[identified]
+	positions   scratch.HashFile[positioned]
+	truncations scratch.HashFile[source.Truncation]
 }
 
-func (c *checker) run(records *splitter, options Options) error {
+// A place is where a record is: its index among all, from 1, and its line.
+type place struct{ index, line int }
+
+type (
+	identified struct {
+		place
+		content uint64
+	}
+	positioned struct {
+		place
+		source.Position
+		isEvent bool
+	}
+	postponedFault struct {
+		index int
+		fault *RecordError
+	}
+)
+
+const maxPostponed = 100_000
+
+func (c *checker) read(file *source.File) error {
 	var parsing []*chunk
 	var spare *chunk
-	for more := true; more; {
-		next := cmp.Or(spare, &chunk{options: options})
-		more = next.refill(records)
+	var end error
+	for end == nil {
+		next := spare
+		if next == nil {
+			next = &chunk{file: file}
+		}
+		end = next.refill()
 		go next.parse()
 		parsing, spare = append(parsing, next), nil
 		// Nothing is read ahead of a huge record, which bounds the memory.
-		for len(parsing) > 0 && (!more || len(parsing) > 2*runtime.GOMAXPROCS(0) || len(next.text) > 8*chunkBytes) {
-			if err := c.take(parsing[0]); err != nil {
-				return err
+		for len(parsing) > 0 && (end != nil || len(parsing) > 2*runtime.GOMAXPROCS(0) || len(next.text) > 8*chunkBytes) {
+			<-parsing[0].parsed
+			for i := range parsing[0].records {
+				if err := c.take(&parsing[0].records[i]); err != nil {
+					return err
+				}
 			}
 			if len(parsing[0].text) < 2*chunkBytes {
 				spare = parsing[0]
@@ -94,62 +167,56 @@ func (c *checker) run(records *splitter, options Options) error {
 			parsing = slices.Delete(parsing, 0, 1)
 		}
 	}
-	if err := records.finish(); err != nil {
-		return err
+	if errors.Is(end, io.EOF) {
+		return nil
 	}
-	return c.compare()
+	return end
 }
 
-func (c *checker) take(chunk *chunk) error {
-	if <-chunk.parsed; chunk.err != nil {
-		return chunk.err
+func (c *checker) take(r *parsedRecord) error {
+	c.records++
+	at, isEvent := place{c.records, r.line}, r.mutation != nil || r.fault != nil
+	mayBeDeleted := c.options.Format == source.KurrentDB && r.stream != scratch.Key{}
+	if r.truncation != nil {
+		c.truncations.Add(r.stream, *r.truncation)
+	} else if mayBeDeleted || r.position.HasNumber || c.guessesOrder() && r.position.HasTime {
+		c.positions.Add(r.stream, positioned{at, r.position, isEvent})
 	}
-	c.plan.Events += len(chunk.events)
-	c.plan.System += chunk.system
-	start := 0
-	for _, event := range chunk.events {
-		if err := c.keep(event, chunk.encoded[start:event.end]); err != nil {
-			return err
+	switch {
+	case r.fault != nil && mayBeDeleted && len(c.postponed) < maxPostponed:
+		c.Events++
+		c.postponed = append(c.postponed, postponedFault{at.index, r.fault})
+	case r.fault != nil:
+		return r.fault
+	case isEvent:
+		return c.keep(at, r)
+	case !r.isEnvelope:
+		if c.System++; r.isLink {
+			c.links++
 		}
-		start = event.end
 	}
 	return nil
 }
 
-func (c *checker) keep(event parsedEvent, mutation []byte) error {
-	if event.number != nil {
-		if err := c.numbers.add(event.log, occurrence{uint64(*event.number), event.line}); err != nil {
-			return err
-		}
+func (c *checker) keep(at place, r *parsedRecord) error {
+	if c.Events++; r.encoded {
+		c.encoded.add(at.index)
 	}
-	if !event.hasID {
-		return c.plan.spool.write(event.line, c.makeID(mutation), mutation)
+	if c.options.Format != source.Keyload {
+		c.resources.add(r.log.resource(), MaxResources)
+		c.Resources = len(c.resources)
 	}
-	if err := c.ids.add(event.id, occurrence{maphash.Bytes(seeds[0], mutation), event.line}); err != nil {
-		return err
+	c.hasFormer = c.hasFormer || r.former != nil
+	if r.hasID {
+		c.ids.Add(r.id, identified{at, r.content})
+		return c.spool.write(at, nil, r)
 	}
-	return c.plan.spool.write(event.line, "", mutation)
-}
-
-// INVARIANT(import-ids-are-stable): An event without an ID gets one that follows from it and from
-// those before it: the same on every run, and another for each repetition of a record.
-func (c *checker) makeID(mutation []byte) string {
-	content := sha256.Sum256(mutation)
-	c.unnamed = sha256.Sum256(append(c.unnamed[:], content[:]...))
-	return hex.EncodeToString(c.unnamed[:16])
-}
-
-func (c *checker) compare() error {
-	first, second, found, err := c.ids.firstClash(func(a, b uint64) bool { return a == b })
-	if found {
-		err = &RecordError{second.place, fmt.Errorf("line %d has the same ID in the same stream or topic, with other content; give one of them another ID", first.place)}
+	c.withoutIDs++
+	if c.touched.add(r.log); r.former == nil {
+		c.chain = c.chain.next(r.mutation)
+	} else {
+		c.chain = c.chain.next(r.former)
+		c.touched.add(logName{set: r.formerSet, stream: r.log.stream})
 	}
-	if err != nil {
-		return err
-	}
-	first, second, found, err = c.numbers.firstClash(func(a, b uint64) bool { return a < b })
-	if found {
-		err = &RecordError{second.place, fmt.Errorf("event %d of a stream follows its event %d, on line %d; dump each event once, oldest first", second.value, first.value, first.place)}
-	}
-	return err
+	return c.spool.write(at, c.chain[:], r)
 }

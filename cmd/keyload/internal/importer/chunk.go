@@ -1,14 +1,8 @@
 package importer
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
-	"strings"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
+	"github.com/keyload/keyload/cmd/keyload/internal/importer/scratch"
+	"github.com/keyload/keyload/cmd/keyload/internal/importer/source"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
 )
@@ -17,115 +11,91 @@ const chunkBytes = 256 << 10
 
 // A chunk is some consecutive records, which one goroutine parses.
 type chunk struct {
-	options Options
-	text    []byte
-	records []span
-	parsed  chan struct{}
+	file   *source.File
+	text   []byte
+	spans  []span
+	parsed chan struct{}
 
-	line    int    // of the record being parsed
-	encoded []byte // the events, each as a mutation of its own
-	events  []parsedEvent
-	system  int
-	err     error
-
-	// These are used again for each record, which saves allocating them.
-	exported exportedEvent
-	event    commands.NewEvent
-	append   commands.Append
-	mutation commands.Mutation
+	encoded []byte // the mutations of the records
+	records []parsedRecord
+	record  source.Record
 }
 
-// A span is the part of a chunk's bytes up to end, from the end of the span before it.
+// A span is the part of a chunk's text up to end, from the end of the span before it.
 type span struct{ line, end int }
 
-type parsedEvent struct {
-	span
-	hasID   bool
-	log, id key
-	number  *counter // its place in the source's stream, if the record says
+// A parsedRecord is what the checker needs of a source.Record.
+type parsedRecord struct {
+	line                        int
+	fault                       *RecordError
+	isEnvelope, isLink, encoded bool
+
+	// stream is the source's own, and is zero if there is none.
+	stream     scratch.Key
+	position   source.Position
+	truncation *source.Truncation
+
+	// mutation is nil unless the record is an event.
+	mutation, former  []byte
+	log               logName
+	origin, formerSet string
+	hasID             bool
+	id                scratch.Key
+	content           uint64
 }
 
-// refill replaces the chunk's records with the next ones, in the same memory.
-func (c *chunk) refill(records *splitter) (more bool) {
-	c.text, c.records, c.encoded, c.events = c.text[:0], c.records[:0], c.encoded[:0], c.events[:0]
-	c.system, c.parsed = 0, make(chan struct{})
-	for len(c.text) < chunkBytes {
-		if !records.Scan() {
-			return false
+// refill replaces the chunk's records with the next ones, in the same memory. It returns io.EOF
+// with the last of them.
+func (c *chunk) refill() error {
+	c.text, c.spans, c.encoded, c.records, c.parsed = c.text[:0], c.spans[:0], c.encoded[:0], c.records[:0], make(chan struct{})
+	for len(c.text) < chunkBytes && len(c.spans) < chunkBytes/64 {
+		text, line, err := c.file.Next()
+		if err != nil {
+			return err
 		}
-		c.text = append(c.text, records.Bytes()...)
-		c.records = append(c.records, span{records.line, len(c.text)})
+		c.text = append(c.text, text...)
+		c.spans = append(c.spans, span{line, len(c.text)})
 	}
-	return true
+	return nil
 }
 
 func (c *chunk) parse() {
 	defer close(c.parsed)
-	parse, start := formats[c.options.Format], 0
-	for _, r := range c.records {
-		record := c.text[start:r.end]
-		c.line, start = r.line, r.end
-		if err := parse(record, c); err != nil {
-			c.err = explain(err, record, r.line)
-			return
+	start, r := 0, &c.record
+	for _, s := range c.spans {
+		fault := c.file.Parse(c.text[start:s.end], s.line, r)
+		start = s.end
+		p := parsedRecord{line: s.line, fault: fault, isEnvelope: r.IsEnvelope, isLink: r.IsLink, encoded: r.Encoded, truncation: r.Truncation, origin: r.Origin}
+		if r.Stream != "" {
+			p.stream = scratch.Key{}.And(r.Stream)
 		}
-	}
-}
-
-func (c *chunk) skip() error {
-	c.system++
-	return nil
-}
-
-func (c *chunk) add(e *commands.Event, number *counter) error {
-	if c.options.Set != "" && e.Stream != "" {
-		e.Set = c.options.Set
-	}
-	c.event = commands.NewEvent{
-		Id: e.Id, Type: e.Type, Data: e.Data, Headers: e.Headers,
-		SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred, Erased: e.Erased,
-	}
-	events := []*commands.NewEvent{&c.event}
-	switch {
-	case e.Topic == "" && e.Set != "" && e.Stream != "":
-		c.append = commands.Append{Set: e.Set, Stream: e.Stream, Events: events, SkipKnown: true}
-		c.mutation = commands.Mutation{Append: &c.append}
-	case e.Topic != "" && e.Set == "" && e.Stream == "":
-		c.mutation = commands.Mutation{Publish: &commands.Publish{Topic: e.Topic, Events: events, SkipKnown: true}}
-	default:
-		return errors.New("a record needs either set and stream, or topic")
-	}
-	if err := c.mutation.Check(); err != nil {
-		return errors.New(inRecordTerms(commands.AsProblem(err).Detail))
-	}
-	c.encoded = wire.AppendMessage(c.encoded, &c.mutation)
-	log := logKey(e)
-	c.events = append(c.events, parsedEvent{span{c.line, len(c.encoded)}, e.Id != "", log, log.and(e.Id), number})
-	return nil
-}
-
-// inRecordTerms turns the path append.events[0].type into type.
-func inRecordTerms(detail string) string {
-	_, detail, _ = strings.Cut(detail, ".")
-	if rest, ok := strings.CutPrefix(detail, "events[0] "); ok {
-		return "the event " + rest
-	}
-	return strings.TrimPrefix(detail, "events[0].")
-}
-
-// explain places an error on its line, in words that quote none of the record.
-func explain(err error, record []byte, line int) error {
-	syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
-	if _, isSemantic := errors.AsType[*json.SemanticError](err); !isSyntax && !isSemantic {
-		return &RecordError{line, err}
-	}
-	detail := strings.Replace(commands.AsProblem(commands.JSONProblem(err)).Detail, "the input", "the record", 1)
-	if isSyntax {
-		if more := bytes.Count(record[:min(int(syntax.ByteOffset), len(record))], newline); more > 0 {
-			detail += fmt.Sprintf(" (on line %d)", line+more)
+		if r.Number != nil {
+			p.position.Number, p.position.HasNumber = *r.Number, true
 		}
-	} else if errors.Is(err, json.ErrUnknownName) {
-		detail += ", or name the file's format with --format"
+		if occurred := r.Event().Occurred; occurred != nil {
+			p.position.Time, p.position.HasTime = occurred.AsTime().UnixMicro(), true
+		}
+		if r.Mutation != nil {
+			c.encode(&p, r)
+		}
+		c.records = append(c.records, p)
 	}
-	return &RecordError{line, errors.New(detail)}
+}
+
+func (c *chunk) encode(p *parsedRecord, r *source.Record) {
+	add := func(m *commands.Mutation) []byte {
+		start := len(c.encoded)
+		c.encoded = wire.AppendMessage(c.encoded, m)
+		return c.encoded[start:]
+	}
+	if p.mutation, p.log = add(r.Mutation), logOf(r.Mutation); r.Former != nil {
+		p.former, p.formerSet = add(r.Former), r.Former.Append.Set
+	}
+	event := r.Event()
+	p.hasID, p.id = event.Id != "", p.log.key().And(r.Origin).And(event.Id)
+	if r.Origin == "" {
+		p.content = scratch.Key{}.AndBytes(p.mutation)[0]
+	} else { // A broker may add attributes of its own when it delivers an event again.
+		p.content = envelopeKey(p.log, event).AndBytes(event.Data)[0]
+	}
 }

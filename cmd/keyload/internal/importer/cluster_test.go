@@ -1,6 +1,7 @@
 package importer_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,33 +15,60 @@ import (
 	"github.com/keyload/keyload/keyloadtest"
 )
 
-func load(t *testing.T, c *client.Client, input string) (importer.Counts, error) {
+func load(t *testing.T, c *client.Client, input string, options ...importer.Options) (importer.Counts, error) {
 	t.Helper()
-	plan, err := importer.Check(strings.NewReader(input), importer.Options{})
+	plan, err := importer.Check(strings.NewReader(input), append(options, importer.Options{})[0])
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer plan.Close()
-	return plan.Send(t.Context(), func(ctx context.Context, request *commands.CommitRequest) (*commands.Receipt, error) {
-		return client.Call(ctx, c, commands.OpCommit, request)
-	}, func(importer.Counts) {})
+	return plan.Send(t.Context(), c.Do, func(importer.Counts) {})
 }
 
-func mustLoad(t *testing.T, c *client.Client, input string, want importer.Counts) {
+func mustLoad(t *testing.T, c *client.Client, input string, want importer.Counts, options ...importer.Options) {
 	t.Helper()
-	if got, err := load(t, c, input); err != nil || got != want {
+	if got, err := load(t, c, input, options...); err != nil || got != want {
 		t.Fatalf("got %+v, %v; want %+v", got, err, want)
 	}
+}
+
+// mustRefuse expects a fault that starts so, and no new event.
+func mustRefuse(t *testing.T, c *client.Client, input, want string, options ...importer.Options) {
+	t.Helper()
+	sequence := func() uint64 { return do(t, c, "events/read", `{"start":"now"}`).(*commands.EventPage).Next }
+	before := sequence()
+	if _, err := load(t, c, input, options...); err == nil || !strings.HasPrefix(err.Error(), want) || sequence() != before {
+		t.Fatalf("got %v and %d new events; want %q", err, sequence()-before, want)
+	}
+}
+
+// wantStored expects the partition's retained events, each as its log and its data.
+func wantStored(t *testing.T, c *client.Client, want string) {
+	t.Helper()
+	var got []string
+	for _, e := range do(t, c, "events/read", `{"allow_gaps":true}`).(*commands.EventPage).Events {
+		got = append(got, fmt.Sprintf("%s=%s", cmp.Or(e.Topic, e.Set+"/"+e.Stream), e.Data))
+	}
+	if strings.Join(got, " ") != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+}
+
+// withGrants connects with a key of its own, which has these permissions on every set and topic.
+func withGrants(t *testing.T, cluster *keyloadtest.Cluster, permissions string) *client.Client {
+	grant := `"resource":"*","permissions":[` + permissions + `]}`
+	do(t, cluster.Client(), "principals/put", `{"name":"limited","grants":[{"kind":"set",`+grant+`,{"kind":"topic",`+grant+`]}`)
+	return cluster.Connect(client.Config{Key: do(t, cluster.Client(), "keys/create", `{"principal":"limited"}`).(*commands.CreatedKey).Key})
 }
 
 // export calls between, if there is one, before each read that follows the first page.
 func export(t *testing.T, c *client.Client, between func()) (string, importer.Exported, error) {
 	var out strings.Builder
-	done, err := importer.Export(t.Context(), &out, func(ctx context.Context, request *commands.ReadEventsRequest) (*commands.EventPage, error) {
-		if request.After > 0 && between != nil {
+	done, err := importer.Export(t.Context(), &out, func(ctx context.Context, op *commands.Operation, request commands.Request) (commands.Message, error) {
+		if request.(*commands.ReadEventsRequest).After > 0 && between != nil {
 			between()
 		}
-		return client.Call(ctx, c, commands.OpReadEvents, request)
+		return c.Do(ctx, op, request)
 	}, func(int) {})
 	return regexp.MustCompile(`"time":"[^"]*",`).ReplaceAllString(out.String(), ""), done, err
 }
@@ -173,9 +201,7 @@ func TestAnExportRefusesRedactedEvents(t *testing.T) {
 	c := cluster.Client()
 	mustLoad(t, c, record("a", "1", `{"email":"ada@example.com","n":1}`), importer.Counts{Added: 1})
 	do(t, c, "resources/put", `{"kind":"set","name":"s","protected":["/data/email"]}`)
-	do(t, c, "principals/put", `{"name":"reader","grants":[{"kind":"set","resource":"s","permissions":["read"]}]}`)
-	key := do(t, c, "keys/create", `{"principal":"reader"}`).(*commands.CreatedKey).Key
-	if out, _, err := export(t, cluster.Connect(client.Config{Key: key}), nil); out != "" || err == nil || !strings.Contains(err.Error(), "raw permission") {
+	if out, _, err := export(t, withGrants(t, cluster, `"read"`), nil); out != "" || err == nil || !strings.Contains(err.Error(), "raw permission") {
 		t.Errorf("got %q, %v", out, err)
 	}
 }

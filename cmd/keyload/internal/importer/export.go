@@ -9,11 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/keyload/keyload/cmd/keyload/internal/importer/scratch"
 	"github.com/keyload/keyload/commands"
 )
-
-// A Reader answers events/read in one partition.
-type Reader func(context.Context, *commands.ReadEventsRequest) (*commands.EventPage, error)
 
 // Exported describes an export.
 type Exported struct {
@@ -27,20 +25,20 @@ type Exported struct {
 var errOvertaken = errors.New("a purge overtook the export and left a hole in it; discard the output and export again")
 
 // Export writes the events that are retained when it begins, as JSON Lines in sequence order.
-func Export(ctx context.Context, w io.Writer, read Reader, progress func(events int)) (Exported, error) {
-	now, err := read(ctx, &commands.ReadEventsRequest{Start: "now", Limit: 1})
+func Export(ctx context.Context, w io.Writer, cluster Cluster, progress func(events int)) (Exported, error) {
+	now, err := call(ctx, cluster, commands.OpReadEvents, &commands.ReadEventsRequest{Start: "now", Limit: 1})
 	if err != nil {
 		return Exported{}, err
 	}
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	x := exporter{Exported: Exported{Head: now.Next}, out: buffered}
-	defer x.revisions.close()
+	defer x.revisions.Close()
 
 	group, ctx := errgroup.WithContext(ctx)
 	pages, purged := make(chan *commands.EventPage, 1), false
 	group.Go(func() (err error) {
 		defer close(pages)
-		purged, err = fetch(ctx, read, now, pages)
+		purged, err = fetch(ctx, cluster, now, pages)
 		return err
 	})
 	group.Go(func() error {
@@ -57,16 +55,17 @@ func Export(ctx context.Context, w io.Writer, read Reader, progress func(events 
 	}
 	x.Purged = purged
 	// Where gaps were allowed, the server cannot tell a new one from an old one. Revisions can.
-	_, _, hole, err := x.revisions.firstClash(func(a, b uint64) bool { return b == a+1 })
-	if hole {
-		err = errOvertaken
+	for previous, next := range x.revisions.Pairs() {
+		if next != previous+1 {
+			return x.Exported, errOvertaken
+		}
 	}
-	return x.Exported, err
+	return x.Exported, x.revisions.Err()
 }
 
-func fetch(ctx context.Context, read Reader, now *commands.EventPage, pages chan<- *commands.EventPage) (purged bool, err error) {
+func fetch(ctx context.Context, cluster Cluster, now *commands.EventPage, pages chan<- *commands.EventPage) (purged bool, err error) {
 	for after := uint64(0); after < now.Next; {
-		page, err := read(ctx, &commands.ReadEventsRequest{
+		page, err := call(ctx, cluster, commands.OpReadEvents, &commands.ReadEventsRequest{
 			Meta:  &commands.Meta{Incarnation: now.GetCut().GetIncarnation()},
 			After: after, Limit: commands.MaxPageItems, AllowGaps: purged,
 		})
@@ -94,7 +93,7 @@ func fetch(ctx context.Context, read Reader, now *commands.EventPage, pages chan
 type exporter struct {
 	Exported
 	out       *bufio.Writer
-	revisions diskIndex
+	revisions scratch.HashFile[uint64]
 }
 
 func (x *exporter) write(page *commands.EventPage) error {
@@ -106,9 +105,7 @@ func (x *exporter) write(page *commands.EventPage) error {
 		if event.Redacted {
 			return fmt.Errorf("the event at sequence %d has protected fields that this key may not see; export with a key that has the raw permission", event.Sequence)
 		}
-		if err := x.revisions.add(logKey(event), occurrence{event.Revision, x.Events}); err != nil {
-			return err
-		}
+		x.revisions.Add(storedIn(event).key(), event.Revision)
 		if _, err := x.out.Write(append(commands.AppendJSON(x.out.AvailableBuffer(), event), '\n')); err != nil {
 			return err
 		}

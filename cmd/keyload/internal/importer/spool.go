@@ -5,95 +5,105 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
+	"iter"
 
-	"github.com/klauspost/compress/s2"
-
+	"github.com/keyload/keyload/cmd/keyload/internal/importer/scratch"
 	"github.com/keyload/keyload/commands"
 )
 
 // A spool keeps checked events on disk, so that the input is read and parsed once, and what is
 // sent is exactly what was checked.
 type spool struct {
-	file   *os.File
-	writer *s2.Writer
-	head   []byte
+	*scratch.Spool
+	name string // of the file, which its made IDs begin with
+	head []byte
 }
-
-// An entry's head is its line, the length of the ID made for it and the length of its mutation.
-const headBytes = 8 + 1 + 4
-
-func newSpool() (*spool, error) {
-	file, err := scratchFile()
-	if err != nil {
-		return nil, err
-	}
-	return &spool{file: file, writer: s2.NewWriter(file, s2.WriterConcurrency(1), s2.WriterBlockSize(256<<10))}, nil
-}
-
-func (s *spool) write(line int, madeID string, mutation []byte) error {
-	s.head = binary.LittleEndian.AppendUint64(s.head[:0], uint64(line))
-	s.head = append(s.head, byte(len(madeID)))
-	s.head = binary.LittleEndian.AppendUint32(s.head, uint32(len(mutation)))
-	s.head = append(s.head, madeID...)
-	_, _ = s.writer.Write(s.head) // An error sticks.
-	_, err := s.writer.Write(mutation)
-	return scratchError(err)
-}
-
-func (s *spool) close() error { return s.file.Close() }
 
 // An entry is one event, as a mutation of its own.
 type entry struct {
-	line     int
+	place
 	mutation *commands.Mutation
+	// former is set if the first release would have sent another.
+	former *commands.Mutation
+	origin string
+	// chain is set if the event's ID was made from it.
+	chain *chain
+}
+
+// An entry's head is its index, its line, and the lengths of its four parts.
+const headBytes = 2*8 + 4*4
+
+func newSpool(name string) (*spool, error) {
+	file, err := scratch.NewSpool()
+	return &spool{Spool: file, name: name}, err
+}
+
+func (s *spool) write(at place, chain []byte, r *parsedRecord) error {
+	s.head = binary.LittleEndian.AppendUint64(s.head[:0], uint64(at.index))
+	s.head = binary.LittleEndian.AppendUint64(s.head, uint64(at.line))
+	for _, length := range [...]int{len(chain), len(r.origin), len(r.former), len(r.mutation)} {
+		s.head = binary.LittleEndian.AppendUint32(s.head, uint32(length))
+	}
+	s.head = append(append(append(s.head, chain...), r.origin...), r.former...)
+	_, _ = s.Write(s.head) // An error sticks.
+	_, err := s.Write(r.mutation)
+	return err
 }
 
 // An event takes a little over 1 MiB at most, so a batch stays within the limit of a command.
 const batchBytes = commands.MaxCommandBytes / 4
 
-// batches calls yield with as many entries at a time as one commit can take, until it says to stop.
-func (s *spool) batches(yield func([]entry) bool) error {
-	if err := s.writer.Flush(); err != nil {
-		return scratchError(err)
-	}
-	if _, err := s.file.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	r := bufio.NewReader(s2.NewReader(s.file))
-	for {
-		batch := make([]entry, 0, commands.MaxEvents)
-		for total := 0; len(batch) < cap(batch) && total < batchBytes; {
-			next, size, err := readEntry(r)
-			if errors.Is(err, io.EOF) {
-				break
-			} else if err != nil {
-				return err
+// batches yields as many entries at a time as one commit can take.
+func (s *spool) batches() iter.Seq2[[]entry, error] {
+	return func(yield func([]entry, error) bool) {
+		file, err := s.Reader()
+		for r := bufio.NewReader(file); err == nil; {
+			batch := make([]entry, 0, commands.MaxEvents)
+			for total := 0; len(batch) < cap(batch) && total < batchBytes; {
+				var next entry
+				var size int
+				if next, size, err = s.read(r); err != nil {
+					break
+				}
+				batch, total = append(batch, next), total+size
 			}
-			batch, total = append(batch, next), total+size
+			if len(batch) > 0 && !yield(batch, nil) {
+				return
+			}
 		}
-		if len(batch) == 0 || !yield(batch) {
-			return nil
+		if !errors.Is(err, io.EOF) {
+			yield(nil, err)
 		}
 	}
 }
 
-func readEntry(r *bufio.Reader) (e entry, size int, err error) {
+func (s *spool) read(r *bufio.Reader) (e entry, size int, err error) {
 	head, err := r.Peek(headBytes)
 	if err != nil {
 		return entry{}, 0, err
 	}
-	e = entry{int(binary.LittleEndian.Uint64(head)), new(commands.Mutation)}
-	idEnd := headBytes + int(head[8])
-	whole := make([]byte, idEnd+int(binary.LittleEndian.Uint32(head[9:])))
+	e.place = place{int(binary.LittleEndian.Uint64(head)), int(binary.LittleEndian.Uint64(head[8:]))}
+	ends := [5]int{headBytes}
+	for i := range 4 {
+		ends[i+1] = ends[i] + int(binary.LittleEndian.Uint32(head[16+4*i:]))
+	}
+	whole := make([]byte, ends[4])
 	if _, err := io.ReadFull(r, whole); err != nil {
 		return entry{}, 0, err
 	}
-	if err := e.mutation.UnmarshalVTUnsafe(whole[idEnd:]); err != nil {
-		return entry{}, 0, err
+	digest, origin, former, mutation := whole[ends[0]:ends[1]], whole[ends[1]:ends[2]], whole[ends[2]:ends[3]], whole[ends[3]:]
+	e.origin, e.mutation = string(origin), new(commands.Mutation)
+	if err = e.mutation.UnmarshalVTUnsafe(mutation); err == nil && len(former) > 0 {
+		e.former = new(commands.Mutation)
+		err = e.former.UnmarshalVTUnsafe(former)
 	}
-	if idEnd > headBytes {
-		e.mutation.Events()[0].Id = string(whole[headBytes:idEnd])
+	if err == nil && len(digest) > 0 {
+		e.chain = (*chain)(digest)
+		if e.event().Id = e.chain.id(s.name); e.former != nil {
+			e.former.Events()[0].Id = e.event().Id
+		}
 	}
-	return e, len(whole), nil
+	return e, max(len(mutation), len(former)), err
 }
+
+func (e entry) event() *commands.NewEvent { return e.mutation.Events()[0] }

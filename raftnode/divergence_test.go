@@ -66,13 +66,14 @@ func TestALeaderThatDecidesOtherwiseIsTheOneNamed(t *testing.T) {
 	c := plan(t, 3)
 	odd, other := c.nodes[0], c.nodes[1]
 	odd.flaws.miswrites = true
+	logs := []*logbook{other.keepLog(), c.nodes[2].keepLog()}
 	c.start(c.nodes...)
 	odd.lead()
 	want := [3]uint64{odd.writeOdd(), 0, 0}
 	other.awaitFindings(want)
 	same(t, watch.Poll(t.Context(), patience/6, func() bool { return c.leader() != odd }), true)
 	other.write("odd-again=1")
-	never(t, "another member was blamed", func() bool { return other.findings() != want })
+	never(t, "another member was blamed", func() bool { return logs[0].has("level=ERROR") || logs[1].has("level=ERROR") })
 }
 
 func TestATieBlamesBothUntilTheThirdMemberBreaksIt(t *testing.T) {

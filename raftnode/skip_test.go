@@ -84,7 +84,7 @@ func TestOnlyTheCommandsThatPanicAreLost(t *testing.T) {
 	}
 	same(t, c.nodes[0].write("bad1=again"), "skipped")
 	for _, m := range c.nodes {
-		m.kill()
+		m.stop()
 		m.config.Skip = nil
 	}
 	c.start(c.nodes...)

@@ -45,13 +45,15 @@ func (l *logbook) Write(p []byte) (int, error) {
 	return l.text.Write(p)
 }
 
+func (l *logbook) has(text string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Contains(l.text.String(), text)
+}
+
 func (l *logbook) awaitLine(t *testing.T, want string) {
 	t.Helper()
-	if !watch.Poll(t.Context(), patience/2, func() bool {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return strings.Contains(l.text.String(), want)
-	}) {
+	if !watch.Poll(t.Context(), patience/2, func() bool { return l.has(want) }) {
 		t.Fatalf("the log does not say %q", want)
 	}
 }

@@ -68,19 +68,3 @@ func (l *Log) Synced(index uint64) error {
 	}
 	return l.Err()
 }
-
-func (l *Log) remember(entries []*raft.Log) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.last == 0 {
-		l.first = entries[0].Index
-	}
-	for _, e := range entries {
-		l.recent, l.recentSize, l.last = append(l.recent, *e), l.recentSize+len(e.Data), e.Index
-	}
-	for len(l.recent) > recentEntries || len(l.recent) > 1 && l.recentSize > recentBytes {
-		l.recentSize -= len(l.recent[0].Data)
-		l.recent[0] = raft.Log{}
-		l.recent = l.recent[1:]
-	}
-}

@@ -24,12 +24,6 @@ var ErrHung = errors.New("a write to the log does not return; check the disk")
 // ErrNotFound means that an entry was cut, or has not arrived.
 var ErrNotFound = errors.New("no such entry")
 
-// Recent entries stay in memory, as Raft reads each one back to send or apply it.
-const (
-	recentEntries = 1024
-	recentBytes   = 16 << 20
-)
-
 // Position names an entry.
 type Position struct{ Index, Term uint64 }
 
@@ -142,15 +136,6 @@ func (l *Log) Entry(index uint64) (entry raft.Log, err error) {
 	}
 	err = l.fail(l.read(index, &entry))
 	return entry, err
-}
-
-func (l *Log) fromMemory(index uint64) (raft.Log, bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if index > l.last || l.last-index >= uint64(len(l.recent)) {
-		return raft.Log{}, false
-	}
-	return l.recent[len(l.recent)-1-int(l.last-index)], true
 }
 
 func (l *Log) read(index uint64, entry *raft.Log) error {

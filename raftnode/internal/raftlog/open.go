@@ -86,6 +86,7 @@ func (l *Log) open() (err error) {
 		return l.Reset(l.floor)
 	}
 	l.lastConfiguration.Store(l.last)
+	l.loadUnapplied()
 	return l.watermark.setHeld(l.last)
 }
 

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"reflect"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/keyload/keyload/commands"
 )
 
@@ -18,13 +20,16 @@ type Aggregate[S any, E Typed] struct {
 
 // NewAggregate joins a set and its reducer, which needs at least a Name and Apply.
 func NewAggregate[S any, E Typed](set *Set[E], reducer Reducer[S, E]) *Aggregate[S, E] {
-	reducer.MaxEvents = cmp.Or(reducer.MaxEvents, commands.MaxWork)
 	reducer.MaxStateBytes = cmp.Or(reducer.MaxStateBytes, commands.MaxPayloadBytes)
-	return &Aggregate[S, E]{set: set, reducer: reducer, lossy: lossyPart(reflect.TypeFor[S](), map[reflect.Type]bool{})}
+	a := &Aggregate[S, E]{set: set, reducer: reducer}
+	if _, isMessage := any(*new(S)).(proto.Message); !isMessage || set.types.codec == nil {
+		a.lossy = lossyPart(reflect.TypeFor[S](), map[reflect.Type]bool{})
+	}
+	return a
 }
 
-// Load computes a stream's state from its snapshot and the events after it. If the snapshot is
-// another reducer's (FormatUnsupported) or too far behind (BudgetExceeded), call Rebuild.
+// Load computes a stream's state from its snapshot and the events after it. Without a snapshot of
+// this reducer's version, it starts from the first event.
 func (a *Aggregate[S, E]) Load(ctx context.Context, stream string) (State[S], error) {
 	return a.load(ctx, a.set.client, stream, false)
 }
@@ -35,14 +40,28 @@ func (a *Aggregate[S, E]) LoadFromStart(ctx context.Context, stream string) (Sta
 }
 
 func (a *Aggregate[S, E]) load(ctx context.Context, c *Client, stream string, fromStart bool) (State[S], error) {
-	replay, err := Call(ctx, c, commands.OpReplayStream, &commands.ReplayRequest{
+	limit := a.reducer.MaxEvents
+	request := &commands.ReplayRequest{
 		Set: a.set.name, Stream: stream, Reducer: a.reducer.Name, StateSchema: a.reducer.StateSchema,
-		FromStart: fromStart, MaxEvents: a.reducer.MaxEvents,
-	})
-	if err != nil {
-		return State[S]{}, err
+		FromStart: fromStart, MaxEvents: min(limit, commands.MaxWork), Partial: a.reducer.SkipErased || limit > commands.MaxWork,
 	}
-	return a.Reduce(ctx, stream, replay)
+	for {
+		replay, err := Call(ctx, c, commands.OpReplayStream, request)
+		switch {
+		case !request.FromStart && (errors.Is(err, commands.FormatUnsupported) || !a.canStartFrom(replay.GetSnapshot())):
+			request.FromStart, request.Partial, request.MaxEvents, limit = true, true, 0, 0
+		case !request.Partial && limit == 0 && errors.Is(err, commands.BudgetExceeded):
+			request.Partial = true
+		case err != nil:
+			return State[S]{}, err
+		default:
+			state, err := a.reduce(ctx, stream, replay, limit)
+			if err == nil && state.Revision < replay.Head.Revision {
+				state, err = a.catchUp(ctx, c, stream, state)
+			}
+			return a.finish(state, err)
+		}
+	}
 }
 
 // StoreSnapshot stores a state as it was loaded, whatever has been done to its Value since. It
@@ -56,11 +75,12 @@ func (a *Aggregate[S, E]) StoreSnapshot(stream string, state State[S]) Mutation 
 	return a.set.client.mutation(&commands.Mutation{StoreSnapshot: &commands.StoreSnapshot{
 		Set: a.set.name, Stream: stream, Generation: &state.Generation, Revision: &state.Revision,
 		ExpectedVersion: &state.snapshotVersion, Reducer: a.reducer.Name, StateSchema: a.reducer.StateSchema, State: state.encoded,
+		SkippedTypes: state.skippedTypes,
 	}}, err)
 }
 
-// Rebuild computes a stream's state from its first event, however long it is, and replaces
-// whatever snapshot it has. It checks and applies a page at a time.
+// Rebuild computes a stream's state from its first event, however long it is, and stores it as
+// the snapshot. It checks and applies a page at a time.
 func (a *Aggregate[S, E]) Rebuild(ctx context.Context, stream string) (State[S], error) {
 	c := a.set.client.linearizable()
 	var state State[S]
@@ -89,6 +109,7 @@ func (a *Aggregate[S, E]) Rebuild(ctx context.Context, stream string) (State[S],
 
 // catchUp applies the events after a state.
 func (a *Aggregate[S, E]) catchUp(ctx context.Context, c *Client, stream string, state State[S]) (State[S], error) {
+	state.cut = nil
 	request := &commands.ReadStreamRequest{Log: a.set.Stream(stream).wire(), After: new(state.Revision), Limit: commands.MaxPageItems}
 	request.Log.Generation = new(state.Generation)
 	for page, err := range Pages(ctx, c, commands.OpReadStream, request) {

@@ -168,27 +168,6 @@ func TestExecuteReplaysOnAStreamThatNoLongerLoads(t *testing.T) {
 	wantError(t, err, commands.HistoryUnavailable)
 }
 
-func TestRebuildReplacesAnotherReducersSnapshot(t *testing.T) {
-	t.Parallel()
-	c, ctx, newer := keyloadtest.Start(t), patient(t), balance()
-	newer.StateSchema, newer.MaxEvents = 2, 1000
-	old, current := client.NewAggregate(accountsIn(c), balance()), client.NewAggregate(accountsIn(c), newer)
-	deposit(t, c, "a", 1500)
-	state, err := old.Load(ctx, "a")
-	check(t, err)
-	commit(t, c, old.StoreSnapshot("a", state))
-
-	_, err = current.Load(ctx, "a")
-	wantError(t, err, commands.FormatUnsupported)
-	_, err = current.LoadFromStart(ctx, "a")
-	wantError(t, err, commands.BudgetExceeded)
-	_, err = current.Rebuild(ctx, "a")
-	check(t, err)
-	state, err = current.Load(ctx, "a")
-	check(t, err)
-	same(t, state.Value, account{1_125_750})
-}
-
 func TestSnapshotThatWouldLoseAFieldIsRefused(t *testing.T) {
 	t.Parallel()
 	type hidden struct{ count int }

@@ -43,7 +43,7 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Scope = conn.Scope(config.Scope)
+	c.Scope, c.Codec = conn.Scope(config.Scope), config.Codec
 	return &Client{*c}, nil
 }
 
@@ -104,6 +104,13 @@ func (c *Client) Incarnation(incarnation string) *Client {
 func (c *Client) Local(minPosition uint64) *Client {
 	derived := *c
 	derived.conn.Local, derived.conn.MinPosition = true, minPosition
+	return &derived
+}
+
+// Codec derives a client whose handles use another codec.
+func (c *Client) Codec(codec Codec) *Client {
+	derived := *c
+	derived.conn.Codec = codec
 	return &derived
 }
 

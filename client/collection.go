@@ -9,7 +9,7 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// A Collection holds documents of type T, as encoding/json writes them.
+// A Collection holds documents of type T.
 type Collection[T any] struct {
 	client *Client
 	name   string
@@ -33,7 +33,7 @@ func NewCollection[T any](c *Client, name string) *Collection[T] {
 
 // Put creates or replaces a document.
 func (c *Collection[T]) Put(id string, value T, options ...PutOption) Mutation {
-	data, err := encodeJSON(value)
+	data, err := encode(c.client.codec(), value)
 	put := &commands.PutDocument{Collection: c.name, Id: id, Data: data, ExpectedRevision: collect(options).revision}
 	return c.client.mutation(&commands.Mutation{PutDocument: put}, err)
 }
@@ -44,6 +44,18 @@ func (c *Collection[T]) Delete(id string, options ...DeleteOption) Mutation {
 	return c.client.mutation(&commands.Mutation{DeleteDocument: deletion}, nil)
 }
 
+// Erase removes a document, or what Delete left of it, from the disks too. It needs the permission
+// purge. A document that never existed is no error.
+func (c *Collection[T]) Erase(id string) Mutation {
+	return c.client.mutation(&commands.Mutation{EraseDocument: &commands.EraseDocument{Collection: c.name, Id: id}}, nil)
+}
+
+// Check writes nothing, and fails its commit with RevisionConflict unless a document is at this
+// revision. Zero means that it does not exist.
+func (c *Collection[T]) Check(id string, revision uint64) Mutation {
+	return c.client.mutation(&commands.Mutation{Check: &commands.Check{Collection: c.name, Id: id, ExpectedRevision: &revision}}, nil)
+}
+
 // Get reads a document. With NotFound it returns the zero Document, whose Revision is the one to
 // Expect when creating it.
 func (c *Collection[T]) Get(ctx context.Context, id string) (Document[T], error) {
@@ -52,11 +64,32 @@ func (c *Collection[T]) Get(ctx context.Context, id string) (Document[T], error)
 
 // Find reads the document that has this value at one of the collection's unique pointers.
 func (c *Collection[T]) Find(ctx context.Context, pointer string, value any) (Document[T], error) {
-	encoded, err := encodeJSON(value)
+	unique, err := uniqueValue(pointer, value)
 	if err != nil {
-		return Document[T]{}, commands.Validation.Errorf("the value to find: %v", err)
+		return Document[T]{}, err
 	}
-	return c.get(ctx, &commands.GetDocumentRequest{Collection: c.name, Unique: &commands.UniqueValue{Pointer: pointer, Value: encoded}})
+	return c.get(ctx, &commands.GetDocumentRequest{Collection: c.name, Unique: unique})
+}
+
+func uniqueValue(pointer string, value any) (*commands.UniqueValue, error) {
+	encoded, err := encode(JSON{}, value)
+	if err != nil {
+		return nil, commands.Validation.Errorf("the value to find: %v", err)
+	}
+	return &commands.UniqueValue{Pointer: pointer, Value: encoded}, nil
+}
+
+// GetMany reads up to 1,000 documents as of one moment, in the order of their IDs here. One that
+// does not exist has the Revision 0.
+func (c *Collection[T]) GetMany(ctx context.Context, ids ...string) ([]Document[T], error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	found, err := Call(ctx, c.client, commands.OpGetDocuments, &commands.GetDocumentsRequest{Collection: c.name, Ids: ids})
+	if err != nil {
+		return nil, err
+	}
+	return convertAll(found.Documents, c.decode)
 }
 
 func (c *Collection[T]) get(ctx context.Context, request *commands.GetDocumentRequest) (Document[T], error) {
@@ -64,13 +97,13 @@ func (c *Collection[T]) get(ctx context.Context, request *commands.GetDocumentRe
 	if err != nil {
 		return Document[T]{}, err
 	}
-	return decodeDocument[T](found.Document)
+	return c.decode(found.Document)
 }
 
 // List yields the documents whose IDs start with prefix, in ID order.
 func (c *Collection[T]) List(ctx context.Context, prefix string) iter.Seq2[Document[T], error] {
 	request := &commands.ListDocumentsRequest{Collection: c.name, Paging: &commands.Paging{Prefix: prefix, Limit: commands.MaxPageItems}}
-	return items(Pages(ctx, c.client, commands.OpListDocuments, request), (*commands.DocumentList).GetDocuments, decodeDocument[T])
+	return items(Pages(ctx, c.client, commands.OpListDocuments, request), (*commands.DocumentList).GetDocuments, c.decode)
 }
 
 // Configure changes the settings that are given, and keeps the rest.
@@ -83,10 +116,17 @@ func (c *Client) configure(ctx context.Context, kind, name string, settings *com
 	return err
 }
 
-func decodeDocument[T any](d *commands.Document) (Document[T], error) {
-	data, err := decodeJSON[T](d.GetData())
-	if err != nil {
-		return Document[T]{}, fmt.Errorf("document %q: %w", d.GetId(), err)
+func (c *Collection[T]) decode(d *commands.Document) (Document[T], error) {
+	document := Document[T]{ID: d.GetId(), Revision: d.GetRevision(), Redacted: d.GetRedacted()}
+	if d.GetTime() != nil {
+		document.Time = d.Time.AsTime()
 	}
-	return Document[T]{ID: d.Id, Revision: d.Revision, Data: data, Time: d.Time.AsTime(), Redacted: d.Redacted}, nil
+	if len(d.GetData()) == 0 { // It does not exist, or all of it is protected.
+		return document, nil
+	}
+	var err error
+	if document.Data, err = decode[T](c.client.codec(), d.Data); err != nil {
+		return Document[T]{}, fmt.Errorf("document %q: %w", d.Id, err)
+	}
+	return document, nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,11 +71,7 @@ func hasNoOutcome(err error) bool {
 func (c *Client) unwrap(mutations []Mutation) ([]*commands.Mutation, error) {
 	wire := make([]*commands.Mutation, len(mutations))
 	for i, m := range mutations {
-		err := m.err
-		// INVARIANT(mutation-keeps-its-scope): What was made for one partition is never written to another.
-		if m.from != nil && m.from != c && m.from.conn.Scope.OrDefault() != c.conn.Scope.OrDefault() {
-			err = fmt.Errorf("it was made for %+v, but the commit is in %+v; make both from the same client", m.from.conn.Scope.OrDefault(), c.conn.Scope.OrDefault())
-		}
+		err := cmp.Or(m.err, c.checkScope(m.from))
 		if err != nil {
 			problem := commands.Validation.Errorf("mutations[%d]: %v", i, err)
 			problem.Mutation = new(uint32(i))
@@ -83,4 +80,13 @@ func (c *Client) unwrap(mutations []Mutation) ([]*commands.Mutation, error) {
 		wire[i] = m.wire
 	}
 	return wire, nil
+}
+
+// checkScope refuses what was made from a client of another scope.
+func (c *Client) checkScope(from *Client) error {
+	// INVARIANT(mutation-keeps-its-scope): What was made for one partition is never written to another.
+	if from != nil && from != c && from.conn.Scope.OrDefault() != c.conn.Scope.OrDefault() {
+		return fmt.Errorf("it was made for %+v, but the commit is in %+v; make both from the same client", from.conn.Scope.OrDefault(), c.conn.Scope.OrDefault())
+	}
+	return nil
 }

@@ -29,4 +29,6 @@ type Config struct {
 	StayPut bool
 	// Scope is where requests act.
 	Scope Scope
+	// Codec carries the values of documents, messages, events and snapshots. Default: JSON.
+	Codec Codec
 }

@@ -6,80 +6,146 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/keyload/keyload/client/internal/conn"
+	"github.com/keyload/keyload/client/internal/turns"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
 )
 
+// maxRaceBackoff bounds the pause after a lost race, so that one who has lost often still tries often.
+const maxRaceBackoff = 64 * time.Millisecond
+
 // A decision reads, and then commits what depends on its reads.
 type decision struct {
 	intent string
-	// prepare reads through reader. Without mutations, there is nothing to commit.
-	prepare func(reader *Client) ([]Mutation, error)
-	// owns reports whether the decision made a commit that was sent under its ID, but without an intent.
+	run    func(*Tx) error
+	// owns, unless nil, reports whether the decision made a commit that was sent under its ID, but without an intent.
 	owns func(*commands.Receipt) (bool, error)
 }
 
-// decide makes a decision until it has an outcome, or loses the same race twice.
+// A lostRace is why a try came to nothing: another writer changed an item first, or is about to.
+type lostRace struct{ item item }
+
+func (*lostRace) Error() string { return "another writer came first" }
+
+// A decider makes one decision, through all its tries.
+type decider struct {
+	decision
+	client, reader *Client
+	meta           *commands.Meta
+	contender      turns.Contender
+	missed         []expectation // Those that the function gave by itself.
+}
+
+// decide makes a decision until it has an outcome, or misses an expectation of its own twice.
 func (c *Client) decide(ctx context.Context, id string, d decision) (*commands.Receipt, error) {
-	meta := &commands.Meta{CommandId: cmp.Or(id, rand.Text()), Intent: d.intent}
-	reader := *c
+	c = c.linearizable()
+	dec := decider{decision: d, client: c, reader: c, meta: &commands.Meta{CommandId: cmp.Or(id, rand.Text()), Intent: d.intent}, contender: c.conn.Turns.Contender()}
+	defer dec.contender.Leave()
 	if id != "" {
-		reader.conn.CommandID, reader.conn.Intent = id, d.intent
+		dec.reader = c.linearizable()
+		dec.reader.conn.CommandID, dec.reader.conn.Intent = id, d.intent
 	}
-	var missed []expectation
-	for start := time.Now(); ; {
-		mutations, err := d.prepare(&reader)
-		if errors.Is(err, commands.AlreadyDecided) {
-			return c.outcomeOf(ctx, meta, d)
-		} else if err != nil || len(mutations) == 0 {
-			return nil, err
-		}
-		request := &commands.CommitRequest{Meta: meta}
-		if request.Mutations, err = c.unwrap(mutations); err != nil {
-			return nil, err
-		}
-		receipt, err := Call(ctx, c, commands.OpCommit, request)
-		switch problem := commands.AsProblem(err); {
-		case err == nil || problem.GetStored():
+	for backoff := time.Duration(0); ; backoff = min(max(2*backoff, time.Millisecond), maxRaceBackoff) {
+		receipt, lost, err := dec.try(ctx)
+		if lost == nil {
 			return receipt, err
-		case errors.Is(err, commands.UnknownWriteOutcome):
-			return nil, fmt.Errorf("decide again with the ID %q: %w", meta.CommandId, err)
-		case errors.Is(err, commands.Conflict): // The ID was used meanwhile.
-			return c.outcomeOf(ctx, meta, d)
-		case !errors.Is(err, commands.RevisionConflict):
-			return nil, err
-		default:
-			e := expectationOf(request.Mutations[problem.GetMutation()])
-			if slices.Contains(missed, e) {
-				return nil, err
-			}
-			missed = append(missed, e)
 		}
-		if err := c.conn.Sleep(ctx, conn.Backoff(start), nil); err != nil {
+		// The first loss is to anyone. After its turn has come, a transaction loses only to other programs.
+		if err = dec.contender.Wait(ctx, dec.keyOf(lost.item)); err == nil && backoff > 0 {
+			err = c.conn.Sleep(ctx, mathrand.N(backoff), nil)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%w: %w", commands.Unavailable.Errorf("other writers kept coming first, and nothing was committed; try again"), err)
 		}
 	}
 }
 
-func (c *Client) outcomeOf(ctx context.Context, meta *commands.Meta, d decision) (*commands.Receipt, error) {
-	outcome, err := Call(ctx, c, commands.OpGetReceipt, &commands.PlainRequest{Meta: meta})
+func (d *decider) keyOf(i item) string { return fmt.Sprint(d.client.conn.Scope.OrDefault(), i) }
+
+func (d *decider) try(ctx context.Context) (*commands.Receipt, *lostRace, error) {
+	tx := &Tx{ctx: ctx, client: d.client, reader: d.reader}
+	err := tx.run(d.run)
+	if lost, ok := errors.AsType[*lostRace](err); ok {
+		return nil, lost, nil
+	}
+	switch {
+	case errors.Is(err, commands.AlreadyDecided):
+		receipt, err := d.outcome(ctx)
+		return receipt, nil, err
+	case err != nil || len(tx.writes) == 0:
+		return nil, nil, err
+	}
+	if lost := d.yield(tx); lost != nil {
+		return nil, lost, nil
+	}
+	return d.commit(ctx, tx)
+}
+
+// yield keeps a transaction from spoiling the turn of an older one.
+func (d *decider) yield(tx *Tx) *lostRace {
+	if d.contender.Contended() {
+		for i, state := range tx.items {
+			if state.check != nil && len(state.writes) > 0 && d.contender.Behind(d.keyOf(i)) {
+				return &lostRace{item: i}
+			}
+		}
+	}
+	return nil
+}
+
+func (d *decider) commit(ctx context.Context, tx *Tx) (*commands.Receipt, *lostRace, error) {
+	mutations, reads := tx.mutations()
+	if len(mutations) > commands.MaxMutations {
+		return nil, nil, commands.BudgetExceeded.Errorf("the transaction has %d reads and %d writes, and the limit is %d together; split it", reads, len(tx.writes), commands.MaxMutations)
+	}
+	receipt, err := Call(ctx, d.client, commands.OpCommit, &commands.CommitRequest{Meta: d.meta, Mutations: mutations})
+	switch problem := commands.AsProblem(err); {
+	case err == nil || problem.GetStored():
+	case errors.Is(err, commands.UnknownWriteOutcome):
+		err = fmt.Errorf("decide again with the ID %q: %w", d.meta.CommandId, err)
+	case errors.Is(err, commands.Conflict): // The ID was used meanwhile.
+		receipt, err = d.outcome(ctx)
+	case errors.Is(err, commands.RevisionConflict):
+		if at := int(problem.GetMutation()); at < reads || !d.missedBefore(mutations[at]) {
+			return nil, &lostRace{itemOf(mutations[at])}, nil
+		}
+	}
+	return receipt, nil, err
+}
+
+func (d *decider) missedBefore(m *commands.Mutation) bool {
+	e := expectationOf(m)
+	d.missed = append(d.missed, e)
+	return slices.Index(d.missed, e) < len(d.missed)-1
+}
+
+func (d *decider) outcome(ctx context.Context) (*commands.Receipt, error) {
+	outcome, err := Call(ctx, d.client, commands.OpGetReceipt, &commands.PlainRequest{Meta: d.meta})
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := receiptIn(outcome, meta.CommandId)
-	if err != nil || outcome.GetHadIntent() {
+	receipt, err := receiptIn(outcome, d.meta.CommandId)
+	if outcome.GetHadIntent() {
 		return receipt, err
 	}
-	if owned, err := d.owns(receipt); !owned {
-		return nil, cmp.Or(err, error(commands.Conflict.Errorf("the command ID %q was used for another commit; choose another", meta.CommandId)))
+	if d.owns != nil {
+		owned := false
+		if err == nil {
+			owned, err = d.owns(receipt)
+		}
+		if err != nil {
+			return nil, err
+		} else if owned {
+			return receipt, nil
+		}
 	}
-	return receipt, nil
+	return nil, commands.Conflict.Errorf("the command ID %q was used for another commit; choose another", d.meta.CommandId)
 }
 
 // An expectation is a mutation, encoded, without what it writes.

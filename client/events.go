@@ -54,23 +54,23 @@ func schemaOf(event Typed) schema {
 type eventTypes[E Typed] struct {
 	types map[schema]reflect.Type
 	// open admits every event, as RawEvent does when no type is declared.
-	open bool
+	open      bool
+	upcasters map[schema]Upcaster
+	codec     Codec
 }
 
 var rawEventType = reflect.TypeFor[RawEvent]()
 
-func declareTypes[E Typed](examples []E) eventTypes[E] {
+func declareTypes[E Typed](c *Client, examples []E) eventTypes[E] {
 	if t := reflect.TypeFor[E](); len(examples) == 0 {
 		switch {
 		case t == rawEventType:
-			return eventTypes[E]{open: true}
-		case t.Kind() == reflect.Pointer:
-			examples = []E{reflect.New(t.Elem()).Interface().(E)}
+			return eventTypes[E]{open: true, codec: c.codec()}
 		case t.Kind() != reflect.Interface:
-			examples = make([]E, 1)
+			examples = []E{exampleOf[E]()}
 		}
 	}
-	declared := eventTypes[E]{types: map[schema]reflect.Type{}}
+	declared := eventTypes[E]{types: map[schema]reflect.Type{}, codec: c.codec()}
 	for _, example := range examples {
 		s, t := schemaOf(example), reflect.TypeOf(example)
 		if other := declared.types[s]; other != nil && other != t {
@@ -81,7 +81,29 @@ func declareTypes[E Typed](examples []E) eventTypes[E] {
 	return declared
 }
 
+// exampleOf returns a value of a concrete type on which its methods can be called.
+func exampleOf[E Typed]() (example E) {
+	if t := reflect.TypeFor[E](); t.Kind() == reflect.Pointer {
+		return reflect.New(t.Elem()).Interface().(E)
+	}
+	return example
+}
+
 func (t eventTypes[E]) knows(s schema) bool { return t.open || t.types[s] != nil }
+
+// knowsType reports whether any version of an event type can be read.
+func (t eventTypes[E]) knowsType(name string) bool {
+	return t.open || hasType(t.types, name) || hasType(t.upcasters, name)
+}
+
+func hasType[V any](bySchema map[schema]V, name string) bool {
+	for s := range bySchema {
+		if s.name == name {
+			return true
+		}
+	}
+	return false
+}
 
 func (t eventTypes[E]) encode(events []E, o mutationOptions) ([]*commands.NewEvent, error) {
 	if err := o.check(len(events)); err != nil {
@@ -100,7 +122,7 @@ func (t eventTypes[E]) encode(events []E, o mutationOptions) ([]*commands.NewEve
 		var err error
 		if raw, ok := Typed(event).(RawEvent); ok {
 			data = raw.JSON
-		} else if data, err = encodeJSON(event); err != nil {
+		} else if data, err = encode(t.codec, event); err != nil {
 			return nil, err
 		}
 		encoded[i] = &commands.NewEvent{Id: o.id(i), Type: s.name, SchemaVersion: s.version, Key: o.key, Occurred: o.occurred, Data: data, Headers: o.headers}
@@ -109,7 +131,7 @@ func (t eventTypes[E]) encode(events []E, o mutationOptions) ([]*commands.NewEve
 }
 
 func (t eventTypes[E]) check(e *commands.Event) error {
-	if !t.knows(schema{e.Type, e.SchemaVersion}) {
+	if s := (schema{e.Type, e.SchemaVersion}); !t.knows(s) && t.upcasters[s].lift == nil {
 		return commands.FormatUnsupported.Errorf("the event at sequence %d is version %d of %q, for which no Go type is declared; add one where the set or topic is named", e.Sequence, e.SchemaVersion, e.Type)
 	}
 	return nil
@@ -127,12 +149,23 @@ func (t eventTypes[E]) decode(e *commands.Event) (Event[E], error) {
 		*raw = RawEvent{e.Type, e.SchemaVersion, e.Data}
 		return event, nil
 	}
-	pointer := reflect.New(t.types[schema{e.Type, e.SchemaVersion}])
+	s := schema{e.Type, e.SchemaVersion}
+	stored := t.types[s]
+	if upcaster, isOld := t.upcasters[s]; isOld {
+		stored = upcaster.from
+	}
+	pointer := reflect.New(stored)
+	var err error
 	if raw, ok := pointer.Interface().(*RawEvent); ok {
 		*raw = RawEvent{e.Type, e.SchemaVersion, e.Data}
-	} else if err := decodeInto(e.Data, pointer.Interface()); err != nil {
+	} else {
+		err = decodeInto(t.codec, e.Data, pointer.Interface())
+	}
+	if err == nil {
+		event.Data, err = t.upcast(pointer.Elem().Interface().(Typed))
+	}
+	if err != nil {
 		return event, fmt.Errorf("the event at sequence %d: %w", e.Sequence, err)
 	}
-	event.Data = pointer.Elem().Interface().(E)
 	return event, nil
 }

@@ -71,6 +71,21 @@ func (l Log[E]) read(ctx context.Context, request *commands.ReadStreamRequest) i
 	return items(Pages(ctx, l.client, commands.OpReadStream, request), (*commands.StreamPage).GetEvents, l.types.decode)
 }
 
+// Page is one page of Read.
+func (l Log[E]) Page(ctx context.Context, limit int, cursor string) (Page[Event[E]], error) {
+	return l.page(ctx, "forward", limit, cursor)
+}
+
+// PageBackward is one page of ReadBackward.
+func (l Log[E]) PageBackward(ctx context.Context, limit int, cursor string) (Page[Event[E]], error) {
+	return l.page(ctx, "backward", limit, cursor)
+}
+
+func (l Log[E]) page(ctx context.Context, direction string, limit int, cursor string) (Page[Event[E]], error) {
+	request := &commands.ReadStreamRequest{Log: l.wire(), Direction: direction, Limit: pageLimit(limit), Cursor: cursor}
+	return page(ctx, l.client, commands.OpReadStream, request, (*commands.StreamPage).GetEvents, l.types.decode)
+}
+
 // Follow yields the events above a sequence (not a revision), and then each new one, across
 // failures of nodes. It ends only with an error, such as the context's.
 func (l Log[E]) Follow(ctx context.Context, after uint64) iter.Seq2[Event[E], error] {

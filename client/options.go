@@ -95,7 +95,7 @@ func Key(key string) ItemOption { return option(func(o *mutationOptions) { o.key
 
 // Headers gives a message, or each event, headers. They must encode as a JSON object. Default: none.
 func Headers[T any](headers T) ItemOption {
-	encoded, err := encodeJSON(headers)
+	encoded, err := encode(JSON{}, headers)
 	if string(encoded) == "null" {
 		encoded = nil
 	}

@@ -8,6 +8,47 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
+// A Page is a part of a list. The methods that return one take a limit of up to 1,000 items, or 0
+// for 100, and a cursor, which is empty for the first page.
+type Page[T any] struct {
+	Items []T
+	// Cursor asks for the next page, and is empty on the last. It is good for a day, for the same
+	// principal and list, and safe in a URL.
+	Cursor string
+}
+
+// pageLimit turns a limit that is out of range into one that the node refuses.
+func pageLimit(limit int) uint32 { return uint32(min(uint(limit), commands.MaxPageItems+1)) }
+
+type pagedReply interface {
+	commands.Message
+	GetMore() *commands.More
+}
+
+// page reads one page, and converts each item.
+func page[Q commands.Request, R pagedReply, I, T any](ctx context.Context, c *Client, op commands.Op[Q, R], request Q, list func(R) []I, convert func(I) (T, error)) (Page[T], error) {
+	reply, err := Call(ctx, c, op, request)
+	if err != nil {
+		return Page[T]{}, err
+	}
+	converted, err := convertAll(list(reply), convert)
+	if err != nil {
+		return Page[T]{}, err
+	}
+	return Page[T]{Items: converted, Cursor: reply.GetMore().GetCursor()}, nil
+}
+
+func convertAll[I, T any](items []I, convert func(I) (T, error)) ([]T, error) {
+	converted := make([]T, len(items))
+	for i, item := range items {
+		var err error
+		if converted[i], err = convert(item); err != nil {
+			return nil, err
+		}
+	}
+	return converted, nil
+}
+
 // Pages calls an operation again and again while its reply says has_more, and yields each reply.
 // That reads every page of a list, of streams/read and of events/read, and redrives or discards
 // all dead items. An error is the last thing that it yields.

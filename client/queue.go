@@ -12,7 +12,7 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// A Queue holds messages of type T, as encoding/json writes them.
+// A Queue holds messages of type T.
 type Queue[T any] struct {
 	client *Client
 	name   string
@@ -23,7 +23,7 @@ func NewQueue[T any](c *Client, name string) *Queue[T] { return &Queue[T]{client
 
 // Enqueue adds a message.
 func (q *Queue[T]) Enqueue(value T, options ...EnqueueOption) Mutation {
-	data, err := encodeJSON(value)
+	data, err := encode(q.client.codec(), value)
 	o := collect(options)
 	if err := cmp.Or(err, o.check(1)); err != nil {
 		return Mutation{err: err}
@@ -73,13 +73,15 @@ type Message[T any] struct {
 	Error string
 	// Redacted says that protected fields were left out.
 	Redacted bool
+
+	codec Codec
 }
 
 // Decode returns the message's data as its handler would get it.
-func (m Message[T]) Decode() (T, error) { return decodeJSON[T](m.Data) }
+func (m Message[T]) Decode() (T, error) { return decode[T](m.codec, m.Data) }
 
-func newMessage[T any](m *commands.QueuedMessage) (Message[T], error) {
-	message := Message[T]{ID: m.Id, Key: m.Key, Data: m.Data, Headers: m.Headers, Attempt: m.Attempt, Error: m.Error, Redacted: m.Redacted}
+func (q *Queue[T]) newMessage(m *commands.QueuedMessage) (Message[T], error) {
+	message := Message[T]{ID: m.Id, Key: m.Key, Data: m.Data, Headers: m.Headers, Attempt: m.Attempt, Error: m.Error, Redacted: m.Redacted, codec: q.client.codec()}
 	if m.Due != nil {
 		message.Due = m.Due.AsTime()
 	}
@@ -89,7 +91,7 @@ func newMessage[T any](m *commands.QueuedMessage) (Message[T], error) {
 // List yields the messages that are "ready", "scheduled", "leased" or "dead", and claims none.
 func (q *Queue[T]) List(ctx context.Context, state string) iter.Seq2[Message[T], error] {
 	request := &commands.ListMessagesRequest{Queue: q.name, State: state}
-	return items(Pages(ctx, q.client, commands.OpListMessages, request), (*commands.MessageList).GetMessages, newMessage[T])
+	return items(Pages(ctx, q.client, commands.OpListMessages, request), (*commands.MessageList).GetMessages, q.newMessage)
 }
 
 // RedriveAll makes every dead message due again, and returns how many that were.
@@ -113,7 +115,7 @@ func (q *Queue[T]) Work(ctx context.Context, handle Handler[T], options ...Queue
 	if o.singleClaims {
 		source = worker.SingleClaims(q.name)
 	}
-	return work(ctx, q.client, o.Config, source, func(j *worker.Job) (T, error) { return decodeJSON[T](j.Data) }, handle)
+	return work(ctx, q.client, o.Config, source, func(j *worker.Job) (T, error) { return decode[T](q.client.codec(), j.Data) }, handle)
 }
 
 // countAll runs a redrive or a discard to its end, and returns how many items it dealt with.

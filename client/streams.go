@@ -21,7 +21,7 @@ type Set[E Typed] struct {
 //
 // It panics if two of them claim the same event type and version.
 func NewSet[E Typed](c *Client, name string, types ...E) *Set[E] {
-	return &Set[E]{client: c, name: name, types: declareTypes(types)}
+	return &Set[E]{client: c, name: name, types: declareTypes(c, types)}
 }
 
 // Stream names one stream of the set.
@@ -42,9 +42,17 @@ type StreamInfo struct {
 // Streams yields the streams whose names start with prefix, in name order.
 func (s *Set[E]) Streams(ctx context.Context, prefix string) iter.Seq2[StreamInfo, error] {
 	request := &commands.ListStreamsRequest{Set: s.name, Paging: &commands.Paging{Prefix: prefix, Limit: commands.MaxPageItems}}
-	return items(Pages(ctx, s.client, commands.OpListStreams, request), (*commands.StreamList).GetStreams, func(s *commands.StreamInfo) (StreamInfo, error) {
-		return StreamInfo{Stream: s.Stream, Head: newHead(s.Head)}, nil
-	})
+	return items(Pages(ctx, s.client, commands.OpListStreams, request), (*commands.StreamList).GetStreams, newStreamInfo)
+}
+
+// StreamsPage is one page of Streams.
+func (s *Set[E]) StreamsPage(ctx context.Context, prefix string, limit int, cursor string) (Page[StreamInfo], error) {
+	request := &commands.ListStreamsRequest{Set: s.name, Paging: &commands.Paging{Prefix: prefix, Limit: pageLimit(limit), Cursor: cursor}}
+	return page(ctx, s.client, commands.OpListStreams, request, (*commands.StreamList).GetStreams, newStreamInfo)
+}
+
+func newStreamInfo(s *commands.StreamInfo) (StreamInfo, error) {
+	return StreamInfo{Stream: s.Stream, Head: newHead(s.Head)}, nil
 }
 
 // Events yields the events of all the set's streams above a sequence, in commit order.
@@ -83,6 +91,15 @@ func (s Stream[E]) AppendAll(events []E, options ...AppendOption) Mutation {
 	}}, err)
 }
 
+// Check writes nothing, and fails its commit with RevisionConflict unless the stream still has this head.
+func (s Stream[E]) Check(head Head) Mutation {
+	return s.client.mutation(&commands.Mutation{Check: s.check(head.Generation, head.Revision)}, nil)
+}
+
+func (s Stream[E]) check(generation, revision uint64) *commands.Check {
+	return &commands.Check{Set: s.set, Stream: s.stream, Generation: &generation, ExpectedRevision: &revision}
+}
+
 // Delete purges the whole stream and starts its next generation. For a stream of more than
 // commands.MaxWork events, see Client.DeleteStream.
 func (s Stream[E]) Delete(options ...DeleteOption) Mutation {
@@ -95,7 +112,7 @@ type Topic[E Typed] struct{ Log[E] }
 
 // NewTopic names a topic in the client's scope. Its types are given as for NewSet.
 func NewTopic[E Typed](c *Client, name string, types ...E) *Topic[E] {
-	return &Topic[E]{Log[E]{client: c, types: declareTypes(types), topic: name}}
+	return &Topic[E]{Log[E]{client: c, types: declareTypes(c, types), topic: name}}
 }
 
 // Publish adds an event.

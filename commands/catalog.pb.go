@@ -9,6 +9,9 @@ var (
 	OpCommit = declare[CommitRequest, Receipt]("Commit")
 	// Shows the stored outcome of one of the caller's commands, by its command_id.
 	OpGetReceipt = declare[PlainRequest, StoredOutcome]("GetReceipt")
+	// Runs checks as a commit would, but writes nothing and spends no command_id. It tells whether
+	// several reads still hold together.
+	OpVerifyChecks = declare[VerifyChecksRequest, VerifiedChecks]("VerifyChecks")
 	// Reads a page of a stream or a topic, forward or backward.
 	OpReadStream = declare[ReadStreamRequest, StreamPage]("ReadStream")
 	// Lists the streams of a set in name order, with their heads.
@@ -21,6 +24,8 @@ var (
 	OpFollowEvents = declare[ReadEventsRequest, FollowMessage]("FollowEvents")
 	// Reads one document, by its ID or by a unique value.
 	OpGetDocument = declare[GetDocumentRequest, FoundDocument]("GetDocument")
+	// Reads documents by their IDs, all as of one moment.
+	OpGetDocuments = declare[GetDocumentsRequest, FoundDocuments]("GetDocuments")
 	// Lists the documents of a collection in ID order.
 	OpListDocuments = declare[ListDocumentsRequest, DocumentList]("ListDocuments")
 	// Changes the named settings of a collection, set, topic or queue, and keeps the rest.

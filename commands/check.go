@@ -27,8 +27,8 @@ func (op *Operation) Check(request Request) error {
 	return f.problem()
 }
 
-// Check validates one mutation as its commit would, and puts it in its normal form.
-func (m *Mutation) Check() error { return m.check().problem() }
+// Validate checks one mutation as its commit would, and puts it in its normal form.
+func (m *Mutation) Validate() error { return m.check().problem() }
 
 func (op *Operation) checkMeta(meta *Meta) *flaw {
 	needsID := op.Name == "commit" || op.Name == "receipts/get" || meta.Intent != ""

@@ -145,6 +145,16 @@ func (m *Mutation) check() *flaw {
 			return f.at("delete_stream")
 		}
 	}
+	if m.Check != nil {
+		if f := m.Check.check(); f != nil {
+			return f.at("check")
+		}
+	}
+	if m.EraseDocument != nil {
+		if f := m.EraseDocument.check(); f != nil {
+			return f.at("erase_document")
+		}
+	}
 	if f := checkExactlyOne("mutation, such as append or put_document",
 		m.Append != nil,
 		m.Publish != nil,
@@ -159,7 +169,9 @@ func (m *Mutation) check() *flaw {
 		m.StoreSnapshot != nil,
 		m.Purge != nil,
 		m.Erase != nil,
-		m.DeleteStream != nil); f != nil {
+		m.DeleteStream != nil,
+		m.Check != nil,
+		m.EraseDocument != nil); f != nil {
 		return f
 	}
 	return refine(m)
@@ -529,6 +541,14 @@ func (m *StoreSnapshot) check() *flaw {
 			return f.at("state")
 		}
 	}
+	if f := checkLength(len(m.SkippedTypes), 1000); f != nil {
+		return f.at("skipped_types")
+	}
+	for i, item := range m.SkippedTypes {
+		if f := checkName(item); f != nil {
+			return f.atIndex("skipped_types", i)
+		}
+	}
 	return refine(m)
 }
 
@@ -606,6 +626,84 @@ func (m *DeleteStream) check() *flaw {
 	return refine(m)
 }
 
+func (m *Check) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if len(m.Collection) != 0 {
+		if f := checkName(m.Collection); f != nil {
+			return f.at("collection")
+		}
+	}
+	if len(m.Id) != 0 {
+		if f := checkName(m.Id); f != nil {
+			return f.at("id")
+		}
+	}
+	if m.Unique != nil {
+		if f := m.Unique.check(); f != nil {
+			return f.at("unique")
+		}
+	}
+	if len(m.Set) != 0 {
+		if f := checkName(m.Set); f != nil {
+			return f.at("set")
+		}
+	}
+	if len(m.Stream) != 0 {
+		if f := checkName(m.Stream); f != nil {
+			return f.at("stream")
+		}
+	}
+	return refine(m)
+}
+
+func (m *UniqueValue) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Pointer) != 0) {
+		return missing().at("pointer")
+	}
+	if len(m.Pointer) != 0 {
+		if f := checkName(m.Pointer); f != nil {
+			return f.at("pointer")
+		}
+	}
+	if !(len(m.Value) != 0) {
+		return missing().at("value")
+	}
+	if len(m.Value) != 0 {
+		if f := compactPayload(&m.Value); f != nil {
+			return f.at("value")
+		}
+	}
+	return refine(m)
+}
+
+func (m *EraseDocument) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Collection) != 0) {
+		return missing().at("collection")
+	}
+	if len(m.Collection) != 0 {
+		if f := checkName(m.Collection); f != nil {
+			return f.at("collection")
+		}
+	}
+	if !(len(m.Id) != 0) {
+		return missing().at("id")
+	}
+	if len(m.Id) != 0 {
+		if f := checkName(m.Id); f != nil {
+			return f.at("id")
+		}
+	}
+	return refine(m)
+}
+
 func (m *PlainRequest) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
@@ -615,6 +713,33 @@ func (m *PlainRequest) check() *flaw {
 	}
 	if f := m.Meta.check(); f != nil {
 		return f
+	}
+	return refine(m)
+}
+
+func (m *VerifyChecksRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Checks) != 0) {
+		return missing().at("checks")
+	}
+	if f := checkLength(len(m.Checks), 1000); f != nil {
+		return f.at("checks")
+	}
+	for i, item := range m.Checks {
+		if item == nil {
+			return missing().atIndex("checks", i)
+		}
+		if f := item.check(); f != nil {
+			return f.atIndex("checks", i)
+		}
 	}
 	return refine(m)
 }
@@ -837,24 +962,33 @@ func (m *GetDocumentRequest) check() *flaw {
 	return refine(m)
 }
 
-func (m *UniqueValue) check() *flaw {
+func (m *GetDocumentsRequest) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
-	if !(len(m.Pointer) != 0) {
-		return missing().at("pointer")
+	if m.Meta == nil {
+		m.Meta = new(Meta)
 	}
-	if len(m.Pointer) != 0 {
-		if f := checkName(m.Pointer); f != nil {
-			return f.at("pointer")
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Collection) != 0) {
+		return missing().at("collection")
+	}
+	if len(m.Collection) != 0 {
+		if f := checkName(m.Collection); f != nil {
+			return f.at("collection")
 		}
 	}
-	if !(len(m.Value) != 0) {
-		return missing().at("value")
+	if !(len(m.Ids) != 0) {
+		return missing().at("ids")
 	}
-	if len(m.Value) != 0 {
-		if f := compactPayload(&m.Value); f != nil {
-			return f.at("value")
+	if f := checkLength(len(m.Ids), 1000); f != nil {
+		return f.at("ids")
+	}
+	for i, item := range m.Ids {
+		if f := checkName(item); f != nil {
+			return f.atIndex("ids", i)
 		}
 	}
 	return refine(m)

@@ -97,7 +97,7 @@ func TestProtobufRequestsMeetTheSameRules(t *testing.T) {
 func TestCompactingAPayloadSparesItsNeighbours(t *testing.T) {
 	encoded, _ := (&commands.Mutation{Enqueue: &commands.Enqueue{Queue: "q", Data: []byte("[ \"<\u2028>\" ]"), Id: "m", Headers: []byte(`{ }`)}}).MarshalVT()
 	decoded := new(commands.Mutation)
-	err := errors.Join(decoded.UnmarshalVTUnsafe(encoded), decoded.Check())
+	err := errors.Join(decoded.UnmarshalVTUnsafe(encoded), decoded.Validate())
 	if got := commands.AppendJSON(nil, decoded); err != nil || string(got) != `{"enqueue":{"queue":"q","data":["<`+"\u2028"+`>"],"id":"m","headers":{},"skip_known":false}}` {
 		t.Errorf("got %s, %v", got, err)
 	}

@@ -148,6 +148,8 @@ type Mutation struct {
 	Purge          *Purge                 `protobuf:"bytes,12,opt,name=purge,proto3" json:"purge,omitempty"`
 	Erase          *Erase                 `protobuf:"bytes,13,opt,name=erase,proto3" json:"erase,omitempty"`
 	DeleteStream   *DeleteStream          `protobuf:"bytes,14,opt,name=delete_stream,json=deleteStream,proto3" json:"delete_stream,omitempty"`
+	Check          *Check                 `protobuf:"bytes,15,opt,name=check,proto3" json:"check,omitempty"`
+	EraseDocument  *EraseDocument         `protobuf:"bytes,16,opt,name=erase_document,json=eraseDocument,proto3" json:"erase_document,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -276,6 +278,20 @@ func (x *Mutation) GetErase() *Erase {
 func (x *Mutation) GetDeleteStream() *DeleteStream {
 	if x != nil {
 		return x.DeleteStream
+	}
+	return nil
+}
+
+func (x *Mutation) GetCheck() *Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+func (x *Mutation) GetEraseDocument() *EraseDocument {
+	if x != nil {
+		return x.EraseDocument
 	}
 	return nil
 }
@@ -681,6 +697,265 @@ func (x *DeleteDocument) GetExpectedRevision() uint64 {
 	return 0
 }
 
+// Removes a document, or what a delete left of it, and has that leave the disks. One that never
+// existed is no error.
+type EraseDocument struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Id         string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Spares a document whose revision is above this. Default: any revision is erased.
+	Through       *uint64 `protobuf:"varint,3,opt,name=through,proto3,oneof" json:"through,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseDocument) Reset() {
+	*x = EraseDocument{}
+	mi := &file_keyload_v1_commit_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseDocument) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseDocument) ProtoMessage() {}
+
+func (x *EraseDocument) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_commit_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseDocument.ProtoReflect.Descriptor instead.
+func (*EraseDocument) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *EraseDocument) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *EraseDocument) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *EraseDocument) GetThrough() uint64 {
+	if x != nil && x.Through != nil {
+		return *x.Through
+	}
+	return 0
+}
+
+// Writes nothing, and fails the commit with RevisionConflict unless what was read is still so. It
+// names a document, a unique value or a stream.
+type Check struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With id or unique.
+	Collection string `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Id         string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Expects that no document has this value.
+	Unique *UniqueValue `protobuf:"bytes,3,opt,name=unique,proto3" json:"unique,omitempty"`
+	// With stream.
+	Set    string `protobuf:"bytes,4,opt,name=set,proto3" json:"set,omitempty"`
+	Stream string `protobuf:"bytes,5,opt,name=stream,proto3" json:"stream,omitempty"`
+	// Of the document or stream; 0 if the document must not exist, or the stream be empty.
+	ExpectedRevision *uint64 `protobuf:"varint,6,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
+	// Of the stream. Default: any.
+	Generation    *uint64 `protobuf:"varint,7,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_keyload_v1_commit_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_commit_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Check) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *Check) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Check) GetUnique() *UniqueValue {
+	if x != nil {
+		return x.Unique
+	}
+	return nil
+}
+
+func (x *Check) GetSet() string {
+	if x != nil {
+		return x.Set
+	}
+	return ""
+}
+
+func (x *Check) GetStream() string {
+	if x != nil {
+		return x.Stream
+	}
+	return ""
+}
+
+func (x *Check) GetExpectedRevision() uint64 {
+	if x != nil && x.ExpectedRevision != nil {
+		return *x.ExpectedRevision
+	}
+	return 0
+}
+
+func (x *Check) GetGeneration() uint64 {
+	if x != nil && x.Generation != nil {
+		return *x.Generation
+	}
+	return 0
+}
+
+type VerifyChecksRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Checks        []*Check               `protobuf:"bytes,2,rep,name=checks,proto3" json:"checks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyChecksRequest) Reset() {
+	*x = VerifyChecksRequest{}
+	mi := &file_keyload_v1_commit_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyChecksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyChecksRequest) ProtoMessage() {}
+
+func (x *VerifyChecksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_commit_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyChecksRequest.ProtoReflect.Descriptor instead.
+func (*VerifyChecksRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *VerifyChecksRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *VerifyChecksRequest) GetChecks() []*Check {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+// The state in which all checks held.
+type VerifiedChecks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifiedChecks) Reset() {
+	*x = VerifiedChecks{}
+	mi := &file_keyload_v1_commit_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifiedChecks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifiedChecks) ProtoMessage() {}
+
+func (x *VerifiedChecks) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_commit_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifiedChecks.ProtoReflect.Descriptor instead.
+func (*VerifiedChecks) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *VerifiedChecks) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
 // Adds a message to a queue.
 type Enqueue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -707,7 +982,7 @@ type Enqueue struct {
 
 func (x *Enqueue) Reset() {
 	*x = Enqueue{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[8]
+	mi := &file_keyload_v1_commit_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +994,7 @@ func (x *Enqueue) String() string {
 func (*Enqueue) ProtoMessage() {}
 
 func (x *Enqueue) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[8]
+	mi := &file_keyload_v1_commit_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +1007,7 @@ func (x *Enqueue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enqueue.ProtoReflect.Descriptor instead.
 func (*Enqueue) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{8}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Enqueue) GetQueue() string {
@@ -809,7 +1084,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[9]
+	mi := &file_keyload_v1_commit_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +1096,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[9]
+	mi := &file_keyload_v1_commit_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +1109,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{9}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Cancel) GetQueue() string {
@@ -861,7 +1136,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[10]
+	mi := &file_keyload_v1_commit_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1148,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[10]
+	mi := &file_keyload_v1_commit_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1161,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{10}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Ack) GetToken() string {
@@ -914,7 +1189,7 @@ type Nack struct {
 
 func (x *Nack) Reset() {
 	*x = Nack{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[11]
+	mi := &file_keyload_v1_commit_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +1201,7 @@ func (x *Nack) String() string {
 func (*Nack) ProtoMessage() {}
 
 func (x *Nack) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[11]
+	mi := &file_keyload_v1_commit_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1214,7 @@ func (x *Nack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nack.ProtoReflect.Descriptor instead.
 func (*Nack) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{11}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Nack) GetToken() string {
@@ -989,7 +1264,7 @@ type Extend struct {
 
 func (x *Extend) Reset() {
 	*x = Extend{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[12]
+	mi := &file_keyload_v1_commit_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1276,7 @@ func (x *Extend) String() string {
 func (*Extend) ProtoMessage() {}
 
 func (x *Extend) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[12]
+	mi := &file_keyload_v1_commit_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1289,7 @@ func (x *Extend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extend.ProtoReflect.Descriptor instead.
 func (*Extend) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{12}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Extend) GetToken() string {
@@ -1042,7 +1317,7 @@ type Inbox struct {
 
 func (x *Inbox) Reset() {
 	*x = Inbox{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[13]
+	mi := &file_keyload_v1_commit_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1329,7 @@ func (x *Inbox) String() string {
 func (*Inbox) ProtoMessage() {}
 
 func (x *Inbox) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[13]
+	mi := &file_keyload_v1_commit_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1342,7 @@ func (x *Inbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbox.ProtoReflect.Descriptor instead.
 func (*Inbox) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{13}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Inbox) GetConsumer() string {
@@ -1084,7 +1359,7 @@ func (x *Inbox) GetMessageId() string {
 	return ""
 }
 
-// Replaces a stream's snapshot.
+// Replaces a stream's snapshot for one reducer and state_schema.
 type StoreSnapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Set    string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
@@ -1100,14 +1375,16 @@ type StoreSnapshot struct {
 	// Any JSON value.
 	State []byte `protobuf:"bytes,7,opt,name=state,proto3" json:"state,omitempty"`
 	// Refuses the commit with TokenInvalidated if the stream is in another generation.
-	Generation    *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	Generation *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	// The types of the events that the reducer passed over. Code that knows one must not use the state.
+	SkippedTypes  []string `protobuf:"bytes,9,rep,name=skipped_types,json=skippedTypes,proto3" json:"skipped_types,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StoreSnapshot) Reset() {
 	*x = StoreSnapshot{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[14]
+	mi := &file_keyload_v1_commit_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1396,7 @@ func (x *StoreSnapshot) String() string {
 func (*StoreSnapshot) ProtoMessage() {}
 
 func (x *StoreSnapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[14]
+	mi := &file_keyload_v1_commit_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1409,7 @@ func (x *StoreSnapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreSnapshot.ProtoReflect.Descriptor instead.
 func (*StoreSnapshot) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{14}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StoreSnapshot) GetSet() string {
@@ -1191,6 +1468,13 @@ func (x *StoreSnapshot) GetGeneration() uint64 {
 	return 0
 }
 
+func (x *StoreSnapshot) GetSkippedTypes() []string {
+	if x != nil {
+		return x.SkippedTypes
+	}
+	return nil
+}
+
 // Drops the oldest events of a log.
 type Purge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1203,7 +1487,7 @@ type Purge struct {
 
 func (x *Purge) Reset() {
 	*x = Purge{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[15]
+	mi := &file_keyload_v1_commit_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1499,7 @@ func (x *Purge) String() string {
 func (*Purge) ProtoMessage() {}
 
 func (x *Purge) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[15]
+	mi := &file_keyload_v1_commit_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1512,7 @@ func (x *Purge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Purge.ProtoReflect.Descriptor instead.
 func (*Purge) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{15}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Purge) GetLog() *Log {
@@ -1259,7 +1543,7 @@ type Erase struct {
 
 func (x *Erase) Reset() {
 	*x = Erase{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[16]
+	mi := &file_keyload_v1_commit_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1555,7 @@ func (x *Erase) String() string {
 func (*Erase) ProtoMessage() {}
 
 func (x *Erase) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[16]
+	mi := &file_keyload_v1_commit_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1568,7 @@ func (x *Erase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase.ProtoReflect.Descriptor instead.
 func (*Erase) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{16}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Erase) GetLog() *Log {
@@ -1321,7 +1605,7 @@ type DeleteStream struct {
 
 func (x *DeleteStream) Reset() {
 	*x = DeleteStream{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[17]
+	mi := &file_keyload_v1_commit_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1617,7 @@ func (x *DeleteStream) String() string {
 func (*DeleteStream) ProtoMessage() {}
 
 func (x *DeleteStream) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[17]
+	mi := &file_keyload_v1_commit_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1630,7 @@ func (x *DeleteStream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteStream.ProtoReflect.Descriptor instead.
 func (*DeleteStream) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{17}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteStream) GetSet() string {
@@ -1386,7 +1670,7 @@ type StoredOutcome struct {
 
 func (x *StoredOutcome) Reset() {
 	*x = StoredOutcome{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[18]
+	mi := &file_keyload_v1_commit_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1682,7 @@ func (x *StoredOutcome) String() string {
 func (*StoredOutcome) ProtoMessage() {}
 
 func (x *StoredOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[18]
+	mi := &file_keyload_v1_commit_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1695,7 @@ func (x *StoredOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredOutcome.ProtoReflect.Descriptor instead.
 func (*StoredOutcome) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{18}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StoredOutcome) GetOperation() string {
@@ -1447,13 +1731,13 @@ var File_keyload_v1_commit_proto protoreflect.FileDescriptor
 const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\n" +
 	"\x17keyload/v1/commit.proto\x12\n" +
-	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"|\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x1akeyload/v1/documents.proto\x1a\x18keyload/v1/options.proto\"|\n" +
 	"\rCommitRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12=\n" +
 	"\tmutations\x18\x02 \x03(\v2\x14.keyload.v1.MutationB\t\u0083\x1c\x05\b\x01 \xe8\aR\tmutations\"h\n" +
 	"\aReceipt\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12,\n" +
-	"\aresults\x18\x02 \x03(\v2\x12.keyload.v1.ResultR\aresults\"\xe0\x05\n" +
+	"\aresults\x18\x02 \x03(\v2\x12.keyload.v1.ResultR\aresults\"\xdb\x06\n" +
 	"\bMutation\x12*\n" +
 	"\x06append\x18\x01 \x01(\v2\x12.keyload.v1.AppendR\x06append\x12-\n" +
 	"\apublish\x18\x02 \x01(\v2\x13.keyload.v1.PublishR\apublish\x12:\n" +
@@ -1469,7 +1753,9 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x0estore_snapshot\x18\v \x01(\v2\x19.keyload.v1.StoreSnapshotR\rstoreSnapshot\x12'\n" +
 	"\x05purge\x18\f \x01(\v2\x11.keyload.v1.PurgeR\x05purge\x12'\n" +
 	"\x05erase\x18\r \x01(\v2\x11.keyload.v1.EraseR\x05erase\x12=\n" +
-	"\rdelete_stream\x18\x0e \x01(\v2\x18.keyload.v1.DeleteStreamR\fdeleteStream:,\u0083\x1c(mutation, such as append or put_document\"\xee\x02\n" +
+	"\rdelete_stream\x18\x0e \x01(\v2\x18.keyload.v1.DeleteStreamR\fdeleteStream\x12/\n" +
+	"\x05check\x18\x0f \x01(\v2\x11.keyload.v1.CheckB\x06\u0083\x1c\x020\x02R\x05check\x12H\n" +
+	"\x0eerase_document\x18\x10 \x01(\v2\x19.keyload.v1.EraseDocumentB\x06\u0083\x1c\x020\x02R\reraseDocument:,\u0083\x1c(mutation, such as append or put_document\"\xee\x02\n" +
 	"\x06Result\x12#\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04H\x00R\n" +
@@ -1526,7 +1812,34 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"collection\x12\x16\n" +
 	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\x120\n" +
 	"\x11expected_revision\x18\x03 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01B\x14\n" +
-	"\x12_expected_revision\"\xb3\x02\n" +
+	"\x12_expected_revision\"z\n" +
+	"\rEraseDocument\x12&\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\n" +
+	"collection\x12\x16\n" +
+	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\x12\x1d\n" +
+	"\athrough\x18\x03 \x01(\x04H\x00R\athrough\x88\x01\x01B\n" +
+	"\n" +
+	"\b_through\"\x8e\x02\n" +
+	"\x05Check\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12/\n" +
+	"\x06unique\x18\x03 \x01(\v2\x17.keyload.v1.UniqueValueR\x06unique\x12\x10\n" +
+	"\x03set\x18\x04 \x01(\tR\x03set\x12\x16\n" +
+	"\x06stream\x18\x05 \x01(\tR\x06stream\x120\n" +
+	"\x11expected_revision\x18\x06 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12#\n" +
+	"\n" +
+	"generation\x18\a \x01(\x04H\x01R\n" +
+	"generation\x88\x01\x01B\x14\n" +
+	"\x12_expected_revisionB\r\n" +
+	"\v_generation\"y\n" +
+	"\x13VerifyChecksRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x124\n" +
+	"\x06checks\x18\x02 \x03(\v2\x11.keyload.v1.CheckB\t\u0083\x1c\x05\b\x01 \xe8\aR\x06checks\";\n" +
+	"\x0eVerifiedChecks\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\"\xb3\x02\n" +
 	"\aEnqueue\x12\x1c\n" +
 	"\x05queue\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x1a\n" +
 	"\x04data\x18\x02 \x01(\fB\x06\u0083\x1c\x02\b\x01R\x04data\x12\x0e\n" +
@@ -1556,7 +1869,7 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x05Inbox\x12\"\n" +
 	"\bconsumer\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\bconsumer\x12%\n" +
 	"\n" +
-	"message_id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\tmessageId\"\xe3\x02\n" +
+	"message_id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\tmessageId\"\x93\x03\n" +
 	"\rStoreSnapshot\x12\x18\n" +
 	"\x03set\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x03set\x12\x1e\n" +
 	"\x06stream\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x06stream\x126\n" +
@@ -1567,7 +1880,8 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x05state\x18\a \x01(\fB\x06\u0083\x1c\x02\b\x01R\x05state\x12#\n" +
 	"\n" +
 	"generation\x18\b \x01(\x04H\x02R\n" +
-	"generation\x88\x01\x01B\x13\n" +
+	"generation\x88\x01\x01\x12.\n" +
+	"\rskipped_types\x18\t \x03(\tB\t\u0083\x1c\x05 \xe8\a0\x02R\fskippedTypesB\x13\n" +
 	"\x11_expected_versionB\v\n" +
 	"\t_revisionB\r\n" +
 	"\v_generation\"T\n" +
@@ -1606,7 +1920,7 @@ func file_keyload_v1_commit_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_commit_proto_rawDescData
 }
 
-var file_keyload_v1_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_keyload_v1_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_keyload_v1_commit_proto_goTypes = []any{
 	(*CommitRequest)(nil),         // 0: keyload.v1.CommitRequest
 	(*Receipt)(nil),               // 1: keyload.v1.Receipt
@@ -1616,59 +1930,71 @@ var file_keyload_v1_commit_proto_goTypes = []any{
 	(*Publish)(nil),               // 5: keyload.v1.Publish
 	(*PutDocument)(nil),           // 6: keyload.v1.PutDocument
 	(*DeleteDocument)(nil),        // 7: keyload.v1.DeleteDocument
-	(*Enqueue)(nil),               // 8: keyload.v1.Enqueue
-	(*Cancel)(nil),                // 9: keyload.v1.Cancel
-	(*Ack)(nil),                   // 10: keyload.v1.Ack
-	(*Nack)(nil),                  // 11: keyload.v1.Nack
-	(*Extend)(nil),                // 12: keyload.v1.Extend
-	(*Inbox)(nil),                 // 13: keyload.v1.Inbox
-	(*StoreSnapshot)(nil),         // 14: keyload.v1.StoreSnapshot
-	(*Purge)(nil),                 // 15: keyload.v1.Purge
-	(*Erase)(nil),                 // 16: keyload.v1.Erase
-	(*DeleteStream)(nil),          // 17: keyload.v1.DeleteStream
-	(*StoredOutcome)(nil),         // 18: keyload.v1.StoredOutcome
-	(*Meta)(nil),                  // 19: keyload.v1.Meta
-	(*Stamp)(nil),                 // 20: keyload.v1.Stamp
-	(*NewEvent)(nil),              // 21: keyload.v1.NewEvent
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*Log)(nil),                   // 24: keyload.v1.Log
-	(*Problem)(nil),               // 25: keyload.v1.Problem
+	(*EraseDocument)(nil),         // 8: keyload.v1.EraseDocument
+	(*Check)(nil),                 // 9: keyload.v1.Check
+	(*VerifyChecksRequest)(nil),   // 10: keyload.v1.VerifyChecksRequest
+	(*VerifiedChecks)(nil),        // 11: keyload.v1.VerifiedChecks
+	(*Enqueue)(nil),               // 12: keyload.v1.Enqueue
+	(*Cancel)(nil),                // 13: keyload.v1.Cancel
+	(*Ack)(nil),                   // 14: keyload.v1.Ack
+	(*Nack)(nil),                  // 15: keyload.v1.Nack
+	(*Extend)(nil),                // 16: keyload.v1.Extend
+	(*Inbox)(nil),                 // 17: keyload.v1.Inbox
+	(*StoreSnapshot)(nil),         // 18: keyload.v1.StoreSnapshot
+	(*Purge)(nil),                 // 19: keyload.v1.Purge
+	(*Erase)(nil),                 // 20: keyload.v1.Erase
+	(*DeleteStream)(nil),          // 21: keyload.v1.DeleteStream
+	(*StoredOutcome)(nil),         // 22: keyload.v1.StoredOutcome
+	(*Meta)(nil),                  // 23: keyload.v1.Meta
+	(*Stamp)(nil),                 // 24: keyload.v1.Stamp
+	(*NewEvent)(nil),              // 25: keyload.v1.NewEvent
+	(*UniqueValue)(nil),           // 26: keyload.v1.UniqueValue
+	(*Cut)(nil),                   // 27: keyload.v1.Cut
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*Log)(nil),                   // 30: keyload.v1.Log
+	(*Problem)(nil),               // 31: keyload.v1.Problem
 }
 var file_keyload_v1_commit_proto_depIdxs = []int32{
-	19, // 0: keyload.v1.CommitRequest.meta:type_name -> keyload.v1.Meta
+	23, // 0: keyload.v1.CommitRequest.meta:type_name -> keyload.v1.Meta
 	2,  // 1: keyload.v1.CommitRequest.mutations:type_name -> keyload.v1.Mutation
-	20, // 2: keyload.v1.Receipt.stamp:type_name -> keyload.v1.Stamp
+	24, // 2: keyload.v1.Receipt.stamp:type_name -> keyload.v1.Stamp
 	3,  // 3: keyload.v1.Receipt.results:type_name -> keyload.v1.Result
 	4,  // 4: keyload.v1.Mutation.append:type_name -> keyload.v1.Append
 	5,  // 5: keyload.v1.Mutation.publish:type_name -> keyload.v1.Publish
 	6,  // 6: keyload.v1.Mutation.put_document:type_name -> keyload.v1.PutDocument
 	7,  // 7: keyload.v1.Mutation.delete_document:type_name -> keyload.v1.DeleteDocument
-	8,  // 8: keyload.v1.Mutation.enqueue:type_name -> keyload.v1.Enqueue
-	9,  // 9: keyload.v1.Mutation.cancel:type_name -> keyload.v1.Cancel
-	10, // 10: keyload.v1.Mutation.ack:type_name -> keyload.v1.Ack
-	11, // 11: keyload.v1.Mutation.nack:type_name -> keyload.v1.Nack
-	12, // 12: keyload.v1.Mutation.extend:type_name -> keyload.v1.Extend
-	13, // 13: keyload.v1.Mutation.inbox:type_name -> keyload.v1.Inbox
-	14, // 14: keyload.v1.Mutation.store_snapshot:type_name -> keyload.v1.StoreSnapshot
-	15, // 15: keyload.v1.Mutation.purge:type_name -> keyload.v1.Purge
-	16, // 16: keyload.v1.Mutation.erase:type_name -> keyload.v1.Erase
-	17, // 17: keyload.v1.Mutation.delete_stream:type_name -> keyload.v1.DeleteStream
-	21, // 18: keyload.v1.Append.events:type_name -> keyload.v1.NewEvent
-	21, // 19: keyload.v1.Publish.events:type_name -> keyload.v1.NewEvent
-	22, // 20: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
-	23, // 21: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
-	23, // 22: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
-	22, // 23: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
-	22, // 24: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
-	24, // 25: keyload.v1.Purge.log:type_name -> keyload.v1.Log
-	24, // 26: keyload.v1.Erase.log:type_name -> keyload.v1.Log
-	25, // 27: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	12, // 8: keyload.v1.Mutation.enqueue:type_name -> keyload.v1.Enqueue
+	13, // 9: keyload.v1.Mutation.cancel:type_name -> keyload.v1.Cancel
+	14, // 10: keyload.v1.Mutation.ack:type_name -> keyload.v1.Ack
+	15, // 11: keyload.v1.Mutation.nack:type_name -> keyload.v1.Nack
+	16, // 12: keyload.v1.Mutation.extend:type_name -> keyload.v1.Extend
+	17, // 13: keyload.v1.Mutation.inbox:type_name -> keyload.v1.Inbox
+	18, // 14: keyload.v1.Mutation.store_snapshot:type_name -> keyload.v1.StoreSnapshot
+	19, // 15: keyload.v1.Mutation.purge:type_name -> keyload.v1.Purge
+	20, // 16: keyload.v1.Mutation.erase:type_name -> keyload.v1.Erase
+	21, // 17: keyload.v1.Mutation.delete_stream:type_name -> keyload.v1.DeleteStream
+	9,  // 18: keyload.v1.Mutation.check:type_name -> keyload.v1.Check
+	8,  // 19: keyload.v1.Mutation.erase_document:type_name -> keyload.v1.EraseDocument
+	25, // 20: keyload.v1.Append.events:type_name -> keyload.v1.NewEvent
+	25, // 21: keyload.v1.Publish.events:type_name -> keyload.v1.NewEvent
+	26, // 22: keyload.v1.Check.unique:type_name -> keyload.v1.UniqueValue
+	23, // 23: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 24: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
+	27, // 25: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
+	28, // 26: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
+	29, // 27: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
+	29, // 28: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
+	28, // 29: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
+	28, // 30: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
+	30, // 31: keyload.v1.Purge.log:type_name -> keyload.v1.Log
+	30, // 32: keyload.v1.Erase.log:type_name -> keyload.v1.Log
+	31, // 33: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_commit_proto_init() }
@@ -1677,22 +2003,25 @@ func file_keyload_v1_commit_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
+	file_keyload_v1_documents_proto_init()
 	file_keyload_v1_commit_proto_msgTypes[3].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[4].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[5].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[6].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[7].OneofWrappers = []any{}
-	file_keyload_v1_commit_proto_msgTypes[14].OneofWrappers = []any{}
-	file_keyload_v1_commit_proto_msgTypes[16].OneofWrappers = []any{}
-	file_keyload_v1_commit_proto_msgTypes[17].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[8].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[9].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[18].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[20].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[21].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_commit_proto_rawDesc), len(file_keyload_v1_commit_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -532,7 +532,7 @@ type Problem struct {
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The HTTP status of the code.
 	Status uint32 `protobuf:"varint,3,opt,name=status,proto3" json:"status,omitempty"`
-	// The index of the mutation that failed.
+	// The index of the mutation or the check that failed.
 	Mutation *uint32 `protobuf:"varint,4,opt,name=mutation,proto3,oneof" json:"mutation,omitempty"`
 	// The revision that an expectation did not meet.
 	CurrentRevision *uint64 `protobuf:"varint,5,opt,name=current_revision,json=currentRevision,proto3,oneof" json:"current_revision,omitempty"`

@@ -1248,6 +1248,274 @@ func (m *Compaction) readMember(d *jsontext.Decoder, name []byte) error {
 	return unknownMember(d)
 }
 
+func (m *GetDocumentRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	if len(m.Id) != 0 {
+		b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	}
+	if m.Unique != nil {
+		b = append(appendObject(append(b, `"unique":`...), m.Unique), ',')
+	}
+	return b
+}
+
+func (m *GetDocumentRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 14 + sizeString(m.Collection)
+	if len(m.Id) != 0 {
+		n += 6 + sizeString(m.Id)
+	}
+	if m.Unique != nil {
+		n += 10 + sizeObject(m.Unique)
+	}
+	return n
+}
+
+func (m *GetDocumentRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "collection":
+		return readString(d, &m.Collection)
+	case "id":
+		return readString(d, &m.Id)
+	case "unique":
+		return readObject(d, &m.Unique)
+	}
+	return unknownMember(d)
+}
+
+func (m *UniqueValue) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"pointer":`...), m.Pointer), ',')
+	if len(m.Value) != 0 {
+		b = append(appendPayload(append(b, `"value":`...), m.Value), ',')
+	}
+	return b
+}
+
+func (m *UniqueValue) sizeMembers() (n int) {
+	n += 11 + sizeString(m.Pointer)
+	if len(m.Value) != 0 {
+		n += 9 + sizePayload(m.Value)
+	}
+	return n
+}
+
+func (m *UniqueValue) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "pointer":
+		return readString(d, &m.Pointer)
+	case "value":
+		return readPayload(d, &m.Value)
+	}
+	return unknownMember(d)
+}
+
+func (m *Document) appendMembers(b []byte) []byte {
+	if len(m.Id) != 0 {
+		b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	}
+	b = append(appendUint(append(b, `"revision":`...), m.Revision), ',')
+	if len(m.Data) != 0 {
+		b = append(appendPayload(append(b, `"data":`...), m.Data), ',')
+	}
+	if m.Time != nil {
+		b = append(appendTime(append(b, `"time":`...), m.Time), ',')
+	}
+	b = append(appendBool(append(b, `"redacted":`...), m.Redacted), ',')
+	return b
+}
+
+func (m *Document) sizeMembers() (n int) {
+	if len(m.Id) != 0 {
+		n += 6 + sizeString(m.Id)
+	}
+	n += 12 + sizeUint(m.Revision)
+	if len(m.Data) != 0 {
+		n += 8 + sizePayload(m.Data)
+	}
+	if m.Time != nil {
+		n += 8 + sizeTime(m.Time)
+	}
+	n += 12 + sizeBool(m.Redacted)
+	return n
+}
+
+func (m *Document) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "id":
+		return readString(d, &m.Id)
+	case "revision":
+		return readUint(d, &m.Revision)
+	case "data":
+		return readPayload(d, &m.Data)
+	case "time":
+		return readTime(d, &m.Time)
+	case "redacted":
+		return readBool(d, &m.Redacted)
+	}
+	return unknownMember(d)
+}
+
+func (m *FoundDocument) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	if m.Document != nil {
+		b = m.Document.appendMembers(b)
+	}
+	return b
+}
+
+func (m *FoundDocument) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	if m.Document != nil {
+		n += m.Document.sizeMembers()
+	}
+	return n
+}
+
+func (m *FoundDocument) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "id", "revision", "data", "time", "redacted":
+		return allocated(&m.Document).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *GetDocumentsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	b = append(appendList(append(b, `"ids":`...), m.Ids, appendString), ',')
+	return b
+}
+
+func (m *GetDocumentsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 14 + sizeString(m.Collection)
+	n += 7 + sizeList(m.Ids, sizeString)
+	return n
+}
+
+func (m *GetDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "collection":
+		return readString(d, &m.Collection)
+	case "ids":
+		return readList(d, &m.Ids, readString)
+	}
+	return unknownMember(d)
+}
+
+func (m *FoundDocuments) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"documents":`...), m.Documents, appendObject), ',')
+	return b
+}
+
+func (m *FoundDocuments) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 13 + sizeList(m.Documents, sizeObject)
+	return n
+}
+
+func (m *FoundDocuments) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "documents":
+		return readList(d, &m.Documents, readObject)
+	}
+	return unknownMember(d)
+}
+
+func (m *ListDocumentsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	if m.Paging != nil {
+		b = m.Paging.appendMembers(b)
+	}
+	return b
+}
+
+func (m *ListDocumentsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 14 + sizeString(m.Collection)
+	if m.Paging != nil {
+		n += m.Paging.sizeMembers()
+	}
+	return n
+}
+
+func (m *ListDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "collection":
+		return readString(d, &m.Collection)
+	case "prefix", "limit", "cursor":
+		return allocated(&m.Paging).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *DocumentList) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"documents":`...), m.Documents, appendObject), ',')
+	if m.More != nil {
+		b = m.More.appendMembers(b)
+	}
+	return b
+}
+
+func (m *DocumentList) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 13 + sizeList(m.Documents, sizeObject)
+	if m.More != nil {
+		n += m.More.sizeMembers()
+	}
+	return n
+}
+
+func (m *DocumentList) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "documents":
+		return readList(d, &m.Documents, readObject)
+	case "has_more", "cursor":
+		return allocated(&m.More).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
 func (m *CommitRequest) appendMembers(b []byte) []byte {
 	if m.Meta != nil {
 		b = m.Meta.appendMembers(b)
@@ -1343,6 +1611,12 @@ func (m *Mutation) appendMembers(b []byte) []byte {
 	if m.DeleteStream != nil {
 		b = append(appendObject(append(b, `"delete_stream":`...), m.DeleteStream), ',')
 	}
+	if m.Check != nil {
+		b = append(appendObject(append(b, `"check":`...), m.Check), ',')
+	}
+	if m.EraseDocument != nil {
+		b = append(appendObject(append(b, `"erase_document":`...), m.EraseDocument), ',')
+	}
 	return b
 }
 
@@ -1389,6 +1663,12 @@ func (m *Mutation) sizeMembers() (n int) {
 	if m.DeleteStream != nil {
 		n += 17 + sizeObject(m.DeleteStream)
 	}
+	if m.Check != nil {
+		n += 9 + sizeObject(m.Check)
+	}
+	if m.EraseDocument != nil {
+		n += 18 + sizeObject(m.EraseDocument)
+	}
 	return n
 }
 
@@ -1422,6 +1702,10 @@ func (m *Mutation) readMember(d *jsontext.Decoder, name []byte) error {
 		return readObject(d, &m.Erase)
 	case "delete_stream":
 		return readObject(d, &m.DeleteStream)
+	case "check":
+		return readObject(d, &m.Check)
+	case "erase_document":
+		return readObject(d, &m.EraseDocument)
 	}
 	return unknownMember(d)
 }
@@ -1652,6 +1936,154 @@ func (m *DeleteDocument) readMember(d *jsontext.Decoder, name []byte) error {
 	return unknownMember(d)
 }
 
+func (m *EraseDocument) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	if m.Through != nil {
+		b = append(appendUint(append(b, `"through":`...), *m.Through), ',')
+	}
+	return b
+}
+
+func (m *EraseDocument) sizeMembers() (n int) {
+	n += 14 + sizeString(m.Collection)
+	n += 6 + sizeString(m.Id)
+	if m.Through != nil {
+		n += 11 + sizeUint(*m.Through)
+	}
+	return n
+}
+
+func (m *EraseDocument) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "collection":
+		return readString(d, &m.Collection)
+	case "id":
+		return readString(d, &m.Id)
+	case "through":
+		return readOptional(d, &m.Through, readUint)
+	}
+	return unknownMember(d)
+}
+
+func (m *Check) appendMembers(b []byte) []byte {
+	if len(m.Collection) != 0 {
+		b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	}
+	if len(m.Id) != 0 {
+		b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	}
+	if m.Unique != nil {
+		b = append(appendObject(append(b, `"unique":`...), m.Unique), ',')
+	}
+	if len(m.Set) != 0 {
+		b = append(appendString(append(b, `"set":`...), m.Set), ',')
+	}
+	if len(m.Stream) != 0 {
+		b = append(appendString(append(b, `"stream":`...), m.Stream), ',')
+	}
+	if m.ExpectedRevision != nil {
+		b = append(appendUint(append(b, `"expected_revision":`...), *m.ExpectedRevision), ',')
+	}
+	if m.Generation != nil {
+		b = append(appendUint(append(b, `"generation":`...), *m.Generation), ',')
+	}
+	return b
+}
+
+func (m *Check) sizeMembers() (n int) {
+	if len(m.Collection) != 0 {
+		n += 14 + sizeString(m.Collection)
+	}
+	if len(m.Id) != 0 {
+		n += 6 + sizeString(m.Id)
+	}
+	if m.Unique != nil {
+		n += 10 + sizeObject(m.Unique)
+	}
+	if len(m.Set) != 0 {
+		n += 7 + sizeString(m.Set)
+	}
+	if len(m.Stream) != 0 {
+		n += 10 + sizeString(m.Stream)
+	}
+	if m.ExpectedRevision != nil {
+		n += 21 + sizeUint(*m.ExpectedRevision)
+	}
+	if m.Generation != nil {
+		n += 14 + sizeUint(*m.Generation)
+	}
+	return n
+}
+
+func (m *Check) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "collection":
+		return readString(d, &m.Collection)
+	case "id":
+		return readString(d, &m.Id)
+	case "unique":
+		return readObject(d, &m.Unique)
+	case "set":
+		return readString(d, &m.Set)
+	case "stream":
+		return readString(d, &m.Stream)
+	case "expected_revision":
+		return readOptional(d, &m.ExpectedRevision, readUint)
+	case "generation":
+		return readOptional(d, &m.Generation, readUint)
+	}
+	return unknownMember(d)
+}
+
+func (m *VerifyChecksRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"checks":`...), m.Checks, appendObject), ',')
+	return b
+}
+
+func (m *VerifyChecksRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 10 + sizeList(m.Checks, sizeObject)
+	return n
+}
+
+func (m *VerifyChecksRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "checks":
+		return readList(d, &m.Checks, readObject)
+	}
+	return unknownMember(d)
+}
+
+func (m *VerifiedChecks) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	return b
+}
+
+func (m *VerifiedChecks) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	return n
+}
+
+func (m *VerifiedChecks) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
 func (m *Enqueue) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
 	if len(m.Data) != 0 {
@@ -1877,6 +2309,9 @@ func (m *StoreSnapshot) appendMembers(b []byte) []byte {
 	if m.Generation != nil {
 		b = append(appendUint(append(b, `"generation":`...), *m.Generation), ',')
 	}
+	if len(m.SkippedTypes) != 0 {
+		b = append(appendList(append(b, `"skipped_types":`...), m.SkippedTypes, appendString), ',')
+	}
 	return b
 }
 
@@ -1896,6 +2331,9 @@ func (m *StoreSnapshot) sizeMembers() (n int) {
 	}
 	if m.Generation != nil {
 		n += 14 + sizeUint(*m.Generation)
+	}
+	if len(m.SkippedTypes) != 0 {
+		n += 17 + sizeList(m.SkippedTypes, sizeString)
 	}
 	return n
 }
@@ -1918,6 +2356,8 @@ func (m *StoreSnapshot) readMember(d *jsontext.Decoder, name []byte) error {
 		return readPayload(d, &m.State)
 	case "generation":
 		return readOptional(d, &m.Generation, readUint)
+	case "skipped_types":
+		return readList(d, &m.SkippedTypes, readString)
 	}
 	return unknownMember(d)
 }
@@ -4110,6 +4550,9 @@ func (m *ReplayRequest) appendMembers(b []byte) []byte {
 	if m.HeadOnly {
 		b = append(appendBool(append(b, `"head_only":`...), m.HeadOnly), ',')
 	}
+	if m.Partial {
+		b = append(appendBool(append(b, `"partial":`...), m.Partial), ',')
+	}
 	return b
 }
 
@@ -4128,6 +4571,9 @@ func (m *ReplayRequest) sizeMembers() (n int) {
 	}
 	if m.HeadOnly {
 		n += 13 + sizeBool(m.HeadOnly)
+	}
+	if m.Partial {
+		n += 11 + sizeBool(m.Partial)
 	}
 	return n
 }
@@ -4152,6 +4598,8 @@ func (m *ReplayRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return readOptional(d, &m.Generation, readUint)
 	case "head_only":
 		return readBool(d, &m.HeadOnly)
+	case "partial":
+		return readBool(d, &m.Partial)
 	}
 	return unknownMember(d)
 }
@@ -4216,6 +4664,9 @@ func (m *Snapshot) appendMembers(b []byte) []byte {
 	if len(m.State) != 0 {
 		b = append(appendPayload(append(b, `"state":`...), m.State), ',')
 	}
+	if len(m.SkippedTypes) != 0 {
+		b = append(appendList(append(b, `"skipped_types":`...), m.SkippedTypes, appendString), ',')
+	}
 	return b
 }
 
@@ -4224,6 +4675,9 @@ func (m *Snapshot) sizeMembers() (n int) {
 	n += 12 + sizeUint(m.Revision)
 	if len(m.State) != 0 {
 		n += 9 + sizePayload(m.State)
+	}
+	if len(m.SkippedTypes) != 0 {
+		n += 17 + sizeList(m.SkippedTypes, sizeString)
 	}
 	return n
 }
@@ -4236,6 +4690,8 @@ func (m *Snapshot) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Revision)
 	case "state":
 		return readPayload(d, &m.State)
+	case "skipped_types":
+		return readList(d, &m.SkippedTypes, readString)
 	}
 	return unknownMember(d)
 }
@@ -4370,218 +4826,6 @@ func (m *FollowMessage) readMember(d *jsontext.Decoder, name []byte) error {
 		return readObject(d, &m.Page)
 	case "end":
 		return readObject(d, &m.End)
-	}
-	return unknownMember(d)
-}
-
-func (m *GetDocumentRequest) appendMembers(b []byte) []byte {
-	if m.Meta != nil {
-		b = m.Meta.appendMembers(b)
-	}
-	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
-	if len(m.Id) != 0 {
-		b = append(appendString(append(b, `"id":`...), m.Id), ',')
-	}
-	if m.Unique != nil {
-		b = append(appendObject(append(b, `"unique":`...), m.Unique), ',')
-	}
-	return b
-}
-
-func (m *GetDocumentRequest) sizeMembers() (n int) {
-	if m.Meta != nil {
-		n += m.Meta.sizeMembers()
-	}
-	n += 14 + sizeString(m.Collection)
-	if len(m.Id) != 0 {
-		n += 6 + sizeString(m.Id)
-	}
-	if m.Unique != nil {
-		n += 10 + sizeObject(m.Unique)
-	}
-	return n
-}
-
-func (m *GetDocumentRequest) readMember(d *jsontext.Decoder, name []byte) error {
-	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
-		return allocated(&m.Meta).readMember(d, name)
-	case "collection":
-		return readString(d, &m.Collection)
-	case "id":
-		return readString(d, &m.Id)
-	case "unique":
-		return readObject(d, &m.Unique)
-	}
-	return unknownMember(d)
-}
-
-func (m *UniqueValue) appendMembers(b []byte) []byte {
-	b = append(appendString(append(b, `"pointer":`...), m.Pointer), ',')
-	if len(m.Value) != 0 {
-		b = append(appendPayload(append(b, `"value":`...), m.Value), ',')
-	}
-	return b
-}
-
-func (m *UniqueValue) sizeMembers() (n int) {
-	n += 11 + sizeString(m.Pointer)
-	if len(m.Value) != 0 {
-		n += 9 + sizePayload(m.Value)
-	}
-	return n
-}
-
-func (m *UniqueValue) readMember(d *jsontext.Decoder, name []byte) error {
-	switch string(name) {
-	case "pointer":
-		return readString(d, &m.Pointer)
-	case "value":
-		return readPayload(d, &m.Value)
-	}
-	return unknownMember(d)
-}
-
-func (m *Document) appendMembers(b []byte) []byte {
-	if len(m.Id) != 0 {
-		b = append(appendString(append(b, `"id":`...), m.Id), ',')
-	}
-	b = append(appendUint(append(b, `"revision":`...), m.Revision), ',')
-	if len(m.Data) != 0 {
-		b = append(appendPayload(append(b, `"data":`...), m.Data), ',')
-	}
-	if m.Time != nil {
-		b = append(appendTime(append(b, `"time":`...), m.Time), ',')
-	}
-	b = append(appendBool(append(b, `"redacted":`...), m.Redacted), ',')
-	return b
-}
-
-func (m *Document) sizeMembers() (n int) {
-	if len(m.Id) != 0 {
-		n += 6 + sizeString(m.Id)
-	}
-	n += 12 + sizeUint(m.Revision)
-	if len(m.Data) != 0 {
-		n += 8 + sizePayload(m.Data)
-	}
-	if m.Time != nil {
-		n += 8 + sizeTime(m.Time)
-	}
-	n += 12 + sizeBool(m.Redacted)
-	return n
-}
-
-func (m *Document) readMember(d *jsontext.Decoder, name []byte) error {
-	switch string(name) {
-	case "id":
-		return readString(d, &m.Id)
-	case "revision":
-		return readUint(d, &m.Revision)
-	case "data":
-		return readPayload(d, &m.Data)
-	case "time":
-		return readTime(d, &m.Time)
-	case "redacted":
-		return readBool(d, &m.Redacted)
-	}
-	return unknownMember(d)
-}
-
-func (m *FoundDocument) appendMembers(b []byte) []byte {
-	if m.Cut != nil {
-		b = m.Cut.appendMembers(b)
-	}
-	if m.Document != nil {
-		b = m.Document.appendMembers(b)
-	}
-	return b
-}
-
-func (m *FoundDocument) sizeMembers() (n int) {
-	if m.Cut != nil {
-		n += m.Cut.sizeMembers()
-	}
-	if m.Document != nil {
-		n += m.Document.sizeMembers()
-	}
-	return n
-}
-
-func (m *FoundDocument) readMember(d *jsontext.Decoder, name []byte) error {
-	switch string(name) {
-	case "incarnation", "position":
-		return allocated(&m.Cut).readMember(d, name)
-	case "id", "revision", "data", "time", "redacted":
-		return allocated(&m.Document).readMember(d, name)
-	}
-	return unknownMember(d)
-}
-
-func (m *ListDocumentsRequest) appendMembers(b []byte) []byte {
-	if m.Meta != nil {
-		b = m.Meta.appendMembers(b)
-	}
-	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
-	if m.Paging != nil {
-		b = m.Paging.appendMembers(b)
-	}
-	return b
-}
-
-func (m *ListDocumentsRequest) sizeMembers() (n int) {
-	if m.Meta != nil {
-		n += m.Meta.sizeMembers()
-	}
-	n += 14 + sizeString(m.Collection)
-	if m.Paging != nil {
-		n += m.Paging.sizeMembers()
-	}
-	return n
-}
-
-func (m *ListDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) error {
-	switch string(name) {
-	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
-		return allocated(&m.Meta).readMember(d, name)
-	case "collection":
-		return readString(d, &m.Collection)
-	case "prefix", "limit", "cursor":
-		return allocated(&m.Paging).readMember(d, name)
-	}
-	return unknownMember(d)
-}
-
-func (m *DocumentList) appendMembers(b []byte) []byte {
-	if m.Cut != nil {
-		b = m.Cut.appendMembers(b)
-	}
-	b = append(appendList(append(b, `"documents":`...), m.Documents, appendObject), ',')
-	if m.More != nil {
-		b = m.More.appendMembers(b)
-	}
-	return b
-}
-
-func (m *DocumentList) sizeMembers() (n int) {
-	if m.Cut != nil {
-		n += m.Cut.sizeMembers()
-	}
-	n += 13 + sizeList(m.Documents, sizeObject)
-	if m.More != nil {
-		n += m.More.sizeMembers()
-	}
-	return n
-}
-
-func (m *DocumentList) readMember(d *jsontext.Decoder, name []byte) error {
-	switch string(name) {
-	case "incarnation", "position":
-		return allocated(&m.Cut).readMember(d, name)
-	case "documents":
-		return readList(d, &m.Documents, readObject)
-	case "has_more", "cursor":
-		return allocated(&m.More).readMember(d, name)
 	}
 	return unknownMember(d)
 }

@@ -24,6 +24,7 @@ const (
 	// MaxWorkBytes is their size together, so that no command holds up the others for long.
 	MaxWorkBytes = 128 << 20
 
+	MaxSnapshots   = 3      // of one stream, each for another reducer or state schema
 	MaxFeeds       = 1000   // of one principal
 	MaxCoverage    = 50_000 // of one feed: its sources times its partitions
 	MaxOpenStreams = 1000   // of one principal, on one node

@@ -11,7 +11,6 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -451,7 +450,9 @@ type ReplayRequest struct {
 	// Refuses the request with TokenInvalidated if the stream is in another generation.
 	Generation *uint64 `protobuf:"varint,8,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	// Returns neither the snapshot nor events, for a caller that reads the events in pages.
-	HeadOnly      bool `protobuf:"varint,9,opt,name=head_only,json=headOnly,proto3" json:"head_only,omitempty"`
+	HeadOnly bool `protobuf:"varint,9,opt,name=head_only,json=headOnly,proto3" json:"head_only,omitempty"`
+	// Returns erased events too, and only as many as fit, instead of failing. Read the rest with streams/read.
+	Partial       bool `protobuf:"varint,10,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -545,6 +546,13 @@ func (x *ReplayRequest) GetGeneration() uint64 {
 func (x *ReplayRequest) GetHeadOnly() bool {
 	if x != nil {
 		return x.HeadOnly
+	}
+	return false
+}
+
+func (x *ReplayRequest) GetPartial() bool {
+	if x != nil {
+		return x.Partial
 	}
 	return false
 }
@@ -643,8 +651,10 @@ type Snapshot struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The last event that the state includes.
-	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	State         []byte `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	State    []byte `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	// As store_snapshot gave them.
+	SkippedTypes  []string `protobuf:"bytes,4,rep,name=skipped_types,json=skippedTypes,proto3" json:"skipped_types,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -696,6 +706,13 @@ func (x *Snapshot) GetRevision() uint64 {
 func (x *Snapshot) GetState() []byte {
 	if x != nil {
 		return x.State
+	}
+	return nil
+}
+
+func (x *Snapshot) GetSkippedTypes() []string {
+	if x != nil {
+		return x.SkippedTypes
 	}
 	return nil
 }
@@ -947,380 +964,6 @@ func (x *FollowMessage) GetEnd() *End {
 	return nil
 }
 
-type GetDocumentRequest struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Collection string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
-	// Either this or unique.
-	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
-	// Finds the document by one of the collection's unique values.
-	Unique        *UniqueValue `protobuf:"bytes,4,opt,name=unique,proto3" json:"unique,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GetDocumentRequest) Reset() {
-	*x = GetDocumentRequest{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GetDocumentRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GetDocumentRequest) ProtoMessage() {}
-
-func (x *GetDocumentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GetDocumentRequest.ProtoReflect.Descriptor instead.
-func (*GetDocumentRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *GetDocumentRequest) GetMeta() *Meta {
-	if x != nil {
-		return x.Meta
-	}
-	return nil
-}
-
-func (x *GetDocumentRequest) GetCollection() string {
-	if x != nil {
-		return x.Collection
-	}
-	return ""
-}
-
-func (x *GetDocumentRequest) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *GetDocumentRequest) GetUnique() *UniqueValue {
-	if x != nil {
-		return x.Unique
-	}
-	return nil
-}
-
-type UniqueValue struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// One of the collection's unique pointers, such as "/email".
-	Pointer string `protobuf:"bytes,1,opt,name=pointer,proto3" json:"pointer,omitempty"`
-	// Any JSON value.
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *UniqueValue) Reset() {
-	*x = UniqueValue{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *UniqueValue) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*UniqueValue) ProtoMessage() {}
-
-func (x *UniqueValue) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use UniqueValue.ProtoReflect.Descriptor instead.
-func (*UniqueValue) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *UniqueValue) GetPointer() string {
-	if x != nil {
-		return x.Pointer
-	}
-	return ""
-}
-
-func (x *UniqueValue) GetValue() []byte {
-	if x != nil {
-		return x.Value
-	}
-	return nil
-}
-
-type Document struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Revision uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	Data     []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	// When it was last written.
-	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
-	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,5,opt,name=redacted,proto3" json:"redacted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Document) Reset() {
-	*x = Document{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[14]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Document) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Document) ProtoMessage() {}
-
-func (x *Document) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[14]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Document.ProtoReflect.Descriptor instead.
-func (*Document) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *Document) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Document) GetRevision() uint64 {
-	if x != nil {
-		return x.Revision
-	}
-	return 0
-}
-
-func (x *Document) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
-}
-
-func (x *Document) GetTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Time
-	}
-	return nil
-}
-
-func (x *Document) GetRedacted() bool {
-	if x != nil {
-		return x.Redacted
-	}
-	return false
-}
-
-type FoundDocument struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
-	Document      *Document              `protobuf:"bytes,2,opt,name=document,proto3" json:"document,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FoundDocument) Reset() {
-	*x = FoundDocument{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FoundDocument) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FoundDocument) ProtoMessage() {}
-
-func (x *FoundDocument) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FoundDocument.ProtoReflect.Descriptor instead.
-func (*FoundDocument) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *FoundDocument) GetCut() *Cut {
-	if x != nil {
-		return x.Cut
-	}
-	return nil
-}
-
-func (x *FoundDocument) GetDocument() *Document {
-	if x != nil {
-		return x.Document
-	}
-	return nil
-}
-
-type ListDocumentsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Collection    string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
-	Paging        *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ListDocumentsRequest) Reset() {
-	*x = ListDocumentsRequest{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ListDocumentsRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ListDocumentsRequest) ProtoMessage() {}
-
-func (x *ListDocumentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ListDocumentsRequest.ProtoReflect.Descriptor instead.
-func (*ListDocumentsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *ListDocumentsRequest) GetMeta() *Meta {
-	if x != nil {
-		return x.Meta
-	}
-	return nil
-}
-
-func (x *ListDocumentsRequest) GetCollection() string {
-	if x != nil {
-		return x.Collection
-	}
-	return ""
-}
-
-func (x *ListDocumentsRequest) GetPaging() *Paging {
-	if x != nil {
-		return x.Paging
-	}
-	return nil
-}
-
-type DocumentList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
-	Documents     []*Document            `protobuf:"bytes,2,rep,name=documents,proto3" json:"documents,omitempty"`
-	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DocumentList) Reset() {
-	*x = DocumentList{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DocumentList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DocumentList) ProtoMessage() {}
-
-func (x *DocumentList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DocumentList.ProtoReflect.Descriptor instead.
-func (*DocumentList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *DocumentList) GetCut() *Cut {
-	if x != nil {
-		return x.Cut
-	}
-	return nil
-}
-
-func (x *DocumentList) GetDocuments() []*Document {
-	if x != nil {
-		return x.Documents
-	}
-	return nil
-}
-
-func (x *DocumentList) GetMore() *More {
-	if x != nil {
-		return x.More
-	}
-	return nil
-}
-
 // The settings of a resource. They hold in all partitions of its database.
 type Settings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1343,7 +986,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[18]
+	mi := &file_keyload_v1_reads_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +998,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[18]
+	mi := &file_keyload_v1_reads_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1011,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{18}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Settings) GetDomain() string {
@@ -1427,7 +1070,7 @@ type PutResourceRequest struct {
 
 func (x *PutResourceRequest) Reset() {
 	*x = PutResourceRequest{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[19]
+	mi := &file_keyload_v1_reads_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1082,7 @@ func (x *PutResourceRequest) String() string {
 func (*PutResourceRequest) ProtoMessage() {}
 
 func (x *PutResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[19]
+	mi := &file_keyload_v1_reads_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1095,7 @@ func (x *PutResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResourceRequest.ProtoReflect.Descriptor instead.
 func (*PutResourceRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{19}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PutResourceRequest) GetMeta() *Meta {
@@ -1501,7 +1144,7 @@ type GetResourceRequest struct {
 
 func (x *GetResourceRequest) Reset() {
 	*x = GetResourceRequest{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[20]
+	mi := &file_keyload_v1_reads_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1156,7 @@ func (x *GetResourceRequest) String() string {
 func (*GetResourceRequest) ProtoMessage() {}
 
 func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[20]
+	mi := &file_keyload_v1_reads_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1169,7 @@ func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResourceRequest.ProtoReflect.Descriptor instead.
 func (*GetResourceRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{20}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetResourceRequest) GetMeta() *Meta {
@@ -1568,7 +1211,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[21]
+	mi := &file_keyload_v1_reads_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1223,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[21]
+	mi := &file_keyload_v1_reads_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1236,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{21}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Resource) GetKind() string {
@@ -1648,7 +1291,7 @@ type FoundResource struct {
 
 func (x *FoundResource) Reset() {
 	*x = FoundResource{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[22]
+	mi := &file_keyload_v1_reads_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1303,7 @@ func (x *FoundResource) String() string {
 func (*FoundResource) ProtoMessage() {}
 
 func (x *FoundResource) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[22]
+	mi := &file_keyload_v1_reads_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1316,7 @@ func (x *FoundResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundResource.ProtoReflect.Descriptor instead.
 func (*FoundResource) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{22}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FoundResource) GetCut() *Cut {
@@ -1702,7 +1345,7 @@ type ListResourcesRequest struct {
 
 func (x *ListResourcesRequest) Reset() {
 	*x = ListResourcesRequest{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[23]
+	mi := &file_keyload_v1_reads_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1357,7 @@ func (x *ListResourcesRequest) String() string {
 func (*ListResourcesRequest) ProtoMessage() {}
 
 func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[23]
+	mi := &file_keyload_v1_reads_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1370,7 @@ func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResourcesRequest.ProtoReflect.Descriptor instead.
 func (*ListResourcesRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{23}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListResourcesRequest) GetMeta() *Meta {
@@ -1762,7 +1405,7 @@ type ResourceList struct {
 
 func (x *ResourceList) Reset() {
 	*x = ResourceList{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[24]
+	mi := &file_keyload_v1_reads_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1417,7 @@ func (x *ResourceList) String() string {
 func (*ResourceList) ProtoMessage() {}
 
 func (x *ResourceList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[24]
+	mi := &file_keyload_v1_reads_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1430,7 @@ func (x *ResourceList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceList.ProtoReflect.Descriptor instead.
 func (*ResourceList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{24}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResourceList) GetCut() *Cut {
@@ -1827,7 +1470,7 @@ type Partition struct {
 
 func (x *Partition) Reset() {
 	*x = Partition{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[25]
+	mi := &file_keyload_v1_reads_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +1482,7 @@ func (x *Partition) String() string {
 func (*Partition) ProtoMessage() {}
 
 func (x *Partition) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[25]
+	mi := &file_keyload_v1_reads_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +1495,7 @@ func (x *Partition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partition.ProtoReflect.Descriptor instead.
 func (*Partition) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{25}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Partition) GetPartition() string {
@@ -1894,7 +1537,7 @@ type PartitionList struct {
 
 func (x *PartitionList) Reset() {
 	*x = PartitionList{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[26]
+	mi := &file_keyload_v1_reads_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +1549,7 @@ func (x *PartitionList) String() string {
 func (*PartitionList) ProtoMessage() {}
 
 func (x *PartitionList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[26]
+	mi := &file_keyload_v1_reads_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +1562,7 @@ func (x *PartitionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionList.ProtoReflect.Descriptor instead.
 func (*PartitionList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{26}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PartitionList) GetCut() *Cut {
@@ -1952,7 +1595,7 @@ type Database struct {
 
 func (x *Database) Reset() {
 	*x = Database{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[27]
+	mi := &file_keyload_v1_reads_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +1607,7 @@ func (x *Database) String() string {
 func (*Database) ProtoMessage() {}
 
 func (x *Database) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[27]
+	mi := &file_keyload_v1_reads_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +1620,7 @@ func (x *Database) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Database.ProtoReflect.Descriptor instead.
 func (*Database) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{27}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Database) GetDatabase() string {
@@ -1998,7 +1641,7 @@ type DatabaseList struct {
 
 func (x *DatabaseList) Reset() {
 	*x = DatabaseList{}
-	mi := &file_keyload_v1_reads_proto_msgTypes[28]
+	mi := &file_keyload_v1_reads_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2010,7 +1653,7 @@ func (x *DatabaseList) String() string {
 func (*DatabaseList) ProtoMessage() {}
 
 func (x *DatabaseList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_reads_proto_msgTypes[28]
+	mi := &file_keyload_v1_reads_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2023,7 +1666,7 @@ func (x *DatabaseList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DatabaseList.ProtoReflect.Descriptor instead.
 func (*DatabaseList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{28}
+	return file_keyload_v1_reads_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DatabaseList) GetCut() *Cut {
@@ -2052,7 +1695,7 @@ var File_keyload_v1_reads_proto protoreflect.FileDescriptor
 const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\n" +
 	"\x16keyload/v1/reads.proto\x12\n" +
-	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"i\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"i\n" +
 	"\x04Head\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -2088,7 +1731,7 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\n" +
 	"StreamInfo\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\tR\x06stream\x12$\n" +
-	"\x04head\x18\x02 \x01(\v2\x10.keyload.v1.HeadR\x04head\"\xdc\x02\n" +
+	"\x04head\x18\x02 \x01(\v2\x10.keyload.v1.HeadR\x04head\"\xfe\x02\n" +
 	"\rReplayRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x18\n" +
 	"\x03set\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x03set\x12\x1e\n" +
@@ -2102,7 +1745,9 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\b \x01(\x04H\x00R\n" +
 	"generation\x88\x01\x01\x12#\n" +
-	"\thead_only\x18\t \x01(\bB\x06\u0083\x1c\x020\x02R\bheadOnlyB\r\n" +
+	"\thead_only\x18\t \x01(\bB\x06\u0083\x1c\x020\x02R\bheadOnly\x12 \n" +
+	"\apartial\x18\n" +
+	" \x01(\bB\x06\u0083\x1c\x020\x02R\apartialB\r\n" +
 	"\v_generation\"\xa8\x02\n" +
 	"\x06Replay\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x120\n" +
@@ -2111,11 +1756,12 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\x04head\x18\x04 \x01(\v2\x10.keyload.v1.HeadR\x04head\x12)\n" +
 	"\x10snapshot_version\x18\x05 \x01(\x04R\x0fsnapshotVersion\x122\n" +
 	"\x0eerased_version\x18\x06 \x01(\x04B\x06\u0083\x1c\x020\x02H\x00R\rerasedVersion\x88\x01\x01B\x11\n" +
-	"\x0f_erased_version\"V\n" +
+	"\x0f_erased_version\"\x83\x01\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x14\n" +
-	"\x05state\x18\x03 \x01(\fR\x05state\"\xd7\x02\n" +
+	"\x05state\x18\x03 \x01(\fR\x05state\x12+\n" +
+	"\rskipped_types\x18\x04 \x03(\tB\x06\u0083\x1c\x020\x02R\fskippedTypes\"\xd7\x02\n" +
 	"\x11ReadEventsRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1d\n" +
@@ -2136,36 +1782,7 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\bhas_more\x18\x04 \x01(\bR\ahasMore\"]\n" +
 	"\rFollowMessage\x12)\n" +
 	"\x04page\x18\x01 \x01(\v2\x15.keyload.v1.EventPageR\x04page\x12!\n" +
-	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\xab\x01\n" +
-	"\x12GetDocumentRequest\x12,\n" +
-	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12&\n" +
-	"\n" +
-	"collection\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\n" +
-	"collection\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\tR\x02id\x12/\n" +
-	"\x06unique\x18\x04 \x01(\v2\x17.keyload.v1.UniqueValueR\x06unique\"M\n" +
-	"\vUniqueValue\x12 \n" +
-	"\apointer\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\apointer\x12\x1c\n" +
-	"\x05value\x18\x02 \x01(\fB\x06\u0083\x1c\x02\b\x01R\x05value\"\x96\x01\n" +
-	"\bDocument\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\x12.\n" +
-	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
-	"\bredacted\x18\x05 \x01(\bR\bredacted\"t\n" +
-	"\rFoundDocument\x12)\n" +
-	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x128\n" +
-	"\bdocument\x18\x02 \x01(\v2\x14.keyload.v1.DocumentB\x06\u0083\x1c\x02(\x01R\bdocument\"\xa0\x01\n" +
-	"\x14ListDocumentsRequest\x12,\n" +
-	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12&\n" +
-	"\n" +
-	"collection\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\n" +
-	"collection\x122\n" +
-	"\x06paging\x18\x03 \x01(\v2\x12.keyload.v1.PagingB\x06\u0083\x1c\x02(\x01R\x06paging\"\x9b\x01\n" +
-	"\fDocumentList\x12)\n" +
-	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x122\n" +
-	"\tdocuments\x18\x02 \x03(\v2\x14.keyload.v1.DocumentR\tdocuments\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\x85\x02\n" +
+	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\x85\x02\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12$\n" +
 	"\tprotected\x18\x02 \x03(\tB\x06\u0083\x1c\x02 dR\tprotected\x12\x1e\n" +
@@ -2235,105 +1852,88 @@ func file_keyload_v1_reads_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_reads_proto_rawDescData
 }
 
-var file_keyload_v1_reads_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_keyload_v1_reads_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_keyload_v1_reads_proto_goTypes = []any{
-	(*Head)(nil),                  // 0: keyload.v1.Head
-	(*ReadStreamRequest)(nil),     // 1: keyload.v1.ReadStreamRequest
-	(*StreamPage)(nil),            // 2: keyload.v1.StreamPage
-	(*ListStreamsRequest)(nil),    // 3: keyload.v1.ListStreamsRequest
-	(*StreamList)(nil),            // 4: keyload.v1.StreamList
-	(*StreamInfo)(nil),            // 5: keyload.v1.StreamInfo
-	(*ReplayRequest)(nil),         // 6: keyload.v1.ReplayRequest
-	(*Replay)(nil),                // 7: keyload.v1.Replay
-	(*Snapshot)(nil),              // 8: keyload.v1.Snapshot
-	(*ReadEventsRequest)(nil),     // 9: keyload.v1.ReadEventsRequest
-	(*EventPage)(nil),             // 10: keyload.v1.EventPage
-	(*FollowMessage)(nil),         // 11: keyload.v1.FollowMessage
-	(*GetDocumentRequest)(nil),    // 12: keyload.v1.GetDocumentRequest
-	(*UniqueValue)(nil),           // 13: keyload.v1.UniqueValue
-	(*Document)(nil),              // 14: keyload.v1.Document
-	(*FoundDocument)(nil),         // 15: keyload.v1.FoundDocument
-	(*ListDocumentsRequest)(nil),  // 16: keyload.v1.ListDocumentsRequest
-	(*DocumentList)(nil),          // 17: keyload.v1.DocumentList
-	(*Settings)(nil),              // 18: keyload.v1.Settings
-	(*PutResourceRequest)(nil),    // 19: keyload.v1.PutResourceRequest
-	(*GetResourceRequest)(nil),    // 20: keyload.v1.GetResourceRequest
-	(*Resource)(nil),              // 21: keyload.v1.Resource
-	(*FoundResource)(nil),         // 22: keyload.v1.FoundResource
-	(*ListResourcesRequest)(nil),  // 23: keyload.v1.ListResourcesRequest
-	(*ResourceList)(nil),          // 24: keyload.v1.ResourceList
-	(*Partition)(nil),             // 25: keyload.v1.Partition
-	(*PartitionList)(nil),         // 26: keyload.v1.PartitionList
-	(*Database)(nil),              // 27: keyload.v1.Database
-	(*DatabaseList)(nil),          // 28: keyload.v1.DatabaseList
-	(*Meta)(nil),                  // 29: keyload.v1.Meta
-	(*Log)(nil),                   // 30: keyload.v1.Log
-	(*Cut)(nil),                   // 31: keyload.v1.Cut
-	(*Event)(nil),                 // 32: keyload.v1.Event
-	(*More)(nil),                  // 33: keyload.v1.More
-	(*Paging)(nil),                // 34: keyload.v1.Paging
-	(*End)(nil),                   // 35: keyload.v1.End
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
-	(*Retry)(nil),                 // 38: keyload.v1.Retry
+	(*Head)(nil),                 // 0: keyload.v1.Head
+	(*ReadStreamRequest)(nil),    // 1: keyload.v1.ReadStreamRequest
+	(*StreamPage)(nil),           // 2: keyload.v1.StreamPage
+	(*ListStreamsRequest)(nil),   // 3: keyload.v1.ListStreamsRequest
+	(*StreamList)(nil),           // 4: keyload.v1.StreamList
+	(*StreamInfo)(nil),           // 5: keyload.v1.StreamInfo
+	(*ReplayRequest)(nil),        // 6: keyload.v1.ReplayRequest
+	(*Replay)(nil),               // 7: keyload.v1.Replay
+	(*Snapshot)(nil),             // 8: keyload.v1.Snapshot
+	(*ReadEventsRequest)(nil),    // 9: keyload.v1.ReadEventsRequest
+	(*EventPage)(nil),            // 10: keyload.v1.EventPage
+	(*FollowMessage)(nil),        // 11: keyload.v1.FollowMessage
+	(*Settings)(nil),             // 12: keyload.v1.Settings
+	(*PutResourceRequest)(nil),   // 13: keyload.v1.PutResourceRequest
+	(*GetResourceRequest)(nil),   // 14: keyload.v1.GetResourceRequest
+	(*Resource)(nil),             // 15: keyload.v1.Resource
+	(*FoundResource)(nil),        // 16: keyload.v1.FoundResource
+	(*ListResourcesRequest)(nil), // 17: keyload.v1.ListResourcesRequest
+	(*ResourceList)(nil),         // 18: keyload.v1.ResourceList
+	(*Partition)(nil),            // 19: keyload.v1.Partition
+	(*PartitionList)(nil),        // 20: keyload.v1.PartitionList
+	(*Database)(nil),             // 21: keyload.v1.Database
+	(*DatabaseList)(nil),         // 22: keyload.v1.DatabaseList
+	(*Meta)(nil),                 // 23: keyload.v1.Meta
+	(*Log)(nil),                  // 24: keyload.v1.Log
+	(*Cut)(nil),                  // 25: keyload.v1.Cut
+	(*Event)(nil),                // 26: keyload.v1.Event
+	(*More)(nil),                 // 27: keyload.v1.More
+	(*Paging)(nil),               // 28: keyload.v1.Paging
+	(*End)(nil),                  // 29: keyload.v1.End
+	(*durationpb.Duration)(nil),  // 30: google.protobuf.Duration
+	(*Retry)(nil),                // 31: keyload.v1.Retry
 }
 var file_keyload_v1_reads_proto_depIdxs = []int32{
-	29, // 0: keyload.v1.ReadStreamRequest.meta:type_name -> keyload.v1.Meta
-	30, // 1: keyload.v1.ReadStreamRequest.log:type_name -> keyload.v1.Log
-	31, // 2: keyload.v1.StreamPage.cut:type_name -> keyload.v1.Cut
-	32, // 3: keyload.v1.StreamPage.events:type_name -> keyload.v1.Event
+	23, // 0: keyload.v1.ReadStreamRequest.meta:type_name -> keyload.v1.Meta
+	24, // 1: keyload.v1.ReadStreamRequest.log:type_name -> keyload.v1.Log
+	25, // 2: keyload.v1.StreamPage.cut:type_name -> keyload.v1.Cut
+	26, // 3: keyload.v1.StreamPage.events:type_name -> keyload.v1.Event
 	0,  // 4: keyload.v1.StreamPage.head:type_name -> keyload.v1.Head
-	33, // 5: keyload.v1.StreamPage.more:type_name -> keyload.v1.More
-	29, // 6: keyload.v1.ListStreamsRequest.meta:type_name -> keyload.v1.Meta
-	34, // 7: keyload.v1.ListStreamsRequest.paging:type_name -> keyload.v1.Paging
-	31, // 8: keyload.v1.StreamList.cut:type_name -> keyload.v1.Cut
+	27, // 5: keyload.v1.StreamPage.more:type_name -> keyload.v1.More
+	23, // 6: keyload.v1.ListStreamsRequest.meta:type_name -> keyload.v1.Meta
+	28, // 7: keyload.v1.ListStreamsRequest.paging:type_name -> keyload.v1.Paging
+	25, // 8: keyload.v1.StreamList.cut:type_name -> keyload.v1.Cut
 	5,  // 9: keyload.v1.StreamList.streams:type_name -> keyload.v1.StreamInfo
-	33, // 10: keyload.v1.StreamList.more:type_name -> keyload.v1.More
+	27, // 10: keyload.v1.StreamList.more:type_name -> keyload.v1.More
 	0,  // 11: keyload.v1.StreamInfo.head:type_name -> keyload.v1.Head
-	29, // 12: keyload.v1.ReplayRequest.meta:type_name -> keyload.v1.Meta
-	31, // 13: keyload.v1.Replay.cut:type_name -> keyload.v1.Cut
+	23, // 12: keyload.v1.ReplayRequest.meta:type_name -> keyload.v1.Meta
+	25, // 13: keyload.v1.Replay.cut:type_name -> keyload.v1.Cut
 	8,  // 14: keyload.v1.Replay.snapshot:type_name -> keyload.v1.Snapshot
-	32, // 15: keyload.v1.Replay.events:type_name -> keyload.v1.Event
+	26, // 15: keyload.v1.Replay.events:type_name -> keyload.v1.Event
 	0,  // 16: keyload.v1.Replay.head:type_name -> keyload.v1.Head
-	29, // 17: keyload.v1.ReadEventsRequest.meta:type_name -> keyload.v1.Meta
-	31, // 18: keyload.v1.EventPage.cut:type_name -> keyload.v1.Cut
-	32, // 19: keyload.v1.EventPage.events:type_name -> keyload.v1.Event
+	23, // 17: keyload.v1.ReadEventsRequest.meta:type_name -> keyload.v1.Meta
+	25, // 18: keyload.v1.EventPage.cut:type_name -> keyload.v1.Cut
+	26, // 19: keyload.v1.EventPage.events:type_name -> keyload.v1.Event
 	10, // 20: keyload.v1.FollowMessage.page:type_name -> keyload.v1.EventPage
-	35, // 21: keyload.v1.FollowMessage.end:type_name -> keyload.v1.End
-	29, // 22: keyload.v1.GetDocumentRequest.meta:type_name -> keyload.v1.Meta
-	13, // 23: keyload.v1.GetDocumentRequest.unique:type_name -> keyload.v1.UniqueValue
-	36, // 24: keyload.v1.Document.time:type_name -> google.protobuf.Timestamp
-	31, // 25: keyload.v1.FoundDocument.cut:type_name -> keyload.v1.Cut
-	14, // 26: keyload.v1.FoundDocument.document:type_name -> keyload.v1.Document
-	29, // 27: keyload.v1.ListDocumentsRequest.meta:type_name -> keyload.v1.Meta
-	34, // 28: keyload.v1.ListDocumentsRequest.paging:type_name -> keyload.v1.Paging
-	31, // 29: keyload.v1.DocumentList.cut:type_name -> keyload.v1.Cut
-	14, // 30: keyload.v1.DocumentList.documents:type_name -> keyload.v1.Document
-	33, // 31: keyload.v1.DocumentList.more:type_name -> keyload.v1.More
-	37, // 32: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
-	38, // 33: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
-	29, // 34: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
-	18, // 35: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
-	29, // 36: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
-	18, // 37: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
-	31, // 38: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
-	21, // 39: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
-	29, // 40: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
-	34, // 41: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
-	31, // 42: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
-	21, // 43: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
-	33, // 44: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
-	31, // 45: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
-	25, // 46: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
-	33, // 47: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
-	31, // 48: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
-	27, // 49: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
-	33, // 50: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	29, // 21: keyload.v1.FollowMessage.end:type_name -> keyload.v1.End
+	30, // 22: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
+	31, // 23: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
+	23, // 24: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 25: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
+	23, // 26: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 27: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
+	25, // 28: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
+	15, // 29: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
+	23, // 30: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
+	28, // 31: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
+	25, // 32: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
+	15, // 33: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
+	27, // 34: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
+	25, // 35: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
+	19, // 36: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
+	27, // 37: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
+	25, // 38: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
+	21, // 39: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
+	27, // 40: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_reads_proto_init() }
@@ -2345,14 +1945,14 @@ func file_keyload_v1_reads_proto_init() {
 	file_keyload_v1_reads_proto_msgTypes[1].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[6].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[7].OneofWrappers = []any{}
-	file_keyload_v1_reads_proto_msgTypes[18].OneofWrappers = []any{}
+	file_keyload_v1_reads_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_reads_proto_rawDesc), len(file_keyload_v1_reads_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

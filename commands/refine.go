@@ -147,10 +147,6 @@ func (m *ReadEventsRequest) refine() *flaw {
 	return nil
 }
 
-func (m *GetDocumentRequest) refine() *flaw {
-	return either("id", "unique", m.Id != "", m.Unique != nil)
-}
-
 func (m *DeadMessagesRequest) refine() *flaw { return either("ids", "all", len(m.Ids) > 0, m.All) }
 
 func (m *DeadEventsRequest) refine() *flaw {

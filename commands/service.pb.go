@@ -26,13 +26,15 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto2\xbb'\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto2\x98)\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
 	"\n" +
 	"GetReceipt\x12\x18.keyload.v1.PlainRequest\x1a\x19.keyload.v1.StoredOutcome\"\x1a\u0083\x1c\x16\n" +
-	"\freceipts/get\x10\x02\x1a\x04read\x12_\n" +
+	"\freceipts/get\x10\x02\x1a\x04read\x12j\n" +
+	"\fVerifyChecks\x12\x1f.keyload.v1.VerifyChecksRequest\x1a\x1a.keyload.v1.VerifiedChecks\"\x1d\u0083\x1c\x19\n" +
+	"\rchecks/verify\x10P\x1a\x04read8\x02\x12_\n" +
 	"\n" +
 	"ReadStream\x12\x1d.keyload.v1.ReadStreamRequest\x1a\x16.keyload.v1.StreamPage\"\x1a\u0083\x1c\x16\n" +
 	"\fstreams/read\x10\x03\x1a\x04read\x12a\n" +
@@ -46,7 +48,9 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\fFollowEvents\x12\x1d.keyload.v1.ReadEventsRequest\x1a\x19.keyload.v1.FollowMessage\"\x1d\u0083\x1c\x19\n" +
 	"\revents/follow\x10\a\x1a\x06stream0\x01\x12e\n" +
 	"\vGetDocument\x12\x1e.keyload.v1.GetDocumentRequest\x1a\x19.keyload.v1.FoundDocument\"\x1b\u0083\x1c\x17\n" +
-	"\rdocuments/get\x10\b\x1a\x04read\x12i\n" +
+	"\rdocuments/get\x10\b\x1a\x04read\x12o\n" +
+	"\fGetDocuments\x12\x1f.keyload.v1.GetDocumentsRequest\x1a\x1a.keyload.v1.FoundDocuments\"\"\u0083\x1c\x1e\n" +
+	"\x12documents/get-many\x10Q\x1a\x04read8\x02\x12i\n" +
 	"\rListDocuments\x12 .keyload.v1.ListDocumentsRequest\x1a\x18.keyload.v1.DocumentList\"\x1c\u0083\x1c\x18\n" +
 	"\x0edocuments/list\x10\t\x1a\x04read\x12]\n" +
 	"\vPutResource\x12\x1e.keyload.v1.PutResourceRequest\x1a\x10.keyload.v1.Done\"\x1c\u0083\x1c\x18\n" +
@@ -142,183 +146,191 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 var file_keyload_v1_service_proto_goTypes = []any{
 	(*CommitRequest)(nil),         // 0: keyload.v1.CommitRequest
 	(*PlainRequest)(nil),          // 1: keyload.v1.PlainRequest
-	(*ReadStreamRequest)(nil),     // 2: keyload.v1.ReadStreamRequest
-	(*ListStreamsRequest)(nil),    // 3: keyload.v1.ListStreamsRequest
-	(*ReplayRequest)(nil),         // 4: keyload.v1.ReplayRequest
-	(*ReadEventsRequest)(nil),     // 5: keyload.v1.ReadEventsRequest
-	(*GetDocumentRequest)(nil),    // 6: keyload.v1.GetDocumentRequest
-	(*ListDocumentsRequest)(nil),  // 7: keyload.v1.ListDocumentsRequest
-	(*PutResourceRequest)(nil),    // 8: keyload.v1.PutResourceRequest
-	(*GetResourceRequest)(nil),    // 9: keyload.v1.GetResourceRequest
-	(*ListResourcesRequest)(nil),  // 10: keyload.v1.ListResourcesRequest
-	(*ListRequest)(nil),           // 11: keyload.v1.ListRequest
-	(*ReceiveRequest)(nil),        // 12: keyload.v1.ReceiveRequest
-	(*QueueRequest)(nil),          // 13: keyload.v1.QueueRequest
-	(*ListMessagesRequest)(nil),   // 14: keyload.v1.ListMessagesRequest
-	(*ClaimRequest)(nil),          // 15: keyload.v1.ClaimRequest
-	(*DeadMessagesRequest)(nil),   // 16: keyload.v1.DeadMessagesRequest
-	(*CreateGroupRequest)(nil),    // 17: keyload.v1.CreateGroupRequest
-	(*GroupReceiveRequest)(nil),   // 18: keyload.v1.GroupReceiveRequest
-	(*GroupRequest)(nil),          // 19: keyload.v1.GroupRequest
-	(*SeekRequest)(nil),           // 20: keyload.v1.SeekRequest
-	(*ListDeadEventsRequest)(nil), // 21: keyload.v1.ListDeadEventsRequest
-	(*DeadEventsRequest)(nil),     // 22: keyload.v1.DeadEventsRequest
-	(*ListPinsRequest)(nil),       // 23: keyload.v1.ListPinsRequest
-	(*OpenFeedRequest)(nil),       // 24: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),          // 25: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),        // 26: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),    // 27: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),    // 28: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),        // 29: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),           // 30: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),   // 31: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),      // 32: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),      // 33: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),       // 34: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),   // 35: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),       // 36: keyload.v1.TransferRequest
-	(*Receipt)(nil),               // 37: keyload.v1.Receipt
-	(*StoredOutcome)(nil),         // 38: keyload.v1.StoredOutcome
-	(*StreamPage)(nil),            // 39: keyload.v1.StreamPage
-	(*StreamList)(nil),            // 40: keyload.v1.StreamList
-	(*Replay)(nil),                // 41: keyload.v1.Replay
-	(*EventPage)(nil),             // 42: keyload.v1.EventPage
-	(*FollowMessage)(nil),         // 43: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),         // 44: keyload.v1.FoundDocument
-	(*DocumentList)(nil),          // 45: keyload.v1.DocumentList
-	(*Done)(nil),                  // 46: keyload.v1.Done
-	(*FoundResource)(nil),         // 47: keyload.v1.FoundResource
-	(*ResourceList)(nil),          // 48: keyload.v1.ResourceList
-	(*PartitionList)(nil),         // 49: keyload.v1.PartitionList
-	(*DatabaseList)(nil),          // 50: keyload.v1.DatabaseList
-	(*Deliveries)(nil),            // 51: keyload.v1.Deliveries
-	(*QueueInfo)(nil),             // 52: keyload.v1.QueueInfo
-	(*MessageList)(nil),           // 53: keyload.v1.MessageList
-	(*Claim)(nil),                 // 54: keyload.v1.Claim
-	(*Count)(nil),                 // 55: keyload.v1.Count
-	(*EventDeliveries)(nil),       // 56: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),            // 57: keyload.v1.FoundGroup
-	(*GroupList)(nil),             // 58: keyload.v1.GroupList
-	(*DeadEventList)(nil),         // 59: keyload.v1.DeadEventList
-	(*PinList)(nil),               // 60: keyload.v1.PinList
-	(*FeedCoverage)(nil),          // 61: keyload.v1.FeedCoverage
-	(*Offer)(nil),                 // 62: keyload.v1.Offer
-	(*FeedChange)(nil),            // 63: keyload.v1.FeedChange
-	(*FoundFeed)(nil),             // 64: keyload.v1.FoundFeed
-	(*FeedList)(nil),              // 65: keyload.v1.FeedList
-	(*TailMessage)(nil),           // 66: keyload.v1.TailMessage
-	(*PrincipalList)(nil),         // 67: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),            // 68: keyload.v1.CreatedKey
-	(*KeyList)(nil),               // 69: keyload.v1.KeyList
-	(*ClusterStatus)(nil),         // 70: keyload.v1.ClusterStatus
-	(*Verification)(nil),          // 71: keyload.v1.Verification
-	(*Compaction)(nil),            // 72: keyload.v1.Compaction
+	(*VerifyChecksRequest)(nil),   // 2: keyload.v1.VerifyChecksRequest
+	(*ReadStreamRequest)(nil),     // 3: keyload.v1.ReadStreamRequest
+	(*ListStreamsRequest)(nil),    // 4: keyload.v1.ListStreamsRequest
+	(*ReplayRequest)(nil),         // 5: keyload.v1.ReplayRequest
+	(*ReadEventsRequest)(nil),     // 6: keyload.v1.ReadEventsRequest
+	(*GetDocumentRequest)(nil),    // 7: keyload.v1.GetDocumentRequest
+	(*GetDocumentsRequest)(nil),   // 8: keyload.v1.GetDocumentsRequest
+	(*ListDocumentsRequest)(nil),  // 9: keyload.v1.ListDocumentsRequest
+	(*PutResourceRequest)(nil),    // 10: keyload.v1.PutResourceRequest
+	(*GetResourceRequest)(nil),    // 11: keyload.v1.GetResourceRequest
+	(*ListResourcesRequest)(nil),  // 12: keyload.v1.ListResourcesRequest
+	(*ListRequest)(nil),           // 13: keyload.v1.ListRequest
+	(*ReceiveRequest)(nil),        // 14: keyload.v1.ReceiveRequest
+	(*QueueRequest)(nil),          // 15: keyload.v1.QueueRequest
+	(*ListMessagesRequest)(nil),   // 16: keyload.v1.ListMessagesRequest
+	(*ClaimRequest)(nil),          // 17: keyload.v1.ClaimRequest
+	(*DeadMessagesRequest)(nil),   // 18: keyload.v1.DeadMessagesRequest
+	(*CreateGroupRequest)(nil),    // 19: keyload.v1.CreateGroupRequest
+	(*GroupReceiveRequest)(nil),   // 20: keyload.v1.GroupReceiveRequest
+	(*GroupRequest)(nil),          // 21: keyload.v1.GroupRequest
+	(*SeekRequest)(nil),           // 22: keyload.v1.SeekRequest
+	(*ListDeadEventsRequest)(nil), // 23: keyload.v1.ListDeadEventsRequest
+	(*DeadEventsRequest)(nil),     // 24: keyload.v1.DeadEventsRequest
+	(*ListPinsRequest)(nil),       // 25: keyload.v1.ListPinsRequest
+	(*OpenFeedRequest)(nil),       // 26: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),          // 27: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),        // 28: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),    // 29: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),    // 30: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),        // 31: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),           // 32: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),   // 33: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),      // 34: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),      // 35: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),       // 36: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),   // 37: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),       // 38: keyload.v1.TransferRequest
+	(*Receipt)(nil),               // 39: keyload.v1.Receipt
+	(*StoredOutcome)(nil),         // 40: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),        // 41: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),            // 42: keyload.v1.StreamPage
+	(*StreamList)(nil),            // 43: keyload.v1.StreamList
+	(*Replay)(nil),                // 44: keyload.v1.Replay
+	(*EventPage)(nil),             // 45: keyload.v1.EventPage
+	(*FollowMessage)(nil),         // 46: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),         // 47: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),        // 48: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),          // 49: keyload.v1.DocumentList
+	(*Done)(nil),                  // 50: keyload.v1.Done
+	(*FoundResource)(nil),         // 51: keyload.v1.FoundResource
+	(*ResourceList)(nil),          // 52: keyload.v1.ResourceList
+	(*PartitionList)(nil),         // 53: keyload.v1.PartitionList
+	(*DatabaseList)(nil),          // 54: keyload.v1.DatabaseList
+	(*Deliveries)(nil),            // 55: keyload.v1.Deliveries
+	(*QueueInfo)(nil),             // 56: keyload.v1.QueueInfo
+	(*MessageList)(nil),           // 57: keyload.v1.MessageList
+	(*Claim)(nil),                 // 58: keyload.v1.Claim
+	(*Count)(nil),                 // 59: keyload.v1.Count
+	(*EventDeliveries)(nil),       // 60: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),            // 61: keyload.v1.FoundGroup
+	(*GroupList)(nil),             // 62: keyload.v1.GroupList
+	(*DeadEventList)(nil),         // 63: keyload.v1.DeadEventList
+	(*PinList)(nil),               // 64: keyload.v1.PinList
+	(*FeedCoverage)(nil),          // 65: keyload.v1.FeedCoverage
+	(*Offer)(nil),                 // 66: keyload.v1.Offer
+	(*FeedChange)(nil),            // 67: keyload.v1.FeedChange
+	(*FoundFeed)(nil),             // 68: keyload.v1.FoundFeed
+	(*FeedList)(nil),              // 69: keyload.v1.FeedList
+	(*TailMessage)(nil),           // 70: keyload.v1.TailMessage
+	(*PrincipalList)(nil),         // 71: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),            // 72: keyload.v1.CreatedKey
+	(*KeyList)(nil),               // 73: keyload.v1.KeyList
+	(*ClusterStatus)(nil),         // 74: keyload.v1.ClusterStatus
+	(*Verification)(nil),          // 75: keyload.v1.Verification
+	(*Compaction)(nil),            // 76: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
 	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
 	1,  // 1: keyload.v1.Keyload.GetReceipt:input_type -> keyload.v1.PlainRequest
-	2,  // 2: keyload.v1.Keyload.ReadStream:input_type -> keyload.v1.ReadStreamRequest
-	3,  // 3: keyload.v1.Keyload.ListStreams:input_type -> keyload.v1.ListStreamsRequest
-	4,  // 4: keyload.v1.Keyload.ReplayStream:input_type -> keyload.v1.ReplayRequest
-	5,  // 5: keyload.v1.Keyload.ReadEvents:input_type -> keyload.v1.ReadEventsRequest
-	5,  // 6: keyload.v1.Keyload.FollowEvents:input_type -> keyload.v1.ReadEventsRequest
-	6,  // 7: keyload.v1.Keyload.GetDocument:input_type -> keyload.v1.GetDocumentRequest
-	7,  // 8: keyload.v1.Keyload.ListDocuments:input_type -> keyload.v1.ListDocumentsRequest
-	8,  // 9: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
-	9,  // 10: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
-	10, // 11: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
-	11, // 12: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
-	11, // 13: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
-	12, // 14: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
-	13, // 15: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
-	14, // 16: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
-	15, // 17: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
-	16, // 18: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
-	16, // 19: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
-	17, // 20: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
-	18, // 21: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
-	19, // 22: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
-	11, // 23: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
-	20, // 24: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
-	19, // 25: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
-	19, // 26: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
-	19, // 27: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
-	21, // 28: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
-	22, // 29: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
-	22, // 30: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
-	23, // 31: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
-	24, // 32: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	25, // 33: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	26, // 34: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	27, // 35: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	28, // 36: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	29, // 37: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	11, // 38: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	30, // 39: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	31, // 40: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	11, // 41: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	32, // 42: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	33, // 43: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	34, // 44: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 45: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	35, // 46: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	36, // 47: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 48: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 49: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 50: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	37, // 51: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	38, // 52: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	39, // 53: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	40, // 54: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	41, // 55: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	42, // 56: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	43, // 57: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	44, // 58: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	45, // 59: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	46, // 60: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	47, // 61: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	48, // 62: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	49, // 63: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	50, // 64: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	51, // 65: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	52, // 66: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	53, // 67: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	54, // 68: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	55, // 69: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	55, // 70: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	46, // 71: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	56, // 72: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	57, // 73: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	58, // 74: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	46, // 75: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	46, // 76: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	46, // 77: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	46, // 78: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	59, // 79: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	55, // 80: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	55, // 81: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	60, // 82: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	61, // 83: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	62, // 84: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	63, // 85: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	61, // 86: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	63, // 87: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	64, // 88: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	65, // 89: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	66, // 90: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	46, // 91: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	67, // 92: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	68, // 93: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	46, // 94: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	69, // 95: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	70, // 96: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	70, // 97: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	70, // 98: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	71, // 99: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	72, // 100: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	46, // 101: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	51, // [51:102] is the sub-list for method output_type
-	0,  // [0:51] is the sub-list for method input_type
+	2,  // 2: keyload.v1.Keyload.VerifyChecks:input_type -> keyload.v1.VerifyChecksRequest
+	3,  // 3: keyload.v1.Keyload.ReadStream:input_type -> keyload.v1.ReadStreamRequest
+	4,  // 4: keyload.v1.Keyload.ListStreams:input_type -> keyload.v1.ListStreamsRequest
+	5,  // 5: keyload.v1.Keyload.ReplayStream:input_type -> keyload.v1.ReplayRequest
+	6,  // 6: keyload.v1.Keyload.ReadEvents:input_type -> keyload.v1.ReadEventsRequest
+	6,  // 7: keyload.v1.Keyload.FollowEvents:input_type -> keyload.v1.ReadEventsRequest
+	7,  // 8: keyload.v1.Keyload.GetDocument:input_type -> keyload.v1.GetDocumentRequest
+	8,  // 9: keyload.v1.Keyload.GetDocuments:input_type -> keyload.v1.GetDocumentsRequest
+	9,  // 10: keyload.v1.Keyload.ListDocuments:input_type -> keyload.v1.ListDocumentsRequest
+	10, // 11: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
+	11, // 12: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
+	12, // 13: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
+	13, // 14: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
+	13, // 15: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
+	14, // 16: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
+	15, // 17: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
+	16, // 18: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
+	17, // 19: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
+	18, // 20: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
+	18, // 21: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
+	19, // 22: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
+	20, // 23: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
+	21, // 24: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
+	13, // 25: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
+	22, // 26: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
+	21, // 27: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
+	21, // 28: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
+	21, // 29: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
+	23, // 30: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
+	24, // 31: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
+	24, // 32: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
+	25, // 33: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
+	26, // 34: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	27, // 35: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	28, // 36: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	29, // 37: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	30, // 38: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	31, // 39: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	13, // 40: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	32, // 41: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	33, // 42: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	13, // 43: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	34, // 44: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	35, // 45: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	36, // 46: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,  // 47: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	37, // 48: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	38, // 49: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,  // 50: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 51: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 52: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	39, // 53: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	40, // 54: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	41, // 55: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	42, // 56: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	43, // 57: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	44, // 58: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	45, // 59: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	46, // 60: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	47, // 61: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	48, // 62: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	49, // 63: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	50, // 64: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	51, // 65: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	52, // 66: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	53, // 67: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	54, // 68: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	55, // 69: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	56, // 70: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	57, // 71: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	58, // 72: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	59, // 73: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	59, // 74: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	50, // 75: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	60, // 76: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	61, // 77: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	62, // 78: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	50, // 79: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	50, // 80: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	50, // 81: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	50, // 82: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	63, // 83: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	59, // 84: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	59, // 85: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	64, // 86: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	65, // 87: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	66, // 88: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	67, // 89: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	65, // 90: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	67, // 91: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	68, // 92: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	69, // 93: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	70, // 94: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	50, // 95: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	71, // 96: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	72, // 97: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	50, // 98: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	73, // 99: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	74, // 100: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	74, // 101: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	74, // 102: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	75, // 103: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	76, // 104: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	50, // 105: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	53, // [53:106] is the sub-list for method output_type
+	0,  // [0:53] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -333,6 +345,7 @@ func file_keyload_v1_service_proto_init() {
 	file_keyload_v1_commit_proto_init()
 	file_keyload_v1_common_proto_init()
 	file_keyload_v1_delivery_proto_init()
+	file_keyload_v1_documents_proto_init()
 	file_keyload_v1_feeds_proto_init()
 	file_keyload_v1_reads_proto_init()
 	type x struct{}

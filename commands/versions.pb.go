@@ -9,6 +9,8 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *PlainRequest:
 		return m.scanVersions(s)
+	case *VerifyChecksRequest:
+		return m.scanVersions(s)
 	case *ReadStreamRequest:
 		return m.scanVersions(s)
 	case *ListStreamsRequest:
@@ -18,6 +20,8 @@ func scanRequest(s *versionScan, request Request) *flaw {
 	case *ReadEventsRequest:
 		return m.scanVersions(s)
 	case *GetDocumentRequest:
+		return m.scanVersions(s)
+	case *GetDocumentsRequest:
 		return m.scanVersions(s)
 	case *ListDocumentsRequest:
 		return m.scanVersions(s)
@@ -209,6 +213,22 @@ func (m *Mutation) scanVersions(s *versionScan) *flaw {
 			return f.at("delete_stream")
 		}
 	}
+	if m.Check != nil {
+		if f := s.need(2); f != nil {
+			return f.at("check")
+		}
+		if f := m.Check.scanVersions(s); f != nil {
+			return f.at("check")
+		}
+	}
+	if m.EraseDocument != nil {
+		if f := s.need(2); f != nil {
+			return f.at("erase_document")
+		}
+		if f := m.EraseDocument.scanVersions(s); f != nil {
+			return f.at("erase_document")
+		}
+	}
 	return nil
 }
 
@@ -343,6 +363,11 @@ func (m *StoreSnapshot) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if len(m.SkippedTypes) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("skipped_types")
+		}
+	}
 	return nil
 }
 
@@ -396,6 +421,41 @@ func (m *DeleteStream) scanVersions(s *versionScan) *flaw {
 	return nil
 }
 
+func (m *Check) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Unique != nil {
+		if f := m.Unique.scanVersions(s); f != nil {
+			return f.at("unique")
+		}
+	}
+	return nil
+}
+
+func (m *UniqueValue) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
+func (m *EraseDocument) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
 func (m *PlainRequest) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
@@ -406,6 +466,28 @@ func (m *PlainRequest) scanVersions(s *versionScan) *flaw {
 	if m.Meta != nil {
 		if f := m.Meta.scanVersions(s); f != nil {
 			return f
+		}
+	}
+	return nil
+}
+
+func (m *VerifyChecksRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if len(m.Checks) != 0 {
+		for i, item := range m.Checks {
+			if f := item.scanVersions(s); f != nil {
+				return f.atIndex("checks", i)
+			}
 		}
 	}
 	return nil
@@ -490,6 +572,11 @@ func (m *ReplayRequest) scanVersions(s *versionScan) *flaw {
 			return f.at("head_only")
 		}
 	}
+	if m.Partial {
+		if f := s.need(2); f != nil {
+			return f.at("partial")
+		}
+	}
 	return nil
 }
 
@@ -540,12 +627,17 @@ func (m *GetDocumentRequest) scanVersions(s *versionScan) *flaw {
 	return nil
 }
 
-func (m *UniqueValue) scanVersions(s *versionScan) *flaw {
+func (m *GetDocumentsRequest) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
 	}
 	return nil
 }

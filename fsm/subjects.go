@@ -22,7 +22,7 @@ import (
 // subjects are the features of the state machine. Each is a package below this one.
 var subjects = []kernel.Subject{
 	{Operations: []kernel.Operation{kernel.OnWrite(commands.OpCommit, commit)}},
-	receipts.Subject, access.Subject, lifecycle.Subject, resources.Subject,
+	checks, receipts.Subject, access.Subject, lifecycle.Subject, resources.Subject,
 	streams.Subject, retention.Subject, documents.Subject, inbox.Subject,
 	queues.Subject, groups.Subject, settle.Subject, feeds.Subject,
 }
@@ -32,6 +32,7 @@ var (
 	operations = map[uint32]kernel.Operation{}
 	chores     = map[uint32]kernel.Chore{}
 	mutations  []kernel.Mutation
+	conditions []kernel.Condition
 )
 
 func init() {
@@ -50,5 +51,6 @@ func init() {
 			chores[chore.Number] = chore
 		}
 		mutations = append(mutations, s.Mutations...)
+		conditions = append(conditions, s.Conditions...)
 	}
 }

@@ -45,6 +45,9 @@ var accessCases = []accessCase{
 	commitCase(`{"put_document":{"collection":"docs","id":"d2","data":1}}`, "collection write"),
 	commitCase(`{"put_document":{"collection":"docs","id":"d1","data":1}}`, "collection write", "collection raw"),
 	commitCase(`{"delete_document":{"collection":"docs","id":"d1"}}`, "collection write"),
+	commitCase(`{"erase_document":{"collection":"docs","id":"d1"}}`, "collection purge"),
+	commitCase(`{"check":{"collection":"docs","id":"d1","expected_revision":1}}`, "collection read"),
+	commitCase(`{"check":{"set":"orders","stream":"o1","expected_revision":1}}`, "set read"),
 	commitCase(enqueue("m9", "1"), "queue write"),
 	commitCase(`{"cancel":{"queue":"jobs","id":"ready"}}`, "queue write"),
 	commitCase(`{"ack":{"token":"$LEASE"}}`, "queue consume"),
@@ -66,6 +69,8 @@ var accessCases = []accessCase{
 	{op: "events/follow", fields: `"sets":["orders"]`, needs: need("set read")},
 	{op: "events/follow", needs: need("topic read"), leftOut: `"news"`},
 	{op: "documents/get", fields: `"collection":"docs","id":"d1"`, needs: need("collection read")},
+	{op: "documents/get-many", fields: `"collection":"docs","ids":["d1","d2"]`, needs: need("collection read")},
+	{op: "checks/verify", fields: `"checks":[{"collection":"docs","id":"d1","expected_revision":1},{"set":"orders","stream":"o1","expected_revision":1}]`, needs: need("collection read", "set read")},
 	{op: "documents/list", fields: `"collection":"docs"`, needs: need("collection read")},
 
 	{op: "resources/put", fields: `"kind":"queue","name":"jobs","lease":"1s"`, needs: need("queue manage")},

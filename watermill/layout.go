@@ -11,7 +11,7 @@ import (
 // asData returns a payload as keyload would store it, if it is JSON that keyload takes.
 func asData(payload []byte) (compact []byte, ok bool) {
 	probe := &commands.Enqueue{Queue: "probe", Data: bytes.Clone(payload)}
-	err := (&commands.Mutation{Enqueue: probe}).Check()
+	err := (&commands.Mutation{Enqueue: probe}).Validate()
 	return probe.Data, err == nil
 }
 

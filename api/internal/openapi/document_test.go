@@ -203,6 +203,8 @@ func (s *session) data() {
 	s.call("events/read", `{"allow_gaps":true}`)
 	s.stream("events/follow", `{"allow_gaps":true}`, "page")
 	s.call("documents/get", `{"collection":"c","unique":{"pointer":"/email","value":"a@example.com"}}`)
+	s.call("documents/get-many", `{"collection":"c","ids":["absent"]}`)
+	s.call("checks/verify", `{"checks":[{"collection":"c","id":"absent","expected_revision":0}]}`)
 	s.call("documents/list", `{"collection":"c"}`)
 	s.call("resources/get", `{"kind":"queue","name":"q"}`)
 	s.call("resources/list", `{}`)

@@ -217,7 +217,8 @@ func (r *reference) link(message protoreflect.MessageDescriptor) string {
 	if message.FullName() == mutationMessage {
 		return "[mutations](#mutations)"
 	}
-	if !slices.Contains(r.objects, message) {
+	// A mutation has its section already.
+	if !slices.Contains(r.objects, message) && message != (&commands.Check{}).ProtoReflect().Descriptor() {
 		r.objects = append(r.objects, message)
 	}
 	return fmt.Sprintf("[%s](#%s)", message.Name(), strings.ToLower(string(message.Name())))

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/keyload/keyload/client/internal/turns"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
 )
@@ -27,8 +28,17 @@ type Conn struct {
 	MinPosition uint64
 	// Reads that have both fail once that command has its outcome.
 	CommandID, Intent string
+	// Codec and Turns are only carried, for the handles and the transactions of all copies.
+	Codec Codec
+	Turns *turns.Queues
 
 	router *router
+}
+
+// Codec is client.Codec.
+type Codec interface {
+	Marshal(value any) ([]byte, error)
+	Unmarshal(data []byte, pointer any) error
 }
 
 // Scope is where requests act. An empty field means the default.
@@ -47,7 +57,7 @@ func New(config Config) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{router: newRouter(d, !config.StayPut)}, nil
+	return &Conn{Turns: new(turns.Queues), router: newRouter(d, !config.StayPut)}, nil
 }
 
 // Close ends the connections of c and of all its copies.

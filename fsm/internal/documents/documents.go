@@ -11,17 +11,21 @@ import (
 var Subject = kernel.Subject{
 	Operations: []kernel.Operation{
 		kernel.OnRead(commands.OpGetDocument, getDocument),
+		kernel.OnRead(commands.OpGetDocuments, getDocuments),
 		kernel.OnRead(commands.OpListDocuments, listDocuments),
 	},
 	Mutations: []kernel.Mutation{
 		kernel.OnMutation((*commands.Mutation).GetPutDocument, kernel.Needs(kernel.MayWrite, kernel.CollectionKind, (*commands.PutDocument).GetCollection), putDocument).Growing(),
 		kernel.OnMutation((*commands.Mutation).GetDeleteDocument, kernel.Needs(kernel.MayWrite, kernel.CollectionKind, (*commands.DeleteDocument).GetCollection), deleteDocument),
+		kernel.OnMutation((*commands.Mutation).GetEraseDocument, kernel.Needs(kernel.MayPurge, kernel.CollectionKind, (*commands.EraseDocument).GetCollection), eraseDocument),
 	},
+	Conditions: []kernel.Condition{collectionCondition},
 }
 
 var (
 	documentTable = kernel.Tables.Claim('d') // partition number, resource number, ID
 	uniqueTable   = kernel.Tables.Claim('u') // partition number, resource number, digest of a pointer and a value
+	erasedTable   = kernel.Tables.Claim('z') // partition number, resource number, digest of an ID
 )
 
 // document is what a collection knows of an ID. Its revision goes on counting after a delete.
@@ -31,9 +35,12 @@ type document struct {
 	id         string
 }
 
+// load returns a document whose data lasts as long as the view.
 func load(v *kernel.View, collection *kernel.Resource, id string) *document {
 	d := &document{collection: collection, id: id}
-	v.Load(d.key(), &d.Document)
+	if stored := v.Get(d.key()); stored != nil {
+		v.Decode(stored, &d.Document)
+	}
 	return d
 }
 
@@ -63,6 +70,7 @@ func putDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.PutDoc
 	if err := kernel.CheckRevision(m.ExpectedRevision, d.liveRevision(), "document"); err != nil {
 		return nil, err
 	}
+	recallErased(tx, d)
 	return replaceDocument(tx, d, m.Data)
 }
 
@@ -103,46 +111,4 @@ func replaceDocument(tx *kernel.Txn, d *document, data []byte) (*commands.Result
 	}
 	tx.Save(d.key(), &d.Document)
 	return &commands.Result{Revision: &d.Revision}, nil
-}
-
-func showDocument(v *kernel.View, d *document) *commands.Document {
-	shown := &commands.Document{Id: d.id, Revision: d.Revision, Time: kernel.Timestamp(d.Time)}
-	shown.Data, _, shown.Redacted = v.HiddenIn(d.collection).Redact(d.Data, nil)
-	return shown
-}
-
-func getDocument(v *kernel.View, m *commands.GetDocumentRequest) (*commands.FoundDocument, error) {
-	collection, err := v.Open(kernel.CollectionKind, m.Collection, kernel.MayRead)
-	if err != nil {
-		return nil, err
-	}
-	id := m.Id
-	if m.Unique != nil {
-		if id, err = holderOf(v, collection, m.Unique); err != nil {
-			return nil, err
-		}
-	}
-	d := load(v, collection, id)
-	if !d.exists() {
-		return nil, d.notFound()
-	}
-	return &commands.FoundDocument{Cut: v.Cut(), Document: showDocument(v, d)}, nil
-}
-
-func listDocuments(v *kernel.View, m *commands.ListDocumentsRequest) (*commands.DocumentList, error) {
-	collection, err := v.Open(kernel.CollectionKind, m.Collection, kernel.MayRead)
-	if err != nil {
-		return nil, err
-	}
-	return kernel.List(v, collection.Key(documentTable), m.Paging,
-		func(id string, value []byte) *commands.Document {
-			d := &document{collection: collection, id: id}
-			if v.DecodeCopy(value, &d.Document); !d.exists() {
-				return nil
-			}
-			return showDocument(v, d)
-		},
-		func(items []*commands.Document, more *commands.More) *commands.DocumentList {
-			return &commands.DocumentList{Cut: v.Cut(), Documents: items, More: more}
-		})
 }

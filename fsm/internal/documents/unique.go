@@ -43,7 +43,7 @@ func takeUniqueValues(tx *kernel.Txn, d *document) error {
 	return nil
 }
 
-// holderOf returns the ID of the document that has a unique value.
+// holderOf returns the ID of the document that has a unique value, if any does.
 func holderOf(v *kernel.View, collection *kernel.Resource, m *commands.UniqueValue) (string, error) {
 	// INVARIANT(no-search-by-protected): A protected field cannot be searched by.
 	if v.HiddenIn(collection).Touches("/data" + m.Pointer) {
@@ -56,11 +56,7 @@ func holderOf(v *kernel.View, collection *kernel.Resource, m *commands.UniqueVal
 	if err != nil {
 		return "", err
 	}
-	id := v.Get(uniqueKey(collection, wanted))
-	if id == nil {
-		return "", commands.NotFound.Errorf("no document of collection %q has this value at %s; check the value and the partition", collection.Name, m.Pointer)
-	}
-	return string(id), nil
+	return string(v.Get(uniqueKey(collection, wanted))), nil
 }
 
 func uniqueKey(collection *kernel.Resource, valueDigest []byte) kernel.Key {

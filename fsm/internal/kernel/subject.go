@@ -8,6 +8,7 @@ import "github.com/keyload/keyload/commands"
 type Subject struct {
 	Operations []Operation
 	Mutations  []Mutation
+	Conditions []Condition
 	Chores     []Chore
 	// Restored, unless nil, adapts the subject's state to a new incarnation of the cluster.
 	Restored func(*Txn)
@@ -97,6 +98,15 @@ func (m Mutation) Growing() Mutation {
 // Needs is the target of a mutation that names its resource.
 func Needs[M any](wanted Permission, k Kind, name func(*M) string) func(*Txn, *M) (*Resource, error) {
 	return func(tx *Txn, m *M) (*Resource, error) { return tx.Open(k, name(m), wanted) }
+}
+
+// Condition serves one kind of commands.Check, in a commit or in a read.
+type Condition struct {
+	Matches func(*commands.Check) bool
+	// Target opens the resource that it reads.
+	Target func(*View, *commands.Check) (*Resource, error)
+	// Test returns RevisionConflict if it does not hold.
+	Test func(*View, *Resource, *commands.Check) error
 }
 
 // Chore is a command that the leader proposes on its own. It has no caller and no receipt, and doing

@@ -17,6 +17,8 @@ const (
 	// SnapshotVersionsRise: an erase or a deletion raises the version of a stream's snapshot, where it
 	// began again at 0. An erase keeps a snapshot that includes none of its events.
 	SnapshotVersionsRise Rule = 2
+	// SnapshotForEachReducer: a snapshot replaces only that of its own reducer and state schema.
+	SnapshotForEachReducer Rule = 2
 	// ClashNamesPointer: the refusal of a taken unique value has its pointer in a field.
 	ClashNamesPointer Rule = 2
 	// LastTryIsTheOutcome: receipts/get follows a decision of the first Go client past its lost races.

@@ -451,8 +451,10 @@ type Stats struct {
 	Sequence uint64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The highest sequence that was purged.
 	PurgedSequence uint64 `protobuf:"varint,6,opt,name=purged_sequence,json=purgedSequence,proto3" json:"purged_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How many documents are known only by the digests of their IDs.
+	Erased        uint64 `protobuf:"varint,10,opt,name=erased,proto3" json:"erased,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Stats) Reset() {
@@ -523,6 +525,13 @@ func (x *Stats) GetSequence() uint64 {
 func (x *Stats) GetPurgedSequence() uint64 {
 	if x != nil {
 		return x.PurgedSequence
+	}
+	return 0
+}
+
+func (x *Stats) GetErased() uint64 {
+	if x != nil {
+		return x.Erased
 	}
 	return 0
 }
@@ -826,7 +835,7 @@ func (x *Stub) GetBody() uint64 {
 	return 0
 }
 
-// A stream's slot for a snapshot. Once that is removed, only the versions stay.
+// A stream's snapshots: the last one stored, and others. Once they are removed, only the versions stay.
 type Snapshot struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Version     uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -835,7 +844,10 @@ type Snapshot struct {
 	StateSchema uint32                 `protobuf:"varint,4,opt,name=state_schema,json=stateSchema,proto3" json:"state_schema,omitempty"`
 	State       []byte                 `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
 	// The version that the last erase or deletion left.
-	ErasedVersion uint64 `protobuf:"varint,6,opt,name=erased_version,json=erasedVersion,proto3" json:"erased_version,omitempty"`
+	ErasedVersion uint64   `protobuf:"varint,6,opt,name=erased_version,json=erasedVersion,proto3" json:"erased_version,omitempty"`
+	SkippedTypes  []string `protobuf:"bytes,7,rep,name=skipped_types,json=skippedTypes,proto3" json:"skipped_types,omitempty"`
+	// Those of other reducers, the last stored first.
+	Others        []*Snapshot `protobuf:"bytes,8,rep,name=others,proto3" json:"others,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -910,6 +922,20 @@ func (x *Snapshot) GetErasedVersion() uint64 {
 		return x.ErasedVersion
 	}
 	return 0
+}
+
+func (x *Snapshot) GetSkippedTypes() []string {
+	if x != nil {
+		return x.SkippedTypes
+	}
+	return nil
+}
+
+func (x *Snapshot) GetOthers() []*Snapshot {
+	if x != nil {
+		return x.Others
+	}
+	return nil
 }
 
 type Document struct {
@@ -1404,14 +1430,16 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\tPartition\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12'\n" +
-	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\"\xaa\x01\n" +
+	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\"\xc2\x01\n" +
 	"\x05Stats\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x18\n" +
 	"\astreams\x18\x03 \x01(\x04R\astreams\x12\x16\n" +
 	"\x06events\x18\x04 \x01(\x04R\x06events\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12'\n" +
-	"\x0fpurged_sequence\x18\x06 \x01(\x04R\x0epurgedSequence\"A\n" +
+	"\x0fpurged_sequence\x18\x06 \x01(\x04R\x0epurgedSequence\x12\x16\n" +
+	"\x06erased\x18\n" +
+	" \x01(\x04R\x06erased\"A\n" +
 	"\tOccupancy\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x16\n" +
 	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xa8\x01\n" +
@@ -1436,14 +1464,16 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12\x1a\n" +
 	"\benvelope\x18\x05 \x01(\x06R\benvelope\x12\x17\n" +
 	"\x04body\x18\x06 \x01(\x06H\x00R\x04body\x88\x01\x01B\a\n" +
-	"\x05_body\"\xba\x01\n" +
+	"\x05_body\"\x90\x02\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x18\n" +
 	"\areducer\x18\x03 \x01(\tR\areducer\x12!\n" +
 	"\fstate_schema\x18\x04 \x01(\rR\vstateSchema\x12\x14\n" +
 	"\x05state\x18\x05 \x01(\fR\x05state\x12%\n" +
-	"\x0eerased_version\x18\x06 \x01(\x04R\rerasedVersion\"f\n" +
+	"\x0eerased_version\x18\x06 \x01(\x04R\rerasedVersion\x12#\n" +
+	"\rskipped_types\x18\a \x03(\tR\fskippedTypes\x12/\n" +
+	"\x06others\x18\b \x03(\v2\x17.keyload.state.SnapshotR\x06others\"f\n" +
 	"\bDocument\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x12\n" +
@@ -1524,14 +1554,15 @@ var file_keyload_state_state_proto_depIdxs = []int32{
 	19, // 0: keyload.state.Principal.grants:type_name -> keyload.v1.Grant
 	20, // 1: keyload.state.Resource.settings:type_name -> keyload.v1.Settings
 	21, // 2: keyload.state.Event.event:type_name -> keyload.v1.Event
-	22, // 3: keyload.state.Receipt.problem:type_name -> keyload.v1.Problem
-	14, // 4: keyload.state.Receipt.needs:type_name -> keyload.state.Need
-	23, // 5: keyload.state.Cursor.head:type_name -> keyload.v1.Head
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	12, // 3: keyload.state.Snapshot.others:type_name -> keyload.state.Snapshot
+	22, // 4: keyload.state.Receipt.problem:type_name -> keyload.v1.Problem
+	14, // 5: keyload.state.Receipt.needs:type_name -> keyload.state.Need
+	23, // 6: keyload.state.Cursor.head:type_name -> keyload.v1.Head
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_keyload_state_state_proto_init() }

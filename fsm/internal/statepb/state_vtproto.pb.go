@@ -417,6 +417,11 @@ func (m *Stats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Erased != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Erased))
+		i--
+		dAtA[i] = 0x50
+	}
 	if m.PurgedSequence != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PurgedSequence))
 		i--
@@ -711,6 +716,27 @@ func (m *Snapshot) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if len(m.Others) > 0 {
+		for iNdEx := len(m.Others) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Others[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x42
+		}
+	}
+	if len(m.SkippedTypes) > 0 {
+		for iNdEx := len(m.SkippedTypes) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.SkippedTypes[iNdEx])
+			copy(dAtA[i:], m.SkippedTypes[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SkippedTypes[iNdEx])))
+			i--
+			dAtA[i] = 0x3a
+		}
 	}
 	if m.ErasedVersion != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ErasedVersion))
@@ -1314,6 +1340,9 @@ func (m *Stats) SizeVT() (n int) {
 	if m.PurgedSequence != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.PurgedSequence))
 	}
+	if m.Erased != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Erased))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1439,6 +1468,18 @@ func (m *Snapshot) SizeVT() (n int) {
 	}
 	if m.ErasedVersion != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.ErasedVersion))
+	}
+	if len(m.SkippedTypes) > 0 {
+		for _, s := range m.SkippedTypes {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
+	}
+	if len(m.Others) > 0 {
+		for _, e := range m.Others {
+			l = e.SizeVT()
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2649,6 +2690,25 @@ func (m *Stats) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Erased", wireType)
+			}
+			m.Erased = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Erased |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3397,6 +3457,76 @@ func (m *Snapshot) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SkippedTypes", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			var stringValue string
+			if intStringLen > 0 {
+				stringValue = unsafe.String(&dAtA[iNdEx], intStringLen)
+			}
+			m.SkippedTypes = append(m.SkippedTypes, stringValue)
+			iNdEx = postIndex
+		case 8:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Others", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Others = append(m.Others, &Snapshot{})
+			if err := m.Others[len(m.Others)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -24,6 +24,7 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetStoreSnapshot, kernel.Needs(kernel.MaySnapshot, kernel.SetKind, (*commands.StoreSnapshot).GetSet), storeSnapshot).Growing(),
 		kernel.OnMutation((*commands.Mutation).GetErase, eraseTarget, erase),
 	},
+	Conditions: []kernel.Condition{streamCondition},
 }
 
 var (

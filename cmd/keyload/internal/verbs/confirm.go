@@ -15,6 +15,7 @@ import (
 // destructiveMutations names the mutations that remove data.
 var destructiveMutations = map[protoreflect.Name]string{
 	"delete_document": "delete the document",
+	"erase_document":  "erase the document",
 	"cancel":          "cancel the message",
 	"purge":           "purge events of",
 	"erase":           "erase the bodies of events of",

@@ -19,6 +19,7 @@ var nouns = []struct{ name, summary string }{
 	{"groups", "Share a topic's or a set's events among workers"},
 	{"event-feeds", "Read several sets and topics across partitions, durably"},
 	{"inbox", "Mark messages from outside as handled"},
+	{"checks", "See whether what was read is still so"},
 	{"receipts", "Look up the outcome of a command"},
 	{"resources", "List and configure collections, sets, topics and queues"},
 	{"partitions", "List partitions"},
@@ -46,12 +47,15 @@ var rewordings = map[string]string{
 var wordings = map[string]wording{
 	"commit": {"body", `@order.json --command-id place-order-1
 '[{"put_document": {"collection": "orders", "id": "order-1", "data": {"status": "placed"}}}, {"enqueue": {"queue": "emails", "data": {"order": "order-1"}}}]'`},
-	"receipts/get": {"command_id", "place-order-1"},
+	"checks/verify": {"", `'{"collection": "orders", "id": "order-1", "expected_revision": 1}'`},
+	"receipts/get":  {"command_id", "place-order-1"},
 
-	"documents/put":    {"", `orders order-1 '{"status": "placed"}' --expected-revision 0` + "\norders order-1 @order.json"},
-	"documents/get":    {"collection id", "orders order-1\n" + `users --unique '/email="ada@example.com"'`},
-	"documents/list":   {"", "orders --prefix order- --all"},
-	"documents/delete": {"", "orders order-1 --expected-revision 1"},
+	"documents/put":      {"", `orders order-1 '{"status": "placed"}' --expected-revision 0` + "\norders order-1 @order.json"},
+	"documents/get":      {"collection id", "orders order-1\n" + `users --unique '/email="ada@example.com"'`},
+	"documents/get-many": {"", "orders order-1 order-2"},
+	"documents/erase":    {"", "users user-7"},
+	"documents/list":     {"", "orders --prefix order- --all"},
+	"documents/delete":   {"", "orders order-1 --expected-revision 1"},
 
 	"streams/append": {"set stream type data", `orders order-1 OrderPlaced '{"total": 42}' --id e1 --expected-revision 0
 orders order-1 --events '[{"type": "Packed", "data": {}}, {"type": "Shipped", "data": {}}]'`},
@@ -122,7 +126,7 @@ orders order-1 --events '[{"type": "Packed", "data": {}}, {"type": "Shipped", "d
 
 // mutationVerbs gives a verb to each kind of mutation. It is a commit of that one mutation.
 var mutationVerbs = []struct{ name, mutation string }{
-	{"documents/put", "put_document"}, {"documents/delete", "delete_document"},
+	{"documents/put", "put_document"}, {"documents/delete", "delete_document"}, {"documents/erase", "erase_document"},
 	{"streams/append", "append"}, {"streams/snapshot", "store_snapshot"},
 	{"streams/purge", "purge"}, {"streams/erase", "erase"}, {"streams/delete", "delete_stream"},
 	{"topics/publish", "publish"}, {"topics/purge", "purge"}, {"topics/erase", "erase"},

@@ -77,7 +77,7 @@ func (r *Record) fitHeaders() {
 // asPayload returns text as keyload would store it, if it is JSON that keyload takes.
 func asPayload(text []byte) (compact []byte, ok bool) {
 	probe := &commands.Enqueue{Queue: "probe", Data: bytes.Clone(bytes.TrimPrefix(text, byteOrderMark))}
-	err := (&commands.Mutation{Enqueue: probe}).Check()
+	err := (&commands.Mutation{Enqueue: probe}).Validate()
 	return probe.Data, err == nil
 }
 

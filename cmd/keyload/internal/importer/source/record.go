@@ -70,10 +70,10 @@ func (r *Record) finish(format string) error {
 	if r.mutation.Append = &r.append; r.topic != "" {
 		r.mutation = commands.Mutation{Publish: &commands.Publish{Topic: r.topic, Events: r.append.Events, SkipKnown: true}}
 	}
-	err := r.mutation.Check()
+	err := r.mutation.Validate()
 	if (err != nil || r.extraHeaders != nil) && format != Keyload && format != CSV {
 		r.fit()
-		err = r.mutation.Check()
+		err = r.mutation.Validate()
 	}
 	if err != nil {
 		return errors.New(inSourceTerms(commands.AsProblem(err).Detail, format))
@@ -91,7 +91,7 @@ func (r *Record) former() *commands.Mutation {
 	if r.formerBody != nil {
 		event := proto.CloneOf(&r.event)
 		event.Data, event.Headers = r.formerBody.data, r.formerBody.headers
-		if former.Append.Events = []*commands.NewEvent{event}; former.Check() != nil {
+		if former.Append.Events = []*commands.NewEvent{event}; former.Validate() != nil {
 			former.Append.Events = r.append.Events // It was refused then, but its stream may have been begun.
 		}
 	}

@@ -1,0 +1,125 @@
+package client
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/keyload/keyload/commands"
+)
+
+// A TxDocument is a document within a transaction. Data and Exists follow the transaction's writes.
+// The other fields stay as they were read.
+type TxDocument[T any] struct {
+	Document[T]
+	// Exists is false for a document that is absent, whose Data is the zero T.
+	Exists bool
+
+	tx         *Tx
+	collection *Collection[T]
+}
+
+// Put creates or replaces the document.
+func (d *TxDocument[T]) Put(value T) { d.tx.Add(d.collection.Put(d.ID, value)) }
+
+// Delete removes the document, if it exists.
+func (d *TxDocument[T]) Delete() {
+	if d.Exists {
+		d.tx.Add(d.collection.Delete(d.ID))
+	}
+}
+
+func (d *TxDocument[T]) follow(m *commands.Mutation) (err error) {
+	var none T
+	if d.Data, d.Exists = none, m.PutDocument != nil; d.Exists {
+		d.Data, err = decode[T](d.collection.client.codec(), m.PutDocument.Data)
+	}
+	return err
+}
+
+// In reads a document within a transaction, which then depends on it, or on its absence. Asked
+// again, it returns the same TxDocument.
+func (c *Collection[T]) In(tx *Tx, id string) *TxDocument[T] { return c.ManyIn(tx, id)[0] }
+
+// ManyIn is In for several documents, with one read.
+func (c *Collection[T]) ManyIn(tx *Tx, ids ...string) []*TxDocument[T] {
+	tx.enter(c.client)
+	unread := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return c.stateIn(tx, id).document != nil })
+	slices.Sort(unread)
+	c.fetch(tx, slices.Compact(unread))
+	documents := make([]*TxDocument[T], len(ids))
+	for i, id := range ids {
+		documents[i] = c.handleIn(tx, id)
+	}
+	return documents
+}
+
+// FindIn is Find within a transaction. It returns nil if no document has the value, and the
+// transaction then depends on that. It must come before the transaction's writes to the collection.
+func (c *Collection[T]) FindIn(tx *Tx, pointer string, value any) *TxDocument[T] {
+	c.enterSearch(tx)
+	unique, err := uniqueValue(pointer, value)
+	tx.must(err)
+	found, err := Call(tx.ctx, tx.reader, commands.OpGetDocument, &commands.GetDocumentRequest{Collection: c.name, Unique: unique})
+	if errors.Is(err, commands.NotFound) {
+		tx.noteRead(nil, &commands.Check{Collection: c.name, Unique: unique})
+		return nil
+	}
+	tx.must(err)
+	tx.noteRead(found.Cut, c.keep(tx, found.Document))
+	return c.handleIn(tx, found.Document.Id)
+}
+
+// enterSearch refuses a read by value whose answer the transaction's own writes could have changed.
+func (c *Collection[T]) enterSearch(tx *Tx) {
+	tx.enter(c.client)
+	for i, state := range tx.items {
+		if !i.isStream && i.resource == c.name && len(state.writes) > 0 {
+			tx.must(commands.Validation.Errorf("a search of collection %q would miss the transaction's own writes to it; search before you write", c.name))
+		}
+	}
+}
+
+func (c *Collection[T]) stateIn(tx *Tx, id string) *itemState {
+	return tx.item(item{resource: c.name, name: id})
+}
+
+func (c *Collection[T]) fetch(tx *Tx, ids []string) {
+	if len(ids) == 0 {
+		return
+	}
+	found, err := Call(tx.ctx, tx.reader, commands.OpGetDocuments, &commands.GetDocumentsRequest{Collection: c.name, Ids: ids})
+	if errors.Is(err, commands.BudgetExceeded) && len(ids) > 1 {
+		c.fetch(tx, ids[:len(ids)/2])
+		c.fetch(tx, ids[len(ids)/2:])
+		return
+	}
+	tx.must(err)
+	checks := make([]*commands.Check, len(ids))
+	for i, d := range found.Documents {
+		checks[i] = c.keep(tx, d)
+	}
+	tx.noteRead(found.Cut, checks...)
+}
+
+// keep returns the check for a document that was read. The transaction goes on seeing its first read of it.
+func (c *Collection[T]) keep(tx *Tx, d *commands.Document) *commands.Check {
+	check := &commands.Check{Collection: c.name, Id: d.Id, ExpectedRevision: &d.Revision}
+	if state := c.stateIn(tx, d.Id); state.document == nil {
+		state.document, state.check = d, check
+	}
+	return check
+}
+
+func (c *Collection[T]) handleIn(tx *Tx, id string) *TxDocument[T] {
+	state := c.stateIn(tx, id)
+	for _, handle := range state.handles {
+		if same, ok := handle.(*TxDocument[T]); ok {
+			return same
+		}
+	}
+	read, err := c.decode(state.document)
+	tx.must(err)
+	handle := &TxDocument[T]{Document: read, Exists: read.Revision > 0, tx: tx, collection: c}
+	tx.hold(state, handle)
+	return handle
+}

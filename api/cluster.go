@@ -139,7 +139,7 @@ func (r *Request) backup(ctx context.Context, w io.Writer) error {
 	if err := r.admit(ctx); err != nil {
 		return err
 	}
-	view, err := r.service.node.Store().View()
+	view, err := r.service.node.Store().SavedView()
 	if err != nil {
 		return err
 	}

@@ -148,8 +148,8 @@ func diskUseOf(n *localcluster.Node) (use diskUse, err error) {
 	err = files(n, func(path string, info fs.FileInfo) {
 		size := 512 * float64(info.Sys().(*syscall.Stat_t).Blocks)
 		use.all += size
-		if filepath.Base(path) == "state.db" {
-			use.state = size
+		if filepath.Base(filepath.Dir(path)) == "state" || filepath.Base(path) == "state.db" { // The first release had one file.
+			use.state += size
 		}
 	})
 	return use, err

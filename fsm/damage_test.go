@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/keyload/keyload/commands"
@@ -69,9 +71,9 @@ func flipByte(marker string) harm {
 		replace := func(from, to string) {
 			r.recording = nil
 			r.close()
-			file, err := os.ReadFile(r.path)
-			r.must(err)
-			r.must(os.WriteFile(r.path, bytes.ReplaceAll(file, []byte(from), []byte(to)), 0o600))
+			for path, content := range r.files() {
+				r.must(os.WriteFile(path, bytes.ReplaceAll(content, []byte(from), []byte(to)), 0o600))
+			}
 			r.open()
 		}
 		replace(marker, flipped)
@@ -81,9 +83,12 @@ func flipByte(marker string) harm {
 
 func (r *replica) file() []byte {
 	r.must(r.store.Checkpoint())
-	file, err := os.ReadFile(r.path)
-	r.must(err)
-	return file
+	var all []byte
+	files := r.files()
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		all = append(all, files[path]...)
+	}
+	return all
 }
 
 func TestDamageIsNeverAShorterHistory(t *testing.T) {

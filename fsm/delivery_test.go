@@ -2,6 +2,7 @@ package fsm_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -89,7 +90,7 @@ func TestFinishedMessagesLeaveTheStore(t *testing.T) {
 	got := o.ask("queues/receive", `{"queue":"q","max":2}`).(*commands.Deliveries).Deliveries
 	o.ask("commit", `{"mutations":[{"ack":{"token":%q}},{"nack":{"token":%q,"final":true}},{"cancel":{"queue":"q","id":"cancelled"}}]}`, got[0].Token, got[1].Token)
 	o.ask("queues/discard", `{"queue":"q","all":true}`)
-	o.must(o.store.Compact())
+	o.must(o.store.Compact(context.Background()))
 	file := o.file()
 	for id, want := range map[string]bool{"acked": false, "discarded": false, "cancelled": false, "waiting": true} {
 		if bytes.Contains(file, []byte("body of "+id)) != want {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -47,7 +48,7 @@ type replica struct {
 }
 
 func emptyReplica(t fataler, dir string) *replica {
-	r := &replica{t: t, path: filepath.Join(dir, "state.db"), now: epoch, version: fsm.Version, encoding: wire.JSON, principal: "admin", keys: map[string]string{}}
+	r := &replica{t: t, path: filepath.Join(dir, "state"), now: epoch, version: fsm.Version, encoding: wire.JSON, principal: "admin", keys: map[string]string{}}
 	r.open()
 	return r
 }
@@ -82,6 +83,18 @@ func (r *replica) open() {
 func (r *replica) close() {
 	r.endRecording()
 	r.must(r.store.Close())
+}
+
+// files returns the content of each of the store's files.
+func (r *replica) files() map[string][]byte {
+	paths, err := filepath.Glob(filepath.Join(r.path, "*"))
+	r.must(err)
+	files := map[string][]byte{}
+	for _, path := range paths {
+		files[path], err = os.ReadFile(path)
+		r.must(err)
+	}
+	return files
 }
 
 func (r *replica) reopen() {

@@ -31,9 +31,11 @@ type trial struct {
 	abort   context.CancelFunc
 }
 
-// smallThresholds make checkpoints, new segments, log cuts and snapshot installs happen in seconds.
+// smallThresholds make checkpoints, new segments, cleaning, log cuts and snapshot installs happen in seconds.
 var smallThresholds = map[string]int64{
 	"checkpoint-bytes": 128 << 10,
+	"segment-bytes":    256 << 10,
+	"sweep-after":      int64(3 * time.Second),
 	"log-bytes":        512 << 10,
 	"hung-after":       int64(nemesis.HungAfter),
 }

@@ -287,12 +287,17 @@ func (m *member) stop() {
 
 // kill stops the node with no hand-over and no last checkpoint. Its store must be idle.
 func (m *member) kill() {
-	state := filepath.Join(m.config.Dir, folder.StateFile)
 	m.cancel()
-	before, err := os.ReadFile(state)
-	check(m.t, err)
+	putBack := m.saveState()
 	m.stop()
-	check(m.t, os.WriteFile(state, before, 0o600))
+	putBack()
+}
+
+// saveState copies the store's folder as it is now, for putBack to put in its place.
+func (m *member) saveState() (putBack func()) {
+	state, saved := filepath.Join(m.config.Dir, folder.StateDir), filepath.Join(m.t.TempDir(), "saved")
+	check(m.t, os.CopyFS(saved, os.DirFS(state)))
+	return func() { check(m.t, errors.Join(os.RemoveAll(state), os.Rename(saved, state))) }
 }
 
 func (m *member) wipe() {

@@ -41,7 +41,7 @@ func TestAFolderIsRefusedIfLockedAnothersOrNewer(t *testing.T) {
 	owner.stop()
 	other.refuses(t, `belongs to the node "n1", not "n2"`)
 	check(t, os.WriteFile(filepath.Join(owner.config.Dir, folder.IdentityFile), []byte(`{"format":3}`), 0o600))
-	owner.refuses(t, "has version 3, and this keyload supports up to version 2")
+	owner.refuses(t, "has format 3, and this keyload knows up to format 2")
 }
 
 func TestBadSettingsCreateNothing(t *testing.T) {
@@ -63,11 +63,13 @@ func TestBadSettingsCreateNothing(t *testing.T) {
 }
 
 func TestANodeThatLostAFileDoesNotStart(t *testing.T) {
-	for _, pattern := range []string{folder.IdentityFile, folder.StateFile, "log/*.wal", "log/votes.db", "log/segments", "log/watermark"} {
+	for _, pattern := range []string{folder.IdentityFile, "state/manifest", "state/*.seg", "log/*.wal", "log/votes.db", "log/segments", "log/watermark"} {
 		t.Run(pattern, func(t *testing.T) {
 			t.Parallel()
 			m := launch(t, 1).nodes[0]
 			m.write("a=1")
+			check(t, m.store.Checkpoint())
+			m.write("b=2")
 			m.kill()
 			paths, err := filepath.Glob(filepath.Join(m.config.Dir, pattern))
 			check(t, errors.Join(err, os.Truncate(paths[0], 0)))
@@ -81,13 +83,11 @@ func TestANodeThatLostAFileDoesNotStart(t *testing.T) {
 func TestAStoreThatFellBehindItsLogDoesNotStart(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1, smallLog).nodes[0]
-	state := filepath.Join(m.config.Dir, folder.StateFile)
-	old, err := os.ReadFile(state)
-	check(t, err)
+	putBack := m.saveState()
 	m.fill("k", 40)
 	m.disk.trimLog()
 	m.stop()
-	check(t, os.WriteFile(state, old, 0o600))
+	putBack()
 	is(t, m.open(), ErrDamaged)
 }
 

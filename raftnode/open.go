@@ -77,8 +77,11 @@ func (n *Node) openFiles() (id raft.ServerID, err error) {
 	if err != nil {
 		return "", err
 	}
-	n.cfg.Store.OnFailure = n.fail
-	if n.store, err = store.Open(n.folder.Path(folder.StateFile), n.cfg.Store); err != nil {
+	if err := n.folder.Migrate(n.cfg.Logger); err != nil {
+		return "", err
+	}
+	n.cfg.Store.OnFailure, n.cfg.Store.MinFreeBytes = n.fail, n.cfg.MinFreeBytes
+	if n.store, err = store.Open(n.folder.Path(folder.StateDir), n.cfg.Store); err != nil {
 		return "", err
 	}
 	if err := replica.CheckVersion(n.store.Applied(), n.cfg.MaxVersion); err != nil {
@@ -114,7 +117,7 @@ func (n *Node) firstStart(id raft.ServerID, restored bool) error {
 	if err := errors.Join(n.store.Checkpoint(), raftlog.Create(n.folder.Path(folder.LogDir), applied.Term)); err != nil {
 		return err
 	}
-	return n.folder.WriteIdentity(folder.Identity{Version: applied.Version, ID: id})
+	return n.folder.WriteIdentity(folder.Identity{ID: id})
 }
 
 // assemble makes the node's parts, of which none runs yet.

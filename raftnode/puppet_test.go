@@ -90,7 +90,7 @@ func (p *puppet) append(prevIndex, prevTerm, commit uint64, commands ...string) 
 
 // install sends a snapshot in which the key "snapshot" is set. during runs while it is on its way.
 func (p *puppet) install(index, term uint64, during func()) error {
-	s, err := store.Open(filepath.Join(p.t.TempDir(), folder.StateFile), store.Options{})
+	s, err := store.Open(filepath.Join(p.t.TempDir(), folder.StateDir), store.Options{})
 	check(p.t, err)
 	defer s.Close()
 	tx, err := s.Begin()

@@ -107,7 +107,7 @@ func TestVerifyFindsAReplicaThatDiffersOrIsDown(t *testing.T) {
 	v = first.verify("n3")
 	same(t, !v.Consistent && v.Replicas[2].Error != "" && v.Replicas[0].Digest == v.Replicas[1].Digest, true)
 
-	s, err := store.Open(filepath.Join(odd.config.Dir, folder.StateFile), store.Options{})
+	s, err := store.Open(filepath.Join(odd.config.Dir, folder.StateDir), store.Options{})
 	check(t, err)
 	tx, err := s.Begin()
 	check(t, err)

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -14,7 +12,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/keyload/keyload/internal/watch"
-	"github.com/keyload/keyload/raftnode/internal/folder"
 	"github.com/keyload/keyload/raftnode/internal/membership"
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
 	"github.com/keyload/keyload/raftnode/internal/replica"
@@ -200,12 +197,6 @@ func TestAnEntryIsNeverDecidedBelowTheAppliedVersion(t *testing.T) {
 	same(t, [2]uint32{p.follower.machine.version.Load(), p.follower.Version()}, [2]uint32{2, 2})
 }
 
-func (m *member) folderVersion() string {
-	identity, err := os.ReadFile(filepath.Join(m.config.Dir, folder.IdentityFile))
-	check(m.t, err)
-	return string(identity[:len(`{"format":1`)])
-}
-
 func TestTheVersionOutlivesRestartsSnapshotsAndBackups(t *testing.T) {
 	t.Parallel()
 	c := launch(t, 1, firstVersion)
@@ -215,16 +206,13 @@ func TestTheVersionOutlivesRestartsSnapshotsAndBackups(t *testing.T) {
 	var before, after bytes.Buffer
 	_, err := Backup(&before, m.config.Dir, nil, newRegister)
 	check(t, err)
-	same(t, m.folderVersion(), `{"format":1`)
 	c.upgrade(m)
-	same(t, m.folderVersion(), `{"format":2`)
 	_, err = m.Compact(t.Context()) // The raise leaves the log.
 	check(t, err)
 
 	joined := c.add("n2")
 	c.upgrade(joined)
 	same(t, joined.Stats().SnapshotsInstalled > 0 && joined.raised() && joined.machine.raises.Load() == 0, true)
-	same(t, joined.folderVersion(), `{"format":2`)
 	joined.stop()
 	joined.config.MaxVersion = 1
 	says(t, joined.open(), "has version 2, and this keyload supports up to version 1; upgrade it")
@@ -236,7 +224,6 @@ func TestTheVersionOutlivesRestartsSnapshotsAndBackups(t *testing.T) {
 		restored := c.nodes[0]
 		_, err := Restore(backup, restored.config.Dir, noteRestored)
 		check(t, err)
-		same(t, restored.folderVersion(), fmt.Sprint(`{"format":`, 2-wantRaises))
 		c.start(restored)
 		same(t, [2]uint32{restored.Version(), restored.machine.raises.Load()}, [2]uint32{2, wantRaises})
 		same(t, restored.read("a"), "0:1")

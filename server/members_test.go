@@ -89,7 +89,7 @@ func TestADivergedReplicaShowsInTheStatusAndItsMetrics(t *testing.T) {
 	admin.commit(enqueue("before", "1"))
 	same(t, "the versions", admin.ok("cluster/status", "").get("members.*.max_cluster_version"), "2 2 2")
 	cluster.Stop(2)
-	s := must(store.Open(filepath.Join(cluster.Data(2), "state.db"), store.Options{}))
+	s := must(store.Open(filepath.Join(cluster.Data(2), "state"), store.Options{}))
 	tx := must(s.Begin())
 	tx.Append([]byte("a record that makes the numbers of all later ones differ"))
 	tx.Keep()

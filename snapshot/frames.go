@@ -12,6 +12,7 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/store/batch"
 )
 
 const magic = "KEYLOAD\x1a"
@@ -47,7 +48,7 @@ func (f *frameWriter) start(applied store.AppliedState) error {
 }
 
 func (f *frameWriter) frame(payload []byte) error {
-	if len(payload) > store.MaxBatchBytes {
+	if len(payload) > batch.MaxBytes {
 		return fmt.Errorf("a value of about %d bytes is too large for a snapshot", len(payload))
 	}
 	f.buffer = slices.Grow(f.buffer[:0], s2.MaxEncodedLen(len(payload))+4)
@@ -121,14 +122,14 @@ func (f *frameReader) frame() ([]byte, error) {
 		return nil, err
 	}
 	size := int(binary.LittleEndian.Uint32(head))
-	if size > s2.MaxEncodedLen(store.MaxBatchBytes) {
+	if size > s2.MaxEncodedLen(batch.MaxBytes) {
 		return nil, f.damaged("a frame is too long")
 	}
 	packed, err := f.checked(size)
 	if err != nil {
 		return nil, err
 	}
-	if size, err = s2.DecodedLen(packed); err == nil && size <= store.MaxBatchBytes {
+	if size, err = s2.DecodedLen(packed); err == nil && size <= batch.MaxBytes {
 		if f.payload, err = s2.Decode(f.payload[:cap(f.payload)], packed); err == nil {
 			return f.payload, nil
 		}

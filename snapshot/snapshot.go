@@ -3,12 +3,13 @@
 package snapshot
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/store/batch"
 )
 
 var (
@@ -41,29 +42,43 @@ func Write(w io.Writer, v *store.View) (int64, error) {
 	return f.bytes, err
 }
 
-// Restore builds a synced, closed store file at a path where there is none yet. After an error,
-// it has left no file.
-func Restore(r io.Reader, path string) (Info, error) {
-	builder, err := store.Build(path)
+// Restore builds a synced, closed store at a path where there is nothing yet. After an error, it has
+// left nothing.
+func Restore(r io.Reader, path string) (info Info, err error) {
+	err = store.Build(path, func(load func([]byte) error) (store.AppliedState, error) {
+		info, err = read(r, load)
+		return info.AppliedState, err
+	})
 	if err != nil {
-		return Info{}, err
-	}
-	defer builder.Discard()
-	info, err := read(r, nil, builder.Load)
-	if err != nil {
-		return Info{}, err
-	}
-	if err := builder.Finish(info.AppliedState); err != nil {
 		return Info{}, err
 	}
 	return info, nil
 }
 
-// Verify checks every byte. Unless table is nil, it is given each key and value in order; they are
-// valid only during the call, and its error ends the check.
+// Verify checks every byte, so that a snapshot that verifies also restores. Unless table is nil, it is
+// given each key and value in order; they are valid only during the call, and its error ends the check.
 func Verify(r io.Reader, table func(key, value []byte) error) (Info, error) {
-	return read(r, table, func([]byte) error { return nil })
+	var batches batch.Reader
+	sink := &tableSink{table: table}
+	return read(r, func(content []byte) error { return cmp.Or(batches.Read(content, sink), sink.err) })
 }
+
+// tableSink is a batch.Sink that takes only the table.
+type tableSink struct {
+	table func(key, value []byte) error
+	err   error
+}
+
+func (s *tableSink) Put(key, value []byte) {
+	if s.table != nil && s.err == nil {
+		s.err = s.table(key, value)
+	}
+}
+
+func (*tableSink) Record(uint64, []byte, bool) {}
+func (*tableSink) Records(uint64)              {}
+func (*tableSink) Link([]byte, uint64, uint64) {}
+func (*tableSink) Index(uint64, uint64)        {}
 
 // Digest hashes a view's content, without its applied state. Replicas that applied the same writes have
 // the same digest, whenever they checkpointed, compacted or were restored.
@@ -79,30 +94,25 @@ func Digest(v *store.View) ([32]byte, error) {
 	return [32]byte(hash.Sum(nil)), nil
 }
 
-func read(r io.Reader, table func(key, value []byte) error, load func(batch []byte) error) (Info, error) {
+func read(r io.Reader, load func(batch []byte) error) (Info, error) {
 	f := &frameReader{r: r}
 	applied, err := f.start()
 	if err != nil {
 		return Info{}, err
 	}
-	check := contentCheck{table: table}
 	for {
-		batch, err := f.frame()
+		content, err := f.frame()
 		if err != nil {
 			return Info{}, err
 		}
 		// INVARIANT(snapshot-is-whole): A snapshot counts only if its last frame arrives, with nothing after it.
-		if len(batch) == 0 {
+		if len(content) == 0 {
 			break
 		}
-		if store.ReadBatch(batch, &check) != nil || check.malformed {
-			return Info{}, f.damaged("the content is malformed")
-		}
-		if check.refusal != nil {
-			return Info{}, check.refusal
-		}
-		if err := load(batch); err != nil {
-			return Info{}, fmt.Errorf("load the snapshot: %w", err)
+		if err := load(content); errors.Is(err, batch.ErrMalformed) {
+			return Info{}, f.damaged(err.Error())
+		} else if err != nil {
+			return Info{}, err
 		}
 	}
 	if err := f.end(); err != nil {

@@ -88,6 +88,24 @@ func TestFormatIsAsDocumented(t *testing.T) {
 	}
 }
 
+func TestRemovalsAreAsDocumented(t *testing.T) {
+	got := stream(t, func(tx *store.Txn) {
+		for _, record := range []string{"a", "b", "c", "d"} {
+			n := tx.AppendShortLived([]byte(record))
+			tx.Extend([]byte("list"), n, n)
+			tx.Index(n, n)
+		}
+		for _, n := range []uint64{1, 2, 4} {
+			tx.Remove(n)
+			tx.Unlink([]byte("list"), n, n)
+		}
+	})
+	const operations = "\x06\x02" + "\x05\x01c" + "\x06\x01" + "\x07\x04list\x01\x02\x02\x03\x00\xfd\xff\xff\xff\xff\xff\xff\xff\xff\x01" + "\x04\x00\x00\x00\x00\x00\x00\x00\x03\x03"
+	if want := framed(1, header, operations, ""); !bytes.Equal(got, want) {
+		t.Fatalf("got  %q\nwant %q", got, want)
+	}
+}
+
 func TestRoundTrip(t *testing.T) {
 	v := viewOf(t, newPath(t), applied, func(tx *store.Txn) {
 		for i := range uint64(10_000) {
@@ -175,7 +193,7 @@ func TestDigestCoversContentOnly(t *testing.T) {
 		"key":    func(tx *store.Txn) { tx.Delete([]byte("b")) },
 		"record": func(tx *store.Txn) { tx.Rewrite(1, []byte("stub")) },
 		"list":   func(tx *store.Txn) { tx.Extend([]byte("list"), 2, 2) },
-		"ID":     func(tx *store.Txn) { tx.Index(0xABCD, 2) },
+		"ID":     func(tx *store.Txn) { tx.Index(0xABCE, 1) },
 	} {
 		if base == digest(applied, change) {
 			t.Errorf("another %s has the same digest", name)
@@ -215,7 +233,8 @@ func TestRefusedRestoreLeavesNothing(t *testing.T) {
 		"short header":     {framed(1, "\x01", ""), snapshot.ErrDamaged},
 		"unknown op":       {framed(1, header, "\x63", ""), snapshot.ErrDamaged},
 		"key twice":        {framed(1, header, smallBatch, "\x02\x01b\x00", ""), snapshot.ErrDamaged},
-		"list with a hole": {framed(1, header, smallBatch, "\x03\x04list\x03\x01\x01", ""), snapshot.ErrDamaged},
+		"list with a hole": {framed(1, header, "\x03\x04list\x01\x01\x01", "\x03\x04list\x03\x01\x01", ""), snapshot.ErrDamaged},
+		"ID of no record": {framed(1, header, smallBatch, "\x04\x01\x00\x00\x00\x00\x00\x00\x00\x02", ""), snapshot.ErrDamaged},
 	} {
 		path := newPath(t)
 		if _, err := snapshot.Restore(bytes.NewReader(c.stream), path); !errors.Is(err, c.want) {
@@ -265,7 +284,7 @@ func FuzzVerify(f *testing.F) {
 // FuzzBatch gets past the checksums: what verifies must restore, and nothing else may.
 func FuzzBatch(f *testing.F) {
 	f.Add(smallBatch)
-	f.Add("\x05\x01\x00\x06\x01a")
+	f.Add("\x05\x01a\x06\x09\x07\x01l\x01\x02\x7f\x01\x01\x01")
 	f.Fuzz(func(t *testing.T, batch string) {
 		b := framed(1, header, batch, "")
 		_, verified := snapshot.Verify(bytes.NewReader(b), nil)

@@ -1,142 +1,113 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/keyload/keyload/internal/fault"
+	"github.com/keyload/keyload/internal/store/internal/segment"
+	"github.com/keyload/keyload/internal/watch"
 )
 
-// catchUpRounds bounds how often a compaction chases checkpoints before it holds them up.
-const catchUpRounds = 16
-
-var errReplaced = errors.New("the store was replaced meanwhile")
-
-// Compact writes the content to a new file, which takes the place of the old. That returns free
-// space to the disk, and leaves nothing of what was replaced, rewritten or deleted before the
-// call. Reads and writes go on meanwhile. It needs space for a second copy.
-func (s *Store) Compact() error {
-	s.compacting.Lock()
-	defer s.compacting.Unlock()
-	if err := s.compact(); err != nil {
+// Compact rewrites each segment that has dead bytes, so that nothing is left of what was replaced,
+// removed or deleted before the call. Reads and writes go on meanwhile. It needs room for one segment,
+// and waits for earlier views to close.
+func (s *Store) Compact(ctx context.Context) error {
+	var victims []segment.Usage
+	err := s.exclusively(func() error {
+		err := s.saveAll()
+		if s.disk.removed > 0 {
+			s.cleaner.orphans = newOrphanSweep(s.disk, true)
+		}
+		return err
+	})
+	for swept := false; err == nil && !swept; {
+		err = errors.Join(ctx.Err(), s.exclusively(func() error {
+			if swept = s.cleaner.orphans.present == nil; !swept {
+				return s.sweepOrphans()
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			// INVARIANT(compaction-misses-no-segment): Every segment with a dead byte is rewritten, or has been removed.
+			victims = slices.DeleteFunc(slices.Clone(s.disk.segments.Segments()), func(u segment.Usage) bool { return u.Dead == 0 })
+			victims = append(victims, s.retired...)
+			return nil
+		}))
+	}
+	for err == nil && len(victims) > 0 {
+		var move []segment.Usage
+		err = s.exclusively(func() error {
+			if victims, move = s.stillThere(victims); len(move) == 0 {
+				return s.removeRetired()
+			}
+			return s.cleanSegments(move, nil)
+		})
+		if fault.Point("during-compact"); len(move) == 0 && len(victims) > 0 {
+			watch.Sleep(ctx, 5*time.Millisecond)
+		}
+		err = errors.Join(err, ctx.Err())
+	}
+	if err != nil {
 		return fmt.Errorf("compact %s: %w", s.path, err)
 	}
 	return nil
 }
 
-func (s *Store) compact() error {
-	if s.isClosed() {
-		return ErrClosed
-	}
-	defer discardLeftovers(s.path)
-	spool, err := newSpool(s.path + ".spool")
-	if err != nil {
-		return err
-	}
-	defer spool.close()
-	builder, err := Build(s.path + ".compact")
-	if err != nil {
-		return err
-	}
-	defer builder.Discard()
-	view, err := s.startSpooling(spool)
-	if err != nil {
-		return err
-	}
-	defer s.stopSpooling()
-	origin := view.cursor.file
-	load := func(batch []byte) error {
-		if err := s.stillOn(origin); err != nil {
-			return err
-		}
-		return builder.Load(batch)
-	}
-	err = view.Export(load)
-	view.Close()
-	fault.Point("during-compact")
-	for round := 0; err == nil && round < catchUpRounds && spool.behind(); round++ {
-		err = spool.drain(load)
-	}
-	if err = errors.Join(err, builder.store.Checkpoint()); err != nil {
-		return err
-	}
-
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	// INVARIANT(compaction-keeps-late-writes): The new file gets every checkpoint that the old one got.
-	if err := errors.Join(s.stillOn(origin), spool.drain(load)); err != nil {
-		return err
-	}
-	if err := builder.Finish(s.Durable()); err != nil {
-		return err
-	}
-	return s.replace(builder.path, func(d *disk) { s.disk = d })
-}
-
-// startSpooling returns a view of a fresh checkpoint, and has all later ones copied to the spool.
-func (s *Store) startSpooling(spool *spool) (*View, error) {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if err := s.saveAll(); err != nil {
-		return nil, err
-	}
-	s.spool = spool
-	v := &View{reader: reader{cursor: cursor{disk: s.disk.retain()}, records: s.disk.records}}
-	v.stack[0] = newOverlay(v.records, 0, noOverlay()).whole()
-	return v, nil
-}
-
-func (s *Store) stopSpooling() {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.spool = nil
-}
-
-func (s *Store) stillOn(f *file) error {
+// stillThere returns which of some segments are still on the disk, and which to move next.
+func (s *Store) stillThere(victims []segment.Usage) (left, move []segment.Usage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.disk.file != f {
-		return errReplaced
+	for _, victim := range victims {
+		now, live := s.disk.segments.Find(victim)
+		if live || slices.ContainsFunc(s.retired, victim.Is) {
+			left = append(left, victim)
+		}
+		// Moving what an earlier view keeps would only take more room.
+		if live && !s.reached(now, func(c *checkpoint) bool { return c != s.disk }) {
+			move = append(move, now)
+		}
 	}
-	return s.unwritable()
+	return left, s.oneStep(move)
 }
 
-// Adopt replaces all content by that of the closed store file at path, which it moves into place.
-// Both must be on one file system. Open views keep the old content.
+// Adopt replaces all content by that of the closed store at path, which it moves into place. Both
+// must be on one file system. Open views keep the old content.
 func (s *Store) Adopt(path string) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if s.isClosed() {
-		return ErrClosed
-	}
-	err := s.replace(path, func(d *disk) {
-		s.startFrom(d)
-		s.failure, s.full = nil, false
-	})
-	if err != nil {
+	if err := s.exclusively(func() error { return s.adopt(path) }); err != nil {
 		return fmt.Errorf("adopt %s: %w", path, err)
 	}
 	return nil
 }
 
-// replace moves a file that opens well over the store's own. The caller holds saving.
-func (s *Store) replace(path string, install func(*disk)) error {
-	d, err := openDisk(path)
+func (s *Store) adopt(path string) error {
+	from, err := segment.Open(path)
 	if err != nil {
 		return err
 	}
-	if err := os.Rename(path, s.path); err != nil {
-		d.release()
-		return err
-	}
-	err = syncFolder(s.path)
 	old := s.disk
-	s.betweenTxns(func() { install(d) })
-	old.file.replaced.Store(true)
-	old.release()
-	if err != nil {
-		s.fail(err) // A crash could bring the old file back, and lose what is written to the new.
+	c, err := openCheckpoint(from, s.options.FilterBytes)
+	if err == nil && c.segments.SameStore(old.segments) {
+		err = errors.New("it is a copy of this store")
 	}
-	return err
+	if err == nil {
+		err = s.folder.Take(c.segments)
+	}
+	if err != nil {
+		from.Close()
+		return err
+	}
+	if err := s.syncManifest("adoption", &s.stalled, c); err != nil {
+		return err
+	}
+	s.betweenTxns(func() {
+		s.startFrom(c)
+		s.retired = append(s.retired, old.segments.Segments()...)
+		s.failure, s.stalled, s.cleanerStalled = nil, nil, nil
+	})
+	s.release(old)
+	return os.RemoveAll(path)
 }

@@ -2,12 +2,17 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/keyload/keyload/internal/store/internal/segment"
 )
 
 // counted is an iterator that counts its moves.
@@ -43,8 +48,8 @@ func TestDeletedKeysDoNotSlowAScan(t *testing.T) {
 	check(err)
 	defer tx.Abort()
 	for n := range jobs {
-		stored := &counted{iterator: &treeIterator{cursor: &tx.cursor, space: spaceTable}}
-		it := layerIterator{layer: &tx.stack[0], lower: stored}
+		stored := &counted{iterator: &treeIterator{keyRange: new(keyRange), reader: &tx.reader, cursor: tx.disk.tree.Cursor(), space: spaceTable}}
+		it := layerIterator{keyRange: new(keyRange), layer: &tx.stack[0], keys: newOrder(tables{}).keys, lower: stored}
 		check(it.seek(nil))
 		if want := fmt.Sprintf("%06d", n); string(it.key()) != want || stored.moves > 10 {
 			t.Fatalf("found %q in %d moves, want %q", it.key(), stored.moves, want)
@@ -54,36 +59,33 @@ func TestDeletedKeysDoNotSlowAScan(t *testing.T) {
 	tx.Keep()
 	tx.Publish(AppliedState{})
 	check(s.Checkpoint())
-	first, err := (&cursor{disk: s.disk}).blockOf([]byte{spaceTable})
-	if check(err); !first.last() {
-		t.Fatal("empty blocks are left to step over")
-	}
-	if s.disk.file.db.NoSync || s.disk.file.db.NoGrowSync {
-		t.Fatal("checkpoints are not synced")
+	if s.liveBytes != 0 {
+		t.Fatalf("%d bytes are left to step over", s.liveBytes)
 	}
 }
 
 func TestFilterRarelyErrs(t *testing.T) {
 	const ids = 100_000
-	f, random, hits := newFilter(ids), rand.New(rand.NewPCG(1, 2)), 0
+	r, random, hits := run{filter: make([]block, ids/idsPerBlock), blocks: ids / idsPerBlock}, rand.New(rand.NewPCG(1, 2)), 0
 	for range ids {
-		f.add(random.Uint64())
+		hash := random.Uint64()
+		r.filter[r.place(hash)].add(patternOf(hash))
 	}
 	for range ids {
-		if hash := random.Uint64(); f.mayHold(hash, patternOf(hash)) {
+		if hash := random.Uint64(); r.filter[r.place(hash)].mayHold(patternOf(hash)) {
 			hits++
 		}
 	}
-	if hits > ids/400 {
+	if hits > ids/600 {
 		t.Fatalf("%d false hits in %d probes", hits, ids)
 	}
 }
 
 func TestRunsStayFew(t *testing.T) {
-	var runs []*run
+	var runs []run
 	written, most := uint64(0), 0
 	for checkpoint := range 4000 {
-		merged := &run{count: 400}
+		merged := run{count: 400}
 		from := dueForMerge(runs, merged.count, checkpoint%8 == 0)
 		for _, r := range runs[from:] {
 			merged.count += r.count
@@ -96,56 +98,62 @@ func TestRunsStayFew(t *testing.T) {
 	}
 }
 
-func FuzzRoot(f *testing.F) {
-	r := root{applied: AppliedState{Index: 7, Config: []byte("voters")}, records: 9, serial: 2}
-	r.runs[3] = []*run{{serial: 1, count: 700}}
-	f.Add(r.encode())
+func FuzzManifest(f *testing.F) {
+	c := emptyCheckpoint(nil)
+	c.applied, c.records, c.erasures = AppliedState{Index: 7, Config: []byte("voters")}, 9, []Erasure{{Index: 3}}
+	c.runs[3] = []run{{serial: 1, count: 700, blocks: 44}}
+	f.Add(c.encode()[:len(c.encode())-checksumBytes])
 	f.Fuzz(func(t *testing.T, b []byte) {
-		r, err := decodeRoot(b)
+		c, err := decodeManifest(nil, binary.LittleEndian.AppendUint32(b, crc32.Checksum(b, castagnoli)))
 		if err != nil {
 			if !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrFormat) {
 				t.Fatal(err)
 			}
 			return
 		}
-		if again, err := decodeRoot(r.encode()); err != nil || !bytes.Equal(again.encode(), r.encode()) {
-			t.Fatalf("the root does not survive encoding: %v", err)
+		if again, err := decodeManifest(nil, c.encode()); err != nil || !bytes.Equal(again.encode(), c.encode()) {
+			t.Fatalf("the manifest does not survive encoding: %v", err)
 		}
 	})
 }
 
-func FuzzTreeBlock(f *testing.F) {
-	f.Add(entry{key: []byte("\x01b"), value: []byte("blob"), blob: true}.append(entry{key: []byte("\x01a")}.append(nil)), []byte("\x01b"))
-	f.Add(entry{key: []byte("\x02b"), value: appendDeltas([]byte{2}, []uint64{5, 9})}.append(nil), []byte("b"))
-	f.Fuzz(func(t *testing.T, entries, name []byte) {
-		c := cursor{block: block{high: treeEnd, entries: entries}}
-		rest, err := skipBelow(entries, c.key(spaceTail, name))
-		if err == nil && !bytes.HasSuffix(entries, rest) {
-			t.Fatal("skipped to bytes outside the block")
+func FuzzChunk(f *testing.F) {
+	f.Add((&chunk{3: 9, 4: 5, 127: 1 << 50}).append(nil))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		var c, again chunk
+		if c.decode(b) == nil && (again.decode(c.append(nil)) != nil || again != c) {
+			t.Fatal("the chunk does not survive encoding")
 		}
-		if e, _, _ := cutEntry(rest); err == nil && !e.blob {
-			var length uint64
-			var records []uint64
-			if length, records, err = c.tail(nil, name); uint64(len(records)) != length%chunkLength {
-				t.Fatalf("a list of %d has %d in its tail", length, len(records))
+	})
+}
+
+func FuzzJournalPage(f *testing.F) {
+	f.Add((&page{1: {segment.Extent{Segment: 1, Length: 9}, true}, 63: {segment.Extent{Segment: 2, Offset: 7, Length: 4}, false}}).append(nil))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		var p page
+		forward := pageReader{value: b}
+		for slot := range p {
+			var err error
+			if p[slot], err = forward.at(uint64(slot)); err != nil {
+				return
 			}
 		}
-		if err != nil && !errors.Is(err, ErrCorrupt) {
-			t.Fatal(err)
+		backward := pageReader{value: p.append(nil)}
+		for slot, want := range slices.Backward(p[:]) {
+			if got, err := backward.at(uint64(slot)); got != want || err != nil {
+				t.Fatalf("slot %d: got %v, %v, want %v", slot, got, err, want)
+			}
 		}
 	})
 }
 
-func FuzzJournalBlock(f *testing.F) {
-	f.Add([]byte{0, 0}, []byte{1, 0, 0, 0})
-	f.Add([]byte{0, 0, 9, 0}, []byte("short"))
-	f.Fuzz(func(t *testing.T, starts, body []byte) {
-		if len(starts) < 2 {
-			return
-		}
-		c := cursor{journal: journalBlock{first: 1, last: uint64(len(starts) / 2), starts: starts, body: body}}
-		if record, err := c.record(1); err != nil && !errors.Is(err, ErrCorrupt) || err == nil && !bytes.Contains(body, record) {
-			t.Fatalf("got %q, %v", record, err)
+func FuzzRunPart(f *testing.F) {
+	f.Add(appendPart(nil, []id{{5, 1}, {1 << 50, 1 << 40}}))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for i := range part(b).len() {
+			if x := part(b).at(0, i); x.record != 0 && part(appendPart(nil, []id{x})).at(0, 0) != x {
+				t.Fatalf("%v does not survive encoding", x)
+			}
 		}
 	})
 }

@@ -29,6 +29,14 @@ func (l *layer) unlock() {
 	}
 }
 
+// removals are the overlay's cuts at the layer's moment.
+func (l *layer) removals() *cuts {
+	if l.shared {
+		return l.at.cuts
+	}
+	return l.cuts
+}
+
 // spanOf returns a cell's value at the layer's moment, and whether it was written by then. The caller locks.
 func (l *layer) spanOf(c int32) (value span, written bool) {
 	v, value := l.cells[c].newest, l.cells[c].value
@@ -51,41 +59,68 @@ func (l *layer) written(c int32) ([]byte, bool) {
 func (l *layer) get(key []byte) ([]byte, bool) {
 	l.lock()
 	defer l.unlock()
+	var (
+		value   span
+		written bool
+	)
 	c, ok := l.keys[string(key)]
-	if !ok {
-		return nil, false
+	if ok {
+		if value, written = l.spanOf(c); written {
+			return l.value(value), true
+		}
 	}
-	if value, written := l.spanOf(c); written || l.cells[c].cached {
+	// INVARIANT(cuts-hide-what-was-read): A key in a deleted range is gone, though the writer remembers its value.
+	if _, _, hidden := l.removals().hide(key); hidden {
+		return nil, true
+	}
+	if ok && l.cells[c].cached {
 		return l.value(value), true
 	}
 	return nil, false
 }
 
-// record returns nil if the record is only in lower layers.
-func (l *layer) record(n uint64) []byte {
+// record reports whether the layer knows the answer, which may be that the record is removed.
+func (l *layer) record(n uint64) (record []byte, shortLived, known bool) {
 	l.lock()
 	defer l.unlock()
 	if c, ok := l.cellOfRecord(n); ok {
 		if record, ok := l.written(c); ok {
-			return record
+			return record, false, true
 		}
 	}
-	if n > l.base {
-		return l.bodies.at(l.records[n-l.base-1].record)
+	if n <= l.base {
+		return nil, false, false
 	}
-	return nil
+	a := l.records[n-l.base-1]
+	return l.bodies.at(a.record), a.shortLived, true
 }
 
-func (l *layer) list(name []byte) list {
+// listPart is what a layer has done to a list.
+type listPart struct {
+	links   []link // Since it was last dropped.
+	dropped bool
+	life    life
+	cuts    *cuts
+}
+
+func (l *layer) list(name []byte) listPart {
 	l.lock()
 	defer l.unlock()
 	c, ok := l.keys[string(name)]
 	if !ok || l.cells[c].list == 0 {
-		return list{}
+		return listPart{}
 	}
-	part := l.lists[l.cells[c].list-1]
-	part.links = part.links[:sort.Search(len(part.links), func(i int) bool { return part.links[i].extended > l.at.extended })]
-	return part
+	return l.listAt(l.cells[c].list - 1)
+}
+
+// listAt leaves locking to the caller.
+func (l *layer) listAt(i int32) listPart {
+	seen := l.lists[i]
+	if seen.last().extended > l.at.extended {
+		seen.links = seen.links[:sort.Search(len(seen.links), func(i int) bool { return seen.links[i].extended > l.at.extended })]
+	}
+	start := seen.last().start
+	return listPart{seen.links[start:], start > 0, life{i, start}, l.removals()}
 }
 
 // listNames appends the names of lists, some of which may be empty, to dst.

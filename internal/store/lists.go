@@ -1,169 +1,148 @@
 package store
 
 import (
-	"bytes"
-	"encoding/binary"
-	"slices"
+	"sort"
 
-	"github.com/keyload/keyload/internal/varint"
+	"github.com/keyload/keyload/internal/store/batch"
+	"github.com/keyload/keyload/internal/store/internal/tree"
 )
 
-// A stored list is full chunks, which never change, and a tail with its length and the rest.
-// All tails lie side by side, so extending many long lists dirties few pages.
-const chunkLength = 128
+// listWalk visits the entries of one list, in the layers and on disk.
+type listWalk struct {
+	reader   *reader
+	name     []byte
+	backward bool
+	parts    [2]listPart // Newest first.
+	err      error
 
-// tail returns a list's length, and appends the entries after its last full chunk to dst.
-func (c *cursor) tail(dst []uint64, name []byte) (uint64, []uint64, error) {
-	value, err := c.lookup(c.key(spaceTail, name))
-	if value == nil {
-		return 0, dst, err
-	}
-	d := varint.NewReader(value)
-	length := d.Number()
-	if dst = readDeltas(&d, dst, length%chunkLength); d.Failed() {
-		return 0, nil, corrupt("malformed list")
-	}
-	return length, dst, nil
-}
-
-func (c *cursor) chunkKey(name []byte, chunk uint64) []byte {
-	c.probe = binary.BigEndian.AppendUint64(c.key(spaceChunk, name), chunk)
-	return c.probe
-}
-
-func (c *cursor) chunk(dst []uint64, name []byte, chunk uint64) ([]uint64, error) {
-	value, err := c.lookup(c.chunkKey(name, chunk))
-	if err != nil {
-		return nil, err
-	}
-	d := varint.NewReader(value)
-	if dst = readDeltas(&d, dst, chunkLength); d.Failed() {
-		return nil, corrupt("a list lacks the entries after position %d", chunk*chunkLength)
-	}
-	return dst, nil
-}
-
-// listChanges appends the changes to the tree that extend its lists by the overlay's entries.
-func (u *update) listChanges(o *overlay, changes []change) ([]change, error) {
-	lists := slices.Clone(o.lists)
-	slices.SortFunc(lists, func(a, b list) int { return bytes.Compare(a.name, b.name) })
-	var (
-		memory  arena
-		records []uint64
-		value   []byte
-	)
-	set := func(key []byte) { changes = append(changes, change{memory.clone(key), memory.clone(value)}) }
-	for _, l := range lists {
-		if len(l.links) == 0 {
-			continue
-		}
-		length, stored, err := u.old.tail(records[:0], l.name)
-		if err != nil {
-			return nil, err
-		}
-		// INVARIANT(lists-stay-dense): A list is never stored with a hole or an overlap.
-		if l.first != length+1 {
-			return nil, errMisplaced(l.first, length)
-		}
-		records = l.appendRecords(stored)
-		rest := records
-		for chunk := length / chunkLength; len(rest) >= chunkLength; chunk++ {
-			value, rest = appendDeltas(value[:0], rest[:chunkLength]), rest[chunkLength:]
-			set(u.old.chunkKey(l.name, chunk))
-		}
-		value = appendDeltas(binary.AppendUvarint(value[:0], l.last()), rest)
-		set(u.old.key(spaceTail, l.name))
-	}
-	return changes, nil
-}
-
-func errMisplaced(position, length uint64) error {
-	return corrupt("a list of %d entries goes on at position %d", length, position)
-}
-
-// listReader finds the entries of one list, in the layers and on disk.
-type listReader struct {
-	cursor *cursor
-	name   []byte
-	parts  [2]list // Newest first.
-	length uint64
-
-	start   uint64 // The position before the first of records.
-	records []uint64
+	tail   tail
+	cursor tree.Cursor
+	// chunk is the nearest in the walk's direction that has an entry, as of the last search.
+	chunk         chunk
+	index         uint64
+	opened, found bool
+	searched      bool
 }
 
 // List implements Reader.
 func (r *reader) List(name []byte, from uint64, backward bool, visit func(position, record uint64) bool) error {
-	l := listReader{cursor: &r.cursor, name: name}
-	// Borrowed, because visit may read another list.
-	l.records, r.spare = r.spare[:0], nil
-	if l.records == nil {
-		l.records = make([]uint64, 0, 32)
+	w := listWalk{reader: r, name: name, backward: backward}
+	for i := range r.layers() {
+		w.parts[i] = r.stack[i].list(name)
 	}
-	defer func() { r.spare = l.records }()
-	if err := l.open(r.layers()); err != nil {
-		return err
-	}
-	position, step := max(from, 1), uint64(1)
+	low, high := max(from, 1), uint64(batch.MaxNumber)
 	if backward {
-		position, step = min(from, l.length), ^uint64(0)
+		low, high = 1, min(from, high)
 	}
-	for ; 1 <= position && position <= l.length; position += step {
-		record, err := l.at(position)
-		if err != nil || !visit(position, record) {
-			return err
-		}
-	}
-	return nil
+	w.walk(0, low, high, visit)
+	return w.err
 }
 
-func (l *listReader) open(layers []layer) error {
-	for i := range layers {
-		if l.parts[i] = layers[i].list(l.name); l.length == 0 && len(l.parts[i].links) > 0 {
-			l.length = l.parts[i].last()
+// length returns a list's last position, which may be removed.
+func (r *reader) length(name []byte) (uint64, error) {
+	for i := range r.layers() {
+		if part := r.stack[i].list(name); len(part.links) > 0 {
+			return part.links[len(part.links)-1].position, nil
+		} else if part.dropped {
+			return 0, nil
 		}
 	}
-	if l.length > 0 {
-		return nil
-	}
-	var err error
-	l.length, l.records, err = l.cursor.tail(l.records, l.name)
-	l.start = l.length - uint64(len(l.records))
-	return err
+	t, err := r.tail(name)
+	return t.length, err
 }
 
-func (l *listReader) at(position uint64) (record uint64, err error) {
-	for i := range l.parts {
-		if part := &l.parts[i]; position-part.first < uint64(len(part.links)) {
-			return part.links[position-part.first].record, nil
-		}
+// walk visits the positions from low through high, in one layer and those below. It reports whether to go on.
+func (w *listWalk) walk(depth int, low, high uint64, visit func(position, record uint64) bool) bool {
+	if low > high {
+		return true
 	}
-	if position-1-l.start >= uint64(len(l.records)) {
-		if err := l.load(position); err != nil {
-			return 0, err
-		}
+	if depth == w.reader.depth {
+		return w.walkStored(low, high, visit)
 	}
-	return l.records[position-1-l.start], nil
+	part := &w.parts[depth]
+	lower := uint64(batch.MaxNumber) // The last position that the layers below can have.
+	if part.dropped {
+		lower = 0
+	} else if len(part.links) > 0 {
+		lower = part.links[0].position - 1
+	}
+	return part.cuts.kept(part.life, low, high, w.backward, func(low, high uint64) bool {
+		if w.backward {
+			return part.walk(low, high, true, visit) && w.walk(depth+1, low, min(high, lower), visit)
+		}
+		return w.walk(depth+1, low, min(high, lower), visit) && part.walk(low, high, false, visit)
+	})
 }
 
-// load reads the chunk or the tail that holds a position.
-func (l *listReader) load(position uint64) (err error) {
-	chunk := (position - 1) / chunkLength
-	l.start = chunk * chunkLength
-	stored := l.length
-	for _, part := range &l.parts {
-		if len(part.links) > 0 {
-			stored = part.first - 1
+// walk visits the part's own entries from low through high, whether they are cut or not.
+func (p *listPart) walk(low, high uint64, backward bool, visit func(position, record uint64) bool) bool {
+	i, step := sort.Search(len(p.links), func(i int) bool { return p.links[i].position >= low }), 1
+	if backward {
+		i, step = sort.Search(len(p.links), func(i int) bool { return p.links[i].position > high })-1, -1
+	}
+	for ; 0 <= i && i < len(p.links) && low <= p.links[i].position && p.links[i].position <= high; i += step {
+		if l := p.links[i]; l.record != 0 && !visit(l.position, l.record) {
+			return false
 		}
 	}
-	if chunk < stored/chunkLength {
-		l.records, err = l.cursor.chunk(l.records[:0], l.name, chunk)
-		return err
+	return true
+}
+
+func (w *listWalk) walkStored(low, high uint64, visit func(position, record uint64) bool) bool {
+	if !w.opened {
+		w.tail, w.err = w.reader.tail(w.name)
+		w.opened, w.cursor = true, w.reader.disk.tree.Cursor()
 	}
-	var length uint64
-	length, l.records, err = l.cursor.tail(l.records[:0], l.name)
-	if err == nil && (length != stored || position > length) {
-		return errMisplaced(max(stored+1, position), length)
+	for high = min(high, w.tail.length); w.err == nil && low <= high; {
+		next := low
+		if w.backward {
+			next = high
+		}
+		if !w.reach(chunkOf(next)) {
+			break
+		}
+		first, last := max(low, w.index*chunkLength+1), min(high, (w.index+1)*chunkLength)
+		if first > last {
+			break
+		}
+		position, step := first, uint64(1)
+		if w.backward {
+			position, step, high = last, ^uint64(0), first-1
+		} else {
+			low = last + 1
+		}
+		for ; first <= position && position <= last; position += step {
+			if record := w.chunk[slotOf(position)]; record != 0 && !visit(position, record) {
+				return false
+			}
+		}
 	}
-	return err
+	return w.err == nil
+}
+
+// reach loads the nearest stored chunk from one on, in the walk's direction, and reports whether there is one.
+func (w *listWalk) reach(index uint64) bool {
+	if w.searched && (!w.found || w.index == index || w.index < index == w.backward) {
+		return w.found
+	}
+	value := w.tail.entries
+	w.searched, w.found, w.index = true, true, w.tail.index()
+	if index < w.tail.index() {
+		bound := index
+		if w.backward {
+			bound++
+		}
+		key := chunkKey(w.reader.key(spaceChunk, nil)[:0], w.name, bound)
+		w.err = w.cursor.Seek(key, w.backward)
+		if stored, ok := sameList(key, w.cursor.Key()); ok {
+			w.index = stored
+			value, w.err = w.cursor.Value(nil)
+		} else if w.backward {
+			w.found = false
+		}
+	}
+	if w.err == nil {
+		w.err = w.chunk.decode(value)
+	}
+	return w.found && w.err == nil
 }

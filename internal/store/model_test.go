@@ -2,6 +2,8 @@ package store_test
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"math"
@@ -9,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -19,8 +22,8 @@ import (
 // model is a store's content in plain Go values.
 type model struct {
 	table   map[string]string
-	records []string
-	lists   map[string][]uint64
+	records []*string           // nil once removed.
+	lists   map[string][]uint64 // 0 where removed.
 	ids     map[uint64][]uint64
 }
 
@@ -48,19 +51,45 @@ func (b both) delete(key string) {
 	delete(b.table, key)
 }
 
+func (b both) deleteRange(from, to string) {
+	b.DeleteRange([]byte(from), []byte(to))
+	maps.DeleteFunc(b.table, func(key, _ string) bool { return from <= key && key < to })
+}
+
 func (b both) append(record string) uint64 {
-	b.records = append(b.records, record)
+	b.records = append(b.records, &record)
 	return b.Append([]byte(record))
+}
+
+func (b both) appendShortLived(record string) uint64 {
+	b.records = append(b.records, &record)
+	return b.AppendShortLived([]byte(record))
 }
 
 func (b both) rewrite(n uint64, record string) {
 	b.Rewrite(n, []byte(record))
-	b.records[n-1] = record
+	b.records[n-1] = &record
+}
+
+func (b both) remove(n uint64) {
+	b.Remove(n)
+	b.records[n-1] = nil
 }
 
 func (b both) extend(name string, record uint64) {
 	b.lists[name] = append(slices.Clip(b.lists[name]), record)
 	b.Extend([]byte(name), uint64(len(b.lists[name])), record)
+}
+
+func (b both) unlink(name string, from, through int) {
+	b.Unlink([]byte(name), uint64(from), uint64(through))
+	b.lists[name] = slices.Concat(b.lists[name], make([]uint64, max(0, through-len(b.lists[name]))))
+	clear(b.lists[name][from-1 : through])
+}
+
+func (b both) dropList(name string) {
+	b.DropList([]byte(name))
+	b.lists[name] = nil
 }
 
 func (b both) index(hash, record uint64) {
@@ -79,12 +108,15 @@ func (m model) checks(r store.Reader) []func() error {
 	for key := range m.table {
 		checks = append(checks, func() error { return m.checkGet(r, key) }, func() error { return m.checkGet(r, key+"?") })
 	}
-	for i, want := range m.records {
+	all := make([]uint64, len(m.records))
+	for i := range m.records {
+		all[i] = uint64(i + 1)
 		checks = append(checks, func() error {
 			got, err := r.Record(uint64(i + 1))
-			return same("record", string(got), want, err)
+			return m.checkRecord(uint64(i+1), got, err)
 		})
 	}
+	checks = append(checks, func() error { return m.checkFetch(r, all) })
 	for name := range m.lists {
 		checks = append(checks, func() error { return m.checkList(r, name, 1, false) }, func() error { return m.checkList(r, name, math.MaxUint64, true) })
 	}
@@ -126,25 +158,60 @@ func (m model) checkGet(r store.Reader, key string) error {
 	return same("value of "+key, string(got), want, nil)
 }
 
+func (m model) checkRecord(n uint64, got []byte, err error) error {
+	want := m.records[n-1]
+	if err := same(fmt.Sprint("presence of record ", n), got != nil, want != nil, err); err != nil || want == nil {
+		return err
+	}
+	return same(fmt.Sprint("record ", n), string(got), *want, nil)
+}
+
+func (m model) checkFetch(r store.Reader, numbers []uint64) error {
+	var got [][]byte
+	err := r.Fetch(numbers, func(i int, record []byte) bool {
+		if got = append(got, record); i%50 == 1 { // Reading elsewhere must not disturb it.
+			_ = r.Fetch([]uint64{1, 1}, func(int, []byte) bool { return true })
+		}
+		return len(got) == i+1
+	})
+	for i, record := range got {
+		err = cmp.Or(m.checkRecord(numbers[i], record, nil), err)
+	}
+	return same("records fetched", len(got), len(numbers), err)
+}
+
 func (m model) checkScan(r store.Reader, from string, to []byte) error {
-	var got, want []string
+	var got, want [][2]string
 	for _, key := range slices.Sorted(maps.Keys(m.table)) {
 		if key >= from && (to == nil || key < string(to)) {
-			want = append(want, key, m.table[key])
+			want = append(want, [2]string{key, m.table[key]})
 		}
 	}
-	err := r.Scan([]byte(from), to, func(key, value []byte) bool {
-		got = append(got, string(key), string(value))
+	first, err := r.First([]byte(from), to)
+	if err := same("presence of a first key", first != nil, len(want) > 0, err); err != nil {
+		return err
+	} else if first != nil && string(first) != want[0][0] {
+		return fmt.Errorf("the first key is %q, not %q", want[0][0], first)
+	}
+	visit := func(key, value []byte) bool {
+		got = append(got, [2]string{string(key), string(value)})
 		_, _ = r.Get([]byte("k150")) // Reading elsewhere must not disturb the scan.
 		return true
-	})
-	return sameSlice("scan", got, want, err)
+	}
+	err = r.Scan([]byte(from), to, visit)
+	if err := sameSlice("scan", got, want, err); err != nil {
+		return err
+	}
+	got = nil
+	err = r.ScanBackward([]byte(from), to, visit)
+	slices.Reverse(got)
+	return sameSlice("backward scan", got, want, err)
 }
 
 func (m model) checkList(r store.Reader, name string, from uint64, backward bool) error {
 	var got, want [][2]uint64
 	for i, record := range m.lists[name] {
-		if position := uint64(i + 1); position == from || position < from == backward {
+		if position := uint64(i + 1); record != 0 && (position == from || position < from == backward) {
 			want = append(want, [2]uint64{position, record})
 		}
 	}
@@ -162,7 +229,7 @@ func (m model) checkList(r store.Reader, name string, from uint64, backward bool
 
 func (m model) checkFind(r store.Reader, hash uint64) error {
 	got, err := r.Find(hash, []uint64{7})
-	return sameSlice("find", got, m.ids[hash], err)
+	return sameSlice("find", got, slices.DeleteFunc(slices.Clone(m.ids[hash]), func(n uint64) bool { return m.records[n-1] == nil }), err)
 }
 
 // machine drives one store through everything, and a twin through the writes alone.
@@ -182,7 +249,7 @@ type heldView struct {
 
 var (
 	keyNumbers = rapid.IntRange(0, 300)
-	counts     = rapid.SampledFrom([]int{1, 1, 2, 12, 40, 140})
+	counts     = rapid.SampledFrom([]int{1, 1, 2, 12, 40, 140, 400})
 	listNames  = rapid.SampledFrom([]string{"", "a", "a\x00", "b", "a\x00\x00\x00\x00\x00\x00\x00\x00"})
 	hashes     = rapid.OneOf(rapid.Uint64Range(0, 3), rapid.Uint64(), rapid.Just(uint64(math.MaxUint64)))
 	values     = rapid.Custom(func(t *rapid.T) string {
@@ -203,25 +270,41 @@ func keyAt(n int) string {
 
 // drawWrite returns a write that does the same each time it is applied to the same content.
 func drawWrite(t *rapid.T) func(both) {
-	kind, start, count := rapid.IntRange(0, 6).Draw(t, "kind"), keyNumbers.Draw(t, "start"), counts.Draw(t, "count")
+	kind, start, count := rapid.IntRange(0, 16).Draw(t, "kind"), keyNumbers.Draw(t, "start"), counts.Draw(t, "count")
 	value, name, hash := values.Draw(t, "value"), listNames.Draw(t, "name"), hashes.Draw(t, "hash")
+	stride := rapid.IntRange(1, 3).Draw(t, "stride")
 	return func(b both) {
-		for i := start; i < start+count; i++ {
-			switch kind {
-			case 0, 1:
+		switch kind {
+		case 0:
+			b.deleteRange(keyAt(start), keyAt(start+count))
+		case 1:
+			b.unlink(name, start+1, start+count)
+		case 2:
+			b.unlink(name, 1, count)
+		case 3:
+			b.dropList(name)
+		}
+		for i := start; i < start+count && kind > 3; i += stride {
+			n := uint64(i%max(len(b.records), 1) + 1)
+			switch held := len(b.records) > 0 && b.records[n-1] != nil; {
+			case kind <= 5:
 				b.put(keyAt(i), value)
-			case 2:
+			case kind == 6:
 				b.delete(keyAt(i))
-			case 3:
+			case kind == 7, kind == 8 && i%2 == 0:
 				b.append(value)
-			case 4:
-				if i < len(b.records) {
-					b.rewrite(uint64(i+1), value)
-				}
-			case 5:
-				b.extend(name, uint64(len(b.lists[name])*1000+i))
-			case 6:
-				b.index(hash+uint64(i%3)<<55, uint64(i)<<31)
+			case kind == 8:
+				b.appendShortLived(value)
+			case kind == 9 && held:
+				b.rewrite(n, value)
+			case kind == 10 && len(b.records) > 0:
+				b.remove(n)
+			case kind == 11 && i < len(b.lists[name]):
+				b.unlink(name, i+1, i+1)
+			case kind == 12 && len(b.records) > 0:
+				b.index(hash+uint64(i%3)<<55, n)
+			case kind > 12:
+				b.extend(name, uint64(len(b.lists[name])*1000+i+1))
 			}
 		}
 	}
@@ -234,6 +317,9 @@ func (m model) checkSome(t *rapid.T, r store.Reader) {
 	ok(t, m.checkGet(r, from))
 	ok(t, m.checkList(r, listNames.Draw(t, "list"), uint64(keyNumbers.Draw(t, "position")), rapid.Bool().Draw(t, "backward")))
 	ok(t, m.checkFind(r, hashes.Draw(t, "hash")))
+	if len(m.records) > 0 {
+		ok(t, m.checkFetch(r, rapid.SliceOf(rapid.Uint64Range(1, uint64(len(m.records)))).Draw(t, "numbers")))
+	}
 }
 
 func (m *machine) Write(t *rapid.T) {
@@ -258,6 +344,7 @@ func (m *machine) Write(t *rapid.T) {
 		return
 	}
 	m.index++
+	checksum := tx.Checksum()
 	tx.Publish(store.AppliedState{Index: m.index})
 	again := m.published.clone()
 	m.published = kept
@@ -265,11 +352,19 @@ func (m *machine) Write(t *rapid.T) {
 		for _, write := range writes {
 			write(b)
 		}
+		b.Keep()
+		ok(t, same("checksum", b.Checksum(), checksum, nil))
 	})
 }
 
 func (m *machine) WriteMore(t *rapid.T)  { m.Write(t) }
 func (m *machine) WriteAgain(t *rapid.T) { m.Write(t) }
+
+func (m *machine) WriteDuringACheckpoint(t *rapid.T) {
+	defer m.store.Freeze()()
+	m.Write(t)
+	m.Hold(t)
+}
 
 func (m *machine) Hold(*rapid.T) {
 	if m.views = append(m.views, heldView{must(m.store.View()), m.published}); len(m.views) > 2 {
@@ -289,7 +384,8 @@ func (m *machine) Rebuild(t *rapid.T) {
 		m.close(t)
 		m.store = must(store.Open(m.path, m.options))
 	case 1:
-		ok(t, m.store.Compact())
+		m.closeViews()
+		ok(t, m.store.Compact(context.Background()))
 	case 2:
 		var stream bytes.Buffer
 		v := must(m.store.View())
@@ -312,11 +408,15 @@ func (m *machine) Check(t *rapid.T) {
 	}
 }
 
-func (m *machine) close(t failer) {
+func (m *machine) closeViews() {
 	for _, v := range m.views {
 		v.Close()
 	}
 	m.views = nil
+}
+
+func (m *machine) close(t failer) {
+	m.closeViews()
 	ok(t, m.store.Close())
 }
 
@@ -326,6 +426,9 @@ func TestStoreAgreesWithModel(t *testing.T) {
 		defer func() { ok(rt, os.RemoveAll(folder)) }()
 		m := &machine{path: filepath.Join(folder, "store"), published: newModel()}
 		m.options.CheckpointBytes = rapid.SampledFrom([]int{1 << 22, 1 << 22, 20000, 1}).Draw(rt, "overlay")
+		m.options.SegmentBytes = rapid.SampledFrom([]int64{0, 30000}).Draw(rt, "segments")
+		m.options.SweepAfter = rapid.SampledFrom([]time.Duration{0, time.Millisecond}).Draw(rt, "sweeps")
+		m.options.FilterBytes = rapid.SampledFrom([]int64{0, 1}).Draw(rt, "filters")
 		m.store, m.twin = must(store.Open(m.path, m.options)), must(store.Open(m.path+".twin", store.Options{}))
 		defer func() {
 			m.close(rt)

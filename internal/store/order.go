@@ -1,9 +1,16 @@
 package store
 
-import "github.com/tidwall/btree"
+import (
+	"bytes"
+
+	"github.com/tidwall/btree"
+)
 
 // A table is the keys that share a first byte. Keeping keys in order is most of the cost of writing
 // them, and many tables are never scanned. So an overlay orders a table only from its first scan on.
+
+// maxPasses is how many ranges the writer deletes from an overlay before it orders their tables.
+const maxPasses = 64
 
 // tables is a set of tables.
 type tables [4]uint64
@@ -68,7 +75,7 @@ func (l *layer) widened(old *order, wanted tables) *order {
 	return wider
 }
 
-// keepOrdered makes the writer order these tables, here and in every later overlay.
+// keepOrdered makes the writer order these tables.
 func (o *overlay) keepOrdered(wanted tables) {
 	if !o.live.covers(wanted) {
 		l := o.whole()
@@ -108,8 +115,53 @@ type sharedOrder struct {
 	versions int32
 }
 
+// ask has the writer order tables from now on.
+func (o *overlay) ask(wanted tables) {
+	o.mu.Lock()
+	o.asked = o.asked.with(wanted)
+	o.mu.Unlock()
+	o.keepOrdered(wanted)
+}
+
 func (o *overlay) askedFor() tables {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.asked
+}
+
+// unordered visits the cells of the keys with from <= key < to that exist, in no order. The layer is locked meanwhile.
+func (l *layer) unordered(from, to []byte, visit func(c int32)) {
+	reached, _ := tablesBetween(from, to)
+	for c, more := int32(0), true; more; {
+		l.lock()
+		for end := min(c+1024, int32(len(l.cells))); c < end; c++ {
+			if !l.cells[c].within(reached) {
+				continue
+			}
+			if value, written := l.spanOf(c); written && !value.missing() && bytes.Compare(from, l.keyOf(c)) <= 0 && below(l.keyOf(c), to) {
+				visit(c)
+			}
+		}
+		more = int(c) < len(l.cells)
+		l.unlock()
+	}
+}
+
+// cellsBetween returns the cells of the writer's keys with from <= key < to that exist.
+func (o *overlay) cellsBetween(from, to []byte) (cells []int32) {
+	reached, _ := tablesBetween(from, to)
+	if !o.live.covers(reached) && o.passes < maxPasses {
+		o.passes++
+		l := o.whole()
+		l.unordered(from, to, func(c int32) { cells = append(cells, c) })
+		return cells
+	}
+	o.keepOrdered(reached)
+	o.live.keys.Ascend(asString(from), func(key string, c int32) bool {
+		if key < string(to) {
+			cells = append(cells, c)
+		}
+		return key < string(to)
+	})
+	return cells
 }

@@ -22,7 +22,7 @@ type overlay struct {
 	rewritten map[uint64]int32 // From the numbers of records below the overlay to cells.
 	live      *order           // The writer's own: readers get a copy.
 	reordered bool             // live has changed since it was copied.
-	asked     tables           // What readers want live to cover.
+	asked     tables           // What scans want live to cover, here and in every later overlay.
 	readers   sharedOrder
 	skips     map[int32][]skip // By cell.
 	skipped   []int32          // The cells that the open Txn has added skips to.
@@ -36,16 +36,24 @@ type overlay struct {
 
 	ids     []filing
 	buckets []int32 // The newest filing of each.
+
+	cuts       *cuts
+	cutsShared bool
+	passes     int // Over the cells, for want of an order.
+	erasures   int32
 }
 
-// moment is the length of each log.
-type moment struct{ versions, records, extended, ids int32 }
+// moment is the length of each log, and what else a Txn can add.
+type moment struct {
+	versions, records, extended, ids, erasures int32
+	cuts                                       *cuts
+}
 
-var always = moment{math.MaxInt32, math.MaxInt32, math.MaxInt32, math.MaxInt32}
+var always = moment{versions: math.MaxInt32, records: math.MaxInt32, extended: math.MaxInt32, ids: math.MaxInt32}
 
 // References into logs count from 1, so that zero is none.
 type (
-	// cell is a rewritten record, or else a table key and the list of the same name.
+	// cell is a rewritten or removed record, or else a table key and the list of the same name.
 	cell struct {
 		key    span // For a record, its number.
 		value  span // That of the newest version. Before the first, what lies below, if cached.
@@ -62,18 +70,20 @@ type (
 		cell, previous int32
 	}
 	appended struct {
-		record span
-		cell   int32 // Counts from 1, and is made by the first Rewrite.
+		record     span
+		cell       int32 // Counts from 1, and is made by the first Rewrite or Remove.
+		shortLived bool
 	}
-	// list is the part of a list from position first on.
+	// list is what was added to the end of a list.
 	list struct {
 		name  []byte
-		first uint64
 		links []link
 	}
+	// link is an entry or, with record 0, the list's new length. Length 0 drops all that came before.
 	link struct {
-		record   uint64
-		extended int32
+		position, record uint64
+		extended         int32
+		start            int32 // The index of the last link that dropped the list, plus one.
 	}
 	filing struct {
 		id
@@ -81,21 +91,17 @@ type (
 	}
 )
 
-// absent stands for the value of a deleted key.
-var absent = span{chunk: math.MaxUint32}
+// These stand for the value of what was deleted: by itself, or as part of a range.
+var (
+	absent = span{chunk: math.MaxUint32}
+	cutOut = span{chunk: math.MaxUint32, start: 1}
+)
 
-func (c *cell) exists() bool { return c.newest != 0 && c.value != absent }
+func (s span) missing() bool { return s.chunk == math.MaxUint32 }
+
+func (c *cell) exists() bool { return c.newest != 0 && !c.value.missing() }
 
 func (c *cell) within(t tables) bool { return !c.record && t.has(c.table) }
-
-func (l list) last() uint64 { return l.first + uint64(len(l.links)) - 1 }
-
-func (l list) appendRecords(dst []uint64) []uint64 {
-	for _, link := range l.links {
-		dst = append(dst, link.record)
-	}
-	return dst
-}
 
 // newOverlay expects about as much as the overlay before it held.
 func newOverlay(base uint64, capacity int, before *overlay) *overlay {
@@ -104,7 +110,8 @@ func newOverlay(base uint64, capacity int, before *overlay) *overlay {
 		cells:     sizedLike(before.cells),
 		keys:      make(map[string]int32, len(before.keys)),
 		rewritten: map[uint64]int32{},
-		live:      newOrder(before.live.tables.with(before.askedFor())),
+		live:      newOrder(before.askedFor()),
+		asked:     before.askedFor(),
 		skips:     map[int32][]skip{},
 		base:      base,
 		records:   sizedLike(before.records),
@@ -117,7 +124,7 @@ func newOverlay(base uint64, capacity int, before *overlay) *overlay {
 
 // tableOnly shares what it takes to get a key from a frozen overlay.
 func (o *overlay) tableOnly() *overlay {
-	return &overlay{values: o.values, cells: o.cells, keys: o.keys}
+	return &overlay{values: o.values, cells: o.cells, keys: o.keys, cuts: o.cuts}
 }
 
 // noOverlay comes before the first.
@@ -126,17 +133,24 @@ func noOverlay() *overlay { return &overlay{live: &order{}} }
 func sizedLike[T any](s []T) []T { return make([]T, 0, len(s)+len(s)/8) }
 
 func (o *overlay) now() moment {
-	return moment{int32(len(o.versions)), int32(len(o.records)), int32(len(o.extended)), int32(len(o.ids))}
+	o.cutsShared = true
+	return moment{int32(len(o.versions)), int32(len(o.records)), int32(len(o.extended)), int32(len(o.ids)), o.erasures, o.cuts}
 }
 
 // bytes estimates the memory in use.
-func (o *overlay) bytes() int {
-	return o.names.bytes + o.values.bytes + o.bodies.bytes + 20*len(o.versions) + 36*len(o.cells) +
-		64*(len(o.keys)+len(o.rewritten)) + 16*len(o.records) + 32*len(o.extended) + 56*len(o.lists) + 24*len(o.ids)
+func (o *overlay) bytes() (bytes int) {
+	if o.cuts != nil {
+		bytes = o.cuts.bytes
+	}
+	return bytes + o.names.bytes + o.values.bytes + o.bodies.bytes + 20*len(o.versions) + 36*len(o.cells) +
+		64*(len(o.keys)+len(o.rewritten)) + 20*len(o.records) + 48*len(o.extended) + 48*len(o.lists) + 24*len(o.ids)
 }
 
+// keysWritten is at least the number of keys of the tree that a checkpoint will replace.
+func (o *overlay) keysWritten() int { return min(len(o.cells), len(o.versions)) + len(o.lists) }
+
 func (o *overlay) value(s span) []byte {
-	if s == absent {
+	if s.missing() {
 		return nil
 	}
 	return o.values.at(s)
@@ -184,7 +198,7 @@ func (o *overlay) cellOfRecord(n uint64) (c int32, ok bool) {
 	return c, ok
 }
 
-func (o *overlay) rewrite(n uint64, record []byte) {
+func (o *overlay) rewrite(n uint64, record span) {
 	c, ok := o.cellOfRecord(n)
 	if !ok {
 		c = int32(len(o.cells))
@@ -194,22 +208,32 @@ func (o *overlay) rewrite(n uint64, record []byte) {
 			o.rewritten[n] = c
 		}
 	}
-	o.set(c, o.values.add(record))
+	o.set(c, record)
 }
 
-func (o *overlay) extend(name []byte, position, record uint64) error {
+// listOf finds or makes a list, and returns its index.
+func (o *overlay) listOf(name []byte) int32 {
 	c := o.cellOf(name)
 	if o.cells[c].list == 0 {
 		o.lists = append(o.lists, list{name: o.keyOf(c)})
 		o.cells[c].list = int32(len(o.lists))
 	}
-	i := o.cells[c].list - 1
-	l := &o.lists[i]
+	return o.cells[c].list - 1
+}
+
+// last is zero if there are no links.
+func (l *list) last() link {
 	if len(l.links) == 0 {
-		l.first = max(position, 1)
+		return link{}
 	}
-	if position != l.last()+1 {
-		return errMisplaced(position, l.last())
+	return l.links[len(l.links)-1]
+}
+
+func (o *overlay) link(i int32, position, record uint64) {
+	l := &o.lists[i]
+	start := l.last().start
+	if position == 0 {
+		start = int32(len(l.links)) + 1
 	}
 	// Lists grow within a shared slab, to spare the short ones an allocation each.
 	if size := max(2, 2*len(l.links)); len(l.links) == cap(l.links) {
@@ -219,8 +243,7 @@ func (o *overlay) extend(name []byte, position, record uint64) error {
 		l.links, o.slab = append(o.slab[:0:size], l.links...), o.slab[size:]
 	}
 	o.extended = append(o.extended, i)
-	l.links = append(l.links, link{record, int32(len(o.extended))})
-	return nil
+	l.links = append(l.links, link{position, record, int32(len(o.extended)), start})
 }
 
 func (o *overlay) bucket(hash uint64) *int32 {
@@ -252,24 +275,5 @@ func (o *overlay) undo(to moment) {
 	}
 	o.versions, o.records = o.versions[:to.versions], o.records[:to.records]
 	o.extended, o.ids = o.extended[:to.extended], o.ids[:to.ids]
-}
-
-// tableChanges lists the last write to each key of a frozen overlay.
-func (o *overlay) tableChanges() []change {
-	var (
-		memory arena
-		key    []byte
-	)
-	changes := make([]change, 0, len(o.keys)+len(o.lists)+len(o.extended)/chunkLength)
-	for _, c := range o.cells {
-		if c.newest == 0 || c.record {
-			continue
-		}
-		// INVARIANT(deletions-reach-the-disk): A deletion is left out only if the key is known not to be stored.
-		if c.value != absent || !c.unused {
-			key = append(append(key[:0], spaceTable), o.names.at(c.key)...)
-			changes = append(changes, change{memory.clone(key), o.value(c.value)})
-		}
-	}
-	return changes
+	o.cuts, o.cutsShared, o.erasures = to.cuts, true, to.erasures
 }

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,14 +16,9 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/store/batch"
+	"github.com/keyload/keyload/snapshot"
 )
-
-// crashed opens a copy of a store's file as it is now.
-func crashed(t *testing.T, path string) *store.Store {
-	copied := newPath(t)
-	ok(t, os.WriteFile(copied, must(os.ReadFile(path)), 0o600))
-	return open(t, copied, store.Options{})
-}
 
 func TestCrashGoesBackToTheLastCheckpoint(t *testing.T) {
 	path, m := newPath(t), newModel()
@@ -67,13 +64,13 @@ func TestOneOwnerAtATime(t *testing.T) {
 	v.Close()
 	_, beginErr := s.Begin()
 	_, viewErr := s.View()
-	for _, err := range []error{beginErr, viewErr, s.Checkpoint(), s.Compact(), s.Adopt(path)} {
+	for _, err := range []error{beginErr, viewErr, s.Checkpoint(), s.Compact(t.Context()), s.Adopt(path)} {
 		wantError(t, err, store.ErrClosed)
 	}
 	m.check(t, view(t, open(t, path, store.Options{})))
 }
 
-func TestOldViewDoesNotHoldUpAGrowingFile(t *testing.T) {
+func TestAnOldViewHoldsUpNoCheckpoint(t *testing.T) {
 	s, m := open(t, newPath(t), store.Options{}), newModel()
 	write(s, &m, churn(0))
 	v, then := view(t, s), m.clone()
@@ -96,7 +93,12 @@ func TestWritesThatBreakARuleFailTheStore(t *testing.T) {
 		"hole in the overlay":         func(tx *store.Txn) { tx.Extend([]byte("new"), 1, 1); tx.Extend([]byte("new"), 3, 2) },
 		"rewrite of no record":        func(tx *store.Txn) { tx.Rewrite(41, nil) },
 		"long key":                    func(tx *store.Txn) { tx.Put(make([]byte, store.MaxKeyBytes+1), nil) },
-		"huge record number":          func(tx *store.Txn) { tx.Index(1, 1<<40) },
+		"ID of no record":             func(tx *store.Txn) { tx.Index(1, 41) },
+		"removal of no record":        func(tx *store.Txn) { tx.Remove(41) },
+		"rewrite of a removed record": func(tx *store.Txn) { tx.Remove(3); tx.Rewrite(3, nil) },
+		"record 0 in a list":          func(tx *store.Txn) { tx.Extend([]byte("long"), 41, 0) },
+		"endless range":               func(tx *store.Txn) { tx.DeleteRange([]byte("k"), nil) },
+		"endless list":                func(tx *store.Txn) { tx.Unlink([]byte("long"), 1, math.MaxUint64) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			path, m, failed := newPath(t), newModel(), make(chan error, 1)
@@ -116,21 +118,89 @@ func TestWritesThatBreakARuleFailTheStore(t *testing.T) {
 
 func TestIDsSurviveMerging(t *testing.T) {
 	path, m, random := newPath(t), newModel(), rand.New(rand.NewPCG(3, 4))
-	s := open(t, path, store.Options{})
-	for round := range uint64(40) {
+	s := open(t, path, store.Options{FilterBytes: 20 << 10})
+	for range 40 {
 		write(s, &m, func(b both) {
-			for i := range uint64(600) {
-				b.index(random.Uint64()>>7, round*600+i)
+			for range 600 {
+				b.index(random.Uint64()>>7, b.append(""))
 			}
-			for i := range uint64(50) { // In the end, more than a segment holds.
-				b.index(1<<50, (40-round)*50+i)
+			for range 50 { // In the end, more than a part should hold.
+				b.index(1<<50, random.Uint64N(b.Records())+1)
 			}
 			b.index(7, 7)
 		})
 		ok(t, m.checkFind(view(t, s), 1<<50))
 		ok(t, s.Checkpoint())
 	}
+	if held := s.Stats().FilterBytes; held == 0 || held > 20<<10 {
+		t.Errorf("the filters take %d bytes of memory", held)
+	}
+	m.check(t, view(t, s))
 	m.check(t, view(t, crashed(t, path)))
+}
+
+func TestOrphanedIDsAreHiddenAndThenDropped(t *testing.T) {
+	path, m, random := newPath(t), newModel(), rand.New(rand.NewPCG(5, 6))
+	s := open(t, path, store.Options{SweepAfter: 10 * time.Millisecond})
+	write(s, &m, func(b both) {
+		for range 20_000 {
+			b.index(random.Uint64(), b.append(""))
+		}
+	})
+	ok(t, s.Checkpoint())
+	before := s.Stats().FilterBytes
+	write(s, &m, func(b both) {
+		for n := range uint64(19_000) {
+			b.remove(n + 500)
+		}
+	})
+	v := must(s.View())
+	m.check(t, v)
+	digest := must(snapshot.Digest(v))
+	v.Close()
+	eventually(t, "the filters shrink", func() bool { return s.Stats().FilterBytes < before/4 })
+	m.check(t, view(t, s))
+	ok(t, same("digest", must(snapshot.Digest(view(t, s))), digest, nil))
+}
+
+func TestASweepKeepsTheIDsOfRecordsThatComeDuringIt(t *testing.T) {
+	s, m := open(t, newPath(t), store.Options{}), newModel()
+	write(s, &m, func(b both) {
+		b.index(1, b.append("kept"))
+		b.remove(b.append("removed"))
+	})
+	ok(t, s.Checkpoint())
+	ok(t, s.SweepTwice(func() {
+		write(s, &m, func(b both) { b.index(2, b.append("late")) })
+		ok(t, s.Checkpoint())
+	}))
+	m.check(t, view(t, s))
+}
+
+func TestNumbersLastForAges(t *testing.T) {
+	const far = 1 << 55
+	path := newPath(t)
+	ok(t, store.Build(path, func(load func([]byte) error) (store.AppliedState, error) {
+		w := batch.NewWriter(load)
+		w.Records(far)
+		w.Link([]byte("list"), far, 0)
+		return store.AppliedState{}, w.Close()
+	}))
+	s := open(t, path, store.Options{})
+	write(s, nil, func(b both) {
+		n := b.Append([]byte("late"))
+		b.Index(7, n)
+		b.Extend([]byte("list"), far+1, n)
+	})
+	ok(t, s.Checkpoint())
+	v := view(t, crashed(t, path))
+	found := must(v.Find(7, nil))
+	ok(t, v.List([]byte("list"), 1, false, func(position, record uint64) bool {
+		found = append(found, position, record)
+		return true
+	}))
+	ok(t, sameSlice("numbers", found, []uint64{far + 1, far + 1, far + 1}, nil))
+	ok(t, same("records", fmt.Sprintf("%q %v", must(v.Record(far+1)), must(v.Record(far)) == nil), `"late" true`, nil))
 }
 
 func queueKey(n int) string { return fmt.Sprintf("q/%08d", n) }
@@ -171,99 +241,61 @@ func TestScansSkipOnlyWhatIsGoneForThem(t *testing.T) {
 	m.check(t, view(t, s))
 }
 
-func TestKeysThatDieYoungNeverReachTheFile(t *testing.T) {
+func TestWhatDiesYoungNeverReachesTheDisk(t *testing.T) {
 	path, m := newPath(t), newModel()
 	s := open(t, path, store.Options{IdleCheckpoint: time.Hour})
-	write(s, &m, func(b both) { b.put("mayfly", "brief"); b.put("oak", "lasting") })
-	write(s, &m, func(b both) { b.delete("mayfly") })
+	write(s, &m, func(b both) { b.put("mayfly", "brief"); b.put("oak", "lasting"); b.appendShortLived("mayfly") })
+	write(s, &m, func(b both) { b.delete("mayfly"); b.remove(1) })
 	ok(t, s.Checkpoint())
-	file := must(os.ReadFile(path))
-	if bytes.Contains(file, []byte("mayfly")) || !bytes.Contains(file, []byte("oak")) {
-		t.Fatal("the file should hold the one key that lives")
-	}
-}
-
-func TestFreedSpaceIsReused(t *testing.T) {
-	s, event, stub := open(t, newPath(t), store.Options{}), make([]byte, 1000), make([]byte, 50)
-	const perRound = 2000
-	var settled int64
-	for round := range 25 {
-		write(s, nil, func(b both) {
-			for i := range perRound {
-				n := b.Append(event)
-				b.Put([]byte(queueKey(int(n))), event[:300+i%100/99*700])
-				if n > perRound {
-					b.Rewrite(n-perRound, stub)
-					b.Delete([]byte(queueKey(int(n - perRound))))
-				}
-			}
-		})
-		if ok(t, s.Checkpoint()); round == 4 {
-			settled = s.Stats().FileBytes
-		}
-	}
-	if grown := (s.Stats().FileBytes - settled) / (20 * perRound); grown > 120 {
-		t.Fatalf("the file grows by %d bytes for each stub of 50", grown)
-	}
-}
-
-func folderNames(path string) (names []string) {
-	for _, e := range must(os.ReadDir(filepath.Dir(path))) {
-		names = append(names, e.Name())
-	}
-	return names
-}
-
-func TestCompactLeavesNoOldByte(t *testing.T) {
-	path, m := newPath(t), newModel()
-	s := open(t, path, store.Options{})
-	write(s, &m, func(b both) {
-		for i := range 500 {
-			b.append(strings.Repeat("secret", 300))
-			b.put(fmt.Sprint("secret key ", i), strings.Repeat("secret", i))
-			b.put(fmt.Sprint("document ", i), strings.Repeat("secret", i))
-		}
-	})
-	ok(t, s.Checkpoint())
-	v, then := view(t, s), m.clone()
-	write(s, &m, func(b both) {
-		for i := range 500 {
-			b.rewrite(uint64(i+1), "erased")
-			b.delete(fmt.Sprint("secret key ", i))
-			b.put(fmt.Sprint("document ", i), "replaced")
-		}
-	})
-	ok(t, s.Compact())
-	if file := must(os.ReadFile(path)); bytes.Contains(file, []byte("secret")) || len(file) > 100<<10 {
-		t.Errorf("the file has %d bytes and %d secrets", len(file), bytes.Count(file, []byte("secret")))
-	}
-	ok(t, sameSlice("files", folderNames(path), []string{"store"}, nil))
-	then.check(t, v)
-	m.check(t, view(t, crashed(t, path)))
+	ok(t, same("on disk", [2]int{onDisk(path, "mayfly"), onDisk(path, "oak")}, [2]int{0, 1}, nil))
 }
 
 func TestOpenClearsWhatACrashLeft(t *testing.T) {
-	path := newPath(t)
-	for _, suffix := range []string{".new123", ".spool", ".compact", ".compact.part", ".newer"} {
-		ok(t, os.WriteFile(path+suffix, []byte("secret"), 0o600))
+	h := newHistory(t)
+	left := maps.Clone(h.files)
+	for name, content := range h.files {
+		if name != "manifest" {
+			left[name] = slices.Concat(content, []byte("secret"))
+		}
 	}
-	open(t, path, store.Options{})
-	ok(t, sameSlice("files", folderNames(path), []string{"store", "store.newer"}, nil))
+	left["manifest.new"], left["0-0.seg"] = []byte("secret"), []byte("secret")
+	writeFiles(t, h.path, left)
+	h.final.check(t, view(t, open(t, h.path, store.Options{})))
+	ok(t, same("secrets", onDisk(h.path, "secret"), 0, nil))
 }
 
-func TestAdoptRefusesABadFile(t *testing.T) {
+func TestAScratchStoreLeavesNoTrace(t *testing.T) {
+	h, temp := newHistory(t), t.TempDir()
+	t.Setenv("TMPDIR", temp)
+	s := must(store.OpenScratch(h.path))
+	for round := 5; round < 8; round++ {
+		write(s, &h.final, churn(round))
+		ok(t, s.Checkpoint())
+	}
+	ok(t, same("temporary files", len(files(temp)), 0, nil))
+	v := view(t, s)
+	ok(t, s.Close())
+	h.final.check(t, v)
+	ok(t, same("the folder is unchanged", maps.EqualFunc(files(h.path), h.files, bytes.Equal), true, nil))
+}
+
+func TestAdoptRefusesABadStore(t *testing.T) {
 	path, m, h := newPath(t), newModel(), newHistory(t)
 	s := open(t, path, store.Options{})
-	write(s, &m, churn(0))
+	write(s, &m, func(b both) { b.append("of the old content") })
+	ok(t, s.Checkpoint())
 	wantError(t, s.Adopt(path+".missing"), os.ErrNotExist)
-	ok(t, os.Truncate(h.path, 5*pageBytes))
+	writeFiles(t, h.path, map[string][]byte{"manifest": h.files["manifest"]})
 	wantError(t, s.Adopt(h.path), store.ErrCorrupt)
-	m.check(t, view(t, s))
+	v := must(s.View())
 
-	ok(t, os.WriteFile(h.path, h.bytes, 0o600))
+	writeFiles(t, h.path, h.files)
 	ok(t, s.Adopt(h.path))
 	ok(t, same("index", s.Applied().Index, 5, nil))
-	h.states[5].check(t, view(t, crashed(t, path)))
+	h.final.check(t, view(t, crashed(t, path)))
+	m.check(t, v)
+	v.Close()
+	eventually(t, "the old content leaves", func() bool { return onDisk(path, "old content") == 0 })
 }
 
 func TestAfterAdoptTheWriterSeesNoEarlierValue(t *testing.T) {
@@ -289,6 +321,10 @@ func step(b both) {
 	b.Extend([]byte("all"), n, n)
 	b.Index(n<<57|n, n)
 	b.Put([]byte(queueKey(int(n))), nil)
+	if n > 100 && n%2 == 0 {
+		b.Remove(n - 100)
+		b.Unlink([]byte("all"), n-100, n-100)
+	}
 	if n > 50 {
 		b.Rewrite(n-50, []byte("stub"))
 		b.Delete([]byte(queueKey(int(n - 50))))
@@ -299,8 +335,11 @@ func afterSteps(steps uint64) model {
 	m := newModel()
 	for n := uint64(1); n <= steps; n++ {
 		m.lists["all"], m.ids[n<<57|n] = append(m.lists["all"], n), []uint64{n}
-		if m.records = append(m.records, "stub"); n+50 > steps {
-			m.records[n-1], m.table[queueKey(int(n))] = "fresh", ""
+		switch m.records = append(m.records, new("stub")); {
+		case n+50 > steps:
+			m.records[n-1], m.table[queueKey(int(n))] = new("fresh"), ""
+		case n+100 <= steps && n%2 == 0:
+			m.records[n-1], m.lists["all"][n-1] = nil, 0
 		}
 	}
 	return m
@@ -308,7 +347,7 @@ func afterSteps(steps uint64) model {
 
 func TestReadersWriterAndCompactionTogether(t *testing.T) {
 	path := newPath(t)
-	s := open(t, path, store.Options{CheckpointBytes: 2000})
+	s := open(t, path, store.Options{CheckpointBytes: 2000, SegmentBytes: 10000, SweepAfter: time.Millisecond})
 	var (
 		done   atomic.Bool
 		others sync.WaitGroup
@@ -338,10 +377,11 @@ func TestReadersWriterAndCompactionTogether(t *testing.T) {
 	repeat(read)
 	repeat(func() error {
 		write(s, nil, func(b both) { step(b); b.Drop(); step(b) })
+		time.Sleep(100 * time.Microsecond)
 		return nil
 	})
 	for range 12 {
-		if err := errors.Join(s.Compact(), read()); err != nil {
+		if err := errors.Join(s.Compact(t.Context()), read()); err != nil {
 			t.Error(err)
 		}
 	}
@@ -356,7 +396,7 @@ func TestTheClustersVersionIsKept(t *testing.T) {
 	path := newPath(t)
 	s := open(t, path, store.Options{})
 	must(s.Begin()).Publish(store.AppliedState{Index: 1, Version: 2})
-	ok(t, errors.Join(s.Compact(), s.Close()))
+	ok(t, errors.Join(s.Compact(t.Context()), s.Close()))
 	if got := open(t, path, store.Options{}).Applied().Version; got != 2 {
 		t.Fatalf("the version is %d", got)
 	}

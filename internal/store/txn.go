@@ -2,15 +2,20 @@ package store
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/keyload/keyload/internal/store/batch"
 )
 
 const (
 	// MaxKeyBytes bounds table keys and list names.
-	MaxKeyBytes = 16 << 10
-	// MaxRecords bounds the numbers that Index takes.
-	MaxRecords = 1<<40 - 1
+	MaxKeyBytes = batch.MaxKeyBytes
 	// cachedBytes bounds the values that the writer remembers after reading them from disk.
 	cachedBytes = 4 << 10
 )
@@ -59,9 +64,20 @@ func (t *Txn) Get(key []byte) ([]byte, error) {
 
 // Scan implements Reader.
 func (t *Txn) Scan(from, to []byte, visit func(key, value []byte) bool) error {
-	reached, _ := tablesBetween(from, to)
-	t.active.keepOrdered(reached)
+	t.order(from, to)
 	return t.reader.Scan(from, to, visit)
+}
+
+// ScanBackward implements Reader.
+func (t *Txn) ScanBackward(from, to []byte, visit func(key, value []byte) bool) error {
+	t.order(from, to)
+	return t.reader.ScanBackward(from, to, visit)
+}
+
+func (t *Txn) order(from, to []byte) {
+	if reached, _ := tablesBetween(from, to); !t.active.live.covers(reached) {
+		t.active.ask(reached)
+	}
 }
 
 // Put sets a key of at most MaxKeyBytes.
@@ -81,48 +97,134 @@ func (t *Txn) Delete(key []byte) {
 	o.mu.Unlock()
 }
 
+// DeleteRange removes the keys with from <= key < to, however many are stored.
+func (t *Txn) DeleteRange(from, to []byte) {
+	if bytes.Compare(from, to) >= 0 {
+		if to == nil {
+			t.broken = errors.New("a range to delete has no end")
+		}
+		return
+	}
+	o := t.active
+	cells := o.cellsBetween(from, to)
+	o.mu.Lock()
+	for _, c := range cells {
+		o.set(c, cutOut)
+	}
+	o.mu.Unlock()
+	c := o.editCuts()
+	c.add(c.keys, string(from), string(to))
+	c.sum.add(sumDeleteRange, xxhash.Sum64(from), xxhash.Sum64(to))
+}
+
 // Append adds a record to the journal, and returns its number.
-func (t *Txn) Append(record []byte) uint64 {
+func (t *Txn) Append(record []byte) uint64 { return t.append(record, false) }
+
+// AppendShortLived is Append for a record that will soon be removed or rewritten. Such records are
+// stored apart, so that they die by whole files.
+func (t *Txn) AppendShortLived(record []byte) uint64 { return t.append(record, true) }
+
+func (t *Txn) append(record []byte, shortLived bool) uint64 {
 	o := t.active
 	o.mu.Lock()
-	o.records = append(o.records, appended{record: o.bodies.add(record)})
+	o.records = append(o.records, appended{record: o.bodies.add(record), shortLived: shortLived})
 	o.mu.Unlock()
 	t.records++
 	return t.records
 }
 
-// Rewrite replaces a record that exists.
+// Rewrite replaces a record that exists. It is then no longer short-lived.
 func (t *Txn) Rewrite(n uint64, record []byte) {
-	if n == 0 || n > t.records {
-		t.broken = corrupt("record %d is rewritten, but the journal has %d", n, t.records)
+	// INVARIANT(removal-is-final): A removed record never comes back, so replicas agree on its IDs whenever they dropped them.
+	if held, err := t.holds(n); !held {
+		t.broken = cmp.Or(err, corrupt("record %d is rewritten, but it was removed", n))
 		return
 	}
-	t.active.mu.Lock()
-	t.active.rewrite(n, record)
-	t.active.mu.Unlock()
+	o := t.active
+	o.mu.Lock()
+	o.rewrite(n, o.values.add(record))
+	o.mu.Unlock()
+}
+
+// Remove removes a record for good, if it is not gone already. Its IDs go with it, but lists may still name it.
+func (t *Txn) Remove(n uint64) {
+	if o := t.active; t.numbered(n) {
+		o.mu.Lock()
+		o.rewrite(n, absent)
+		o.mu.Unlock()
+	}
 }
 
 // Extend adds a record's number to a list. The position must be the list's length plus one. To
 // spare a read, a position that does not follow the stored part fails only at the checkpoint.
 func (t *Txn) Extend(name []byte, position, record uint64) {
+	if !t.fits(name) {
+		return
+	}
+	o := t.active
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	i := o.listOf(name)
+	if l := &o.lists[i]; position == 0 || record == 0 || len(l.links) > 0 && position != l.last().position+1 {
+		t.broken = errMisplaced(position, l.last().position)
+	} else {
+		o.link(i, position, record)
+	}
+}
+
+// Unlink removes the positions from one through another from a list. The others keep theirs, and
+// the list never gets shorter: if through is past its end, it goes on after that.
+func (t *Txn) Unlink(name []byte, from, through uint64) {
+	if from = max(from, 1); from > through || !t.fits(name) {
+		return
+	}
+	length, err := t.length(name)
+	if through > batch.MaxNumber {
+		err = fmt.Errorf("position %d is out of range", through)
+	}
+	if err != nil {
+		t.broken = err
+		return
+	}
+	o := t.active
+	o.mu.Lock()
+	i := o.listOf(name)
+	if through > length {
+		o.link(i, through, 0)
+	}
+	o.mu.Unlock()
+	c, l := o.editCuts(), life{i, o.lists[i].last().start}
+	c.add(c.positions, l.positionKey(from), l.positionKey(through+1))
+	c.sum.add(sumUnlink, mix(xxhash.Sum64(name), from), through)
+}
+
+// DropList removes a list, which need not exist, and leaves nothing of it. Its length is then 0.
+func (t *Txn) DropList(name []byte) {
 	if o := t.active; t.fits(name) {
 		o.mu.Lock()
-		if err := o.extend(name, position, record); err != nil {
-			t.broken = err
-		}
+		o.link(o.listOf(name), 0, 0)
 		o.mu.Unlock()
 	}
 }
 
-// Index files a record's number under a hash, for good. Hashes should be evenly spread.
+// Index files a record's number under a hash, for as long as the record lasts. Hashes should be evenly spread.
 func (t *Txn) Index(hash, record uint64) {
-	if record > MaxRecords {
-		t.broken = corrupt("record number %d is out of range", record)
-		return
+	if o := t.active; t.numbered(record) {
+		o.mu.Lock()
+		o.file(id{hash, record})
+		o.mu.Unlock()
 	}
-	t.active.mu.Lock()
-	t.active.file(id{hash, record})
-	t.active.mu.Unlock()
+}
+
+// MarkErasure says that the writes around it erase something. What they replace then leaves the
+// disk soon, and is among the Erasures until it has. It is no part of the content or the Checksum.
+func (t *Txn) MarkErasure() { t.active.erasures++ }
+
+func (t *Txn) numbered(n uint64) bool {
+	if n == 0 || n > t.records {
+		t.broken = corrupt("record %d is not among the %d of the journal", n, t.records)
+	}
+	return n != 0 && n <= t.records
 }
 
 func (t *Txn) fits(key []byte) bool {
@@ -165,7 +267,13 @@ func (t *Txn) Publish(applied AppliedState) {
 		} else {
 			applied.Config = slices.Clone(applied.Config)
 		}
-		s.at, s.applied, s.unsaved = t.kept, applied, true
+		if t.kept.erasures != t.begun.erasures {
+			s.erased = s.erased.through(Erasure{Index: applied.Index, Time: applied.Time, pending: true})
+		}
+		s.at, s.applied = t.kept, applied
+		if s.lastWrite = time.Now(); s.firstWrite.IsZero() {
+			s.firstWrite = s.lastWrite
+		}
 	})
 }
 
@@ -178,12 +286,12 @@ func (t *Txn) Abort() {
 }
 
 func (t *Txn) end(publish func(*state)) {
-	s, d := t.store, t.cursor.disk
+	s, c := t.store, t.disk
 	t.active.skipped = t.active.skipped[:0]
 	s.mu.Lock()
 	publish(&s.state)
 	s.endWrite()
 	s.mu.Unlock()
 	*t = Txn{}
-	d.release()
+	s.release(c)
 }

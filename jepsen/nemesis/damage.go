@@ -109,7 +109,7 @@ func (e *episode) damage(ctx context.Context, spoil func([]byte) (spoilt []byte,
 }
 
 // pickFile takes each kind of file as often as any other, except that the state and the log's
-// entries, which hold the data, come three times as often. Of log segments it favours the newest.
+// entries, which hold the data, come three times as often. Of segments it favours the newest.
 func (e *episode) pickFile(dir string) (string, error) {
 	kinds := map[string][]string{}
 	err := fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -125,7 +125,7 @@ func (e *episode) pickFile(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	choices := append(slices.Sorted(maps.Keys(kinds)), ".wal", ".wal", "state.db", "state.db")
+	choices := append(slices.Sorted(maps.Keys(kinds)), ".wal", ".wal", ".seg", ".seg")
 	choices = slices.DeleteFunc(choices, func(kind string) bool { return kinds[kind] == nil })
 	files := kinds[choices[e.rng.IntN(len(choices))]]
 	if e.rng.IntN(2) == 0 {

@@ -32,6 +32,7 @@ var faults = map[string]fault{
 	"clock":      {inflict: (*episode).clock},
 	"transfer":   {inflict: (*episode).transfer},
 	"install":    {inflict: (*episode).install},
+	"clean":      {inflict: (*episode).clean},
 	"compact":    {inflict: (*episode).compact},
 	"slow-disk":  {inflict: (*episode).slowDisk, needsDisk: true},
 	"hung-disk":  {inflict: (*episode).hungDisk, needsDisk: true},
@@ -143,6 +144,13 @@ func (e *episode) awaitCrash(ctx context.Context, point string, nodes []*rig.Nod
 var CommitPoints = []string{
 	"before-log-write", "after-log-sync", "between-mutations", "after-apply",
 	"before-checkpoint", "during-checkpoint", "after-checkpoint",
+}
+
+// CleaningPoints are those that the cleaner passes.
+var CleaningPoints = []string{"before-cleaning", "during-scrub", "during-cleaning", "after-cleaning"}
+
+func (e *episode) clean(ctx context.Context) error {
+	return e.awaitCrash(ctx, CleaningPoints[e.rng.IntN(len(CleaningPoints))], e.some(ctx), func() error { return nil })
 }
 
 func (e *episode) crash(ctx context.Context) error {

@@ -45,8 +45,10 @@ func TestARollingUpgradeUnderLoad(t *testing.T) {
 	catchUpBySnapshot(n3, released, n1)
 	step("two old nodes follow a new leader", n1, "1")
 
+	c.stop(n1)
+	check(t, n1.Wipe())
 	c.restart(n1, released)
-	step("the new node has gone back", n1, "")
+	step("the new node has gone back, empty", n1, "")
 	c.restart(n1, current)
 	c.restart(n2, current)
 	step("two new nodes follow an old leader", n3, "1")

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keyload/keyload/internal/disk"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
 	"github.com/keyload/keyload/snapshot"
@@ -21,10 +22,12 @@ import (
 // What a data folder holds.
 const (
 	IdentityFile = "keyload.json"
-	StateFile    = "state.db"
+	StateDir     = "state"
 	LogDir       = "log"
 	IncomingDir  = "incoming" // A snapshot or backup that is being read.
 	SecretsDir   = "secrets"
+
+	format1State = "state.db"
 )
 
 // Folder is a data folder, locked against other processes.
@@ -81,13 +84,13 @@ func (f *Folder) holdsOnly(names ...string) error {
 	return nil
 }
 
-// dataFiles returns the names of the state's file and the log's.
-func (f *Folder) dataFiles() ([]string, error) {
+// logFiles returns the names of the log's files.
+func (f *Folder) logFiles() ([]string, error) {
 	entries, err := os.ReadDir(f.Path(LogDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	names := []string{StateFile}
+	var names []string
 	for _, e := range entries {
 		if !e.IsDir() {
 			names = append(names, filepath.Join(LogDir, e.Name()))
@@ -99,7 +102,7 @@ func (f *Folder) dataFiles() ([]string, error) {
 // syncAll makes durable what a killed process wrote but did not sync. The node is about to count
 // on it, and may acknowledge it without writing it again.
 func (f *Folder) syncAll() error {
-	names, err := f.dataFiles()
+	names, err := f.logFiles()
 	for _, name := range append(names, LogDir, ".") {
 		if failure := raftlog.Sync(f.Path(name)); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
@@ -109,14 +112,10 @@ func (f *Folder) syncAll() error {
 }
 
 // FreeBytes is the free space on the folder's disk.
-func (f *Folder) FreeBytes() (int64, error) {
-	var stat unix.Statfs_t
-	err := unix.Fstatfs(int(f.lock.Fd()), &stat)
-	return int64(stat.Bavail) * int64(stat.Bsize), err //nolint:unconvert // The types differ between systems.
-}
+func (f *Folder) FreeBytes() (int64, error) { return disk.FreeBytes(f.lock) }
 
 // StagedPath is where Stage builds a store.
-func (f *Folder) StagedPath() string { return filepath.Join(f.Path(IncomingDir), StateFile) }
+func (f *Folder) StagedPath() string { return filepath.Join(f.Path(IncomingDir), StateDir) }
 
 // Stage builds a store from a snapshot's stream, calls use, and removes what use has not moved away.
 func (f *Folder) Stage(stream io.Reader, use func(store.AppliedState) error) (err error) {

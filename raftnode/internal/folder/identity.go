@@ -12,13 +12,15 @@ import (
 
 	"github.com/keyload/keyload/raftnode/internal/peer"
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
-	"github.com/keyload/keyload/snapshot"
 )
+
+// format is that of the folder, not the version of its cluster. The first release had format 1.
+const format = 2
 
 // Identity is the content of IdentityFile.
 type Identity struct {
-	// Version is the cluster's, so that an older keyload stops before it opens any other file.
-	Version uint32 `json:"format"`
+	// Format has an older keyload stop before it opens any other file.
+	Format uint32 `json:"format"`
 	// ID is set once all other files exist. From then on, one that is missing is damage.
 	ID raft.ServerID `json:"id,omitempty"`
 	// Restored says that the state came from a backup, and has not been served yet.
@@ -27,32 +29,36 @@ type Identity struct {
 	Check raft.ServerID `json:"check,omitempty"`
 }
 
+func (who Identity) hasState() bool { return who.ID != "" || who.Restored }
+
 func (f *Folder) readIdentity() (Identity, error) {
 	var who Identity
 	content, err := os.ReadFile(f.Path(IdentityFile))
 	if err != nil {
 		return who, err
 	}
-	if json.Unmarshal(content, &who) != nil || who.Version == 0 {
+	if json.Unmarshal(content, &who) != nil || who.Format == 0 {
 		return who, fmt.Errorf("%w: %s cannot be read", raftlog.ErrDamaged, f.Path(IdentityFile))
 	}
-	if who.Version > snapshot.Version {
-		return who, fmt.Errorf("the data folder %s has version %d, and this keyload supports up to version %d; run the keyload that wrote it, or a newer one", f.dir, who.Version, snapshot.Version)
+	if who.Format > format {
+		return who, fmt.Errorf("the data folder %s has format %d, and this keyload knows up to format %d; run the keyload that wrote it, or a newer one", f.dir, who.Format, format)
 	}
 	if who.Check != who.ID {
 		return who, fmt.Errorf("%w: %s contradicts itself", raftlog.ErrDamaged, f.Path(IdentityFile))
 	}
-	if who.ID != "" || who.Restored {
-		if info, err := os.Stat(f.Path(StateFile)); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-			return who, fmt.Errorf("%w: %s is missing or empty", raftlog.ErrDamaged, f.Path(StateFile))
-		}
+	state := f.Path(StateDir)
+	if who.Format < format {
+		state = f.Path(format1State)
+	}
+	if _, err := os.Stat(state); who.hasState() && errors.Is(err, fs.ErrNotExist) {
+		return who, fmt.Errorf("%w: %s is missing", raftlog.ErrDamaged, state)
 	}
 	return who, nil
 }
 
 // WriteIdentity replaces the identity, durably.
 func (f *Folder) WriteIdentity(who Identity) error {
-	who.Version, who.Check = max(who.Version, 1), who.ID
+	who.Format, who.Check = format, who.ID
 	content, err := json.Marshal(who)
 	if err != nil {
 		return err
@@ -65,17 +71,6 @@ func (f *Folder) WriteIdentity(who Identity) error {
 	}
 	f.identity = who
 	return f.lock.Sync()
-}
-
-// SetVersion writes the cluster's version into the identity, if it has risen.
-func (f *Folder) SetVersion(version uint32) error {
-	who := f.identity
-	// INVARIANT(folder-shows-the-version): An older keyload refuses a folder from the raise on.
-	if version <= who.Version {
-		return nil
-	}
-	who.Version = version
-	return f.WriteIdentity(who)
 }
 
 // Claim returns the identity of the folder, after making sure that the named node may use it.
@@ -92,8 +87,8 @@ func (f *Folder) Claim(name string) (Identity, error) {
 		return who, err
 	case who.ID != "" && peer.Name(who.ID) != name:
 		return who, fmt.Errorf("the data folder %s belongs to the node %q, not %q; start it under that name, or name another folder", f.dir, peer.Name(who.ID), name)
-	case who.ID == "" && !who.Restored: // A first start was cut short.
-		err = os.RemoveAll(f.Path(StateFile))
+	case !who.hasState(): // A first start was cut short.
+		err = os.RemoveAll(f.Path(StateDir))
 	}
 	f.identity = who
 	return who, errors.Join(err, os.RemoveAll(f.Path(IncomingDir)), f.syncAll())

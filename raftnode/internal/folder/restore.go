@@ -27,11 +27,11 @@ func Restore(r io.Reader, dir string, prepare func(statePath, stagingDir string)
 	if err := f.discardRestored(); err != nil {
 		return err
 	}
-	err = f.Stage(r, func(applied store.AppliedState) error {
+	err = f.Stage(r, func(store.AppliedState) error {
 		if err := prepare(f.StagedPath(), f.Path(IncomingDir)); err != nil {
 			return err
 		}
-		return f.adoptRestored(applied.Version)
+		return f.adoptRestored()
 	})
 	if err != nil {
 		err = errors.Join(err, f.discardRestored())
@@ -42,30 +42,30 @@ func Restore(r io.Reader, dir string, prepare func(statePath, stagingDir string)
 	return err
 }
 
-func (f *Folder) adoptRestored(version uint32) error {
-	if err := os.Rename(f.StagedPath(), f.Path(StateFile)); err != nil {
+func (f *Folder) adoptRestored() error {
+	if err := os.Rename(f.StagedPath(), f.Path(StateDir)); err != nil {
 		return err
 	}
 	if err := os.Rename(filepath.Join(f.Path(IncomingDir), SecretsDir), f.Path(SecretsDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	// The identity comes last: without it, no node takes the folder for its own.
-	return f.WriteIdentity(Identity{Version: version, Restored: true})
+	return f.WriteIdentity(Identity{Restored: true})
 }
 
 // holdsKilledRestore goes by IncomingDir, which is there until the identity is written. The state
 // moves out of it first, and the secrets after it.
 func (f *Folder) holdsKilledRestore() bool {
 	staging := &Folder{dir: f.Path(IncomingDir)}
-	if staging.holdsOnly(StateFile, StateFile+".part", SecretsDir) != nil {
+	if staging.holdsOnly(StateDir, StateDir+store.PartSuffix, SecretsDir) != nil {
 		return false
 	}
-	_, err := os.Lstat(f.Path(StateFile))
-	return f.holdsOnly(IncomingDir) == nil || err == nil && f.holdsOnly(IncomingDir, StateFile, SecretsDir) == nil
+	_, err := os.Lstat(f.Path(StateDir))
+	return f.holdsOnly(IncomingDir) == nil || err == nil && f.holdsOnly(IncomingDir, StateDir, SecretsDir) == nil
 }
 
 func (f *Folder) discardRestored() (err error) {
-	for _, name := range []string{IdentityFile, SecretsDir, StateFile} {
+	for _, name := range []string{IdentityFile, SecretsDir, StateDir} {
 		err = errors.Join(err, os.RemoveAll(f.Path(name)))
 	}
 	return err

@@ -13,25 +13,29 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft-wal/types"
+
+	"github.com/keyload/keyload/internal/disk"
 )
 
 const spacePoll = 100 * time.Millisecond
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// disk is the file system as the segments see it. It waits out a full disk, and times writes for
+// fileSystem is the disk as the segments see it. It waits out a full disk, and times writes for
 // the watchdog.
-type disk struct {
+type fileSystem struct {
 	patient atomic.Bool // Whether to wait for space: not while opening or closing.
 	full    atomic.Bool
-	busy    atomic.Pointer[time.Time] // When the write that Raft waits for began.
+	// readOnly leaves the folder as it is. Only a tail that was never made is made, elsewhere.
+	readOnly bool
+	busy     atomic.Pointer[time.Time] // When the write that Raft waits for began.
 }
 
 // withSpace repeats write, which must be safe to repeat, for as long as the disk is full.
-func (d *disk) withSpace(write func() error) error {
+func (d *fileSystem) withSpace(write func() error) error {
 	err := write()
 	// INVARIANT(full-disk-waits): A full disk delays a log write, and does not fail it.
-	for d.patient.Load() && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
+	for d.patient.Load() && disk.OutOfSpace(err) {
 		d.full.Store(true)
 		time.Sleep(spacePoll)
 		if since, now := d.busy.Load(), time.Now(); since != nil {
@@ -44,14 +48,18 @@ func (d *disk) withSpace(write func() error) error {
 }
 
 // watched runs a write for which Raft's main loop waits.
-func (d *disk) watched(write func() error) error {
+func (d *fileSystem) watched(write func() error) error {
 	now := time.Now()
 	d.busy.Store(&now)
 	defer d.busy.Store(nil)
 	return write()
 }
 
-func (d *disk) Create(dir, name string, size uint64) (types.WritableFile, error) {
+func (d *fileSystem) Create(dir, name string, size uint64) (types.WritableFile, error) {
+	if d.readOnly {
+		f, err := disk.CreateNameless(os.TempDir())
+		return &segmentFile{File: f, disk: d}, err
+	}
 	var f *os.File
 	err := d.withSpace(func() (err error) {
 		if f, err = os.OpenFile(filepath.Join(dir, name), os.O_CREATE|os.O_TRUNC|os.O_RDWR, 0o600); err != nil {
@@ -65,8 +73,12 @@ func (d *disk) Create(dir, name string, size uint64) (types.WritableFile, error)
 	return &segmentFile{File: f, disk: d, size: int64(size)}, err
 }
 
-func (d *disk) OpenWriter(dir, name string) (types.WritableFile, error) {
-	f, err := os.OpenFile(filepath.Join(dir, name), os.O_RDWR, 0)
+func (d *fileSystem) OpenWriter(dir, name string) (types.WritableFile, error) {
+	mode := os.O_RDWR
+	if d.readOnly {
+		mode = os.O_RDONLY
+	}
+	f, err := os.OpenFile(filepath.Join(dir, name), mode, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -74,18 +86,18 @@ func (d *disk) OpenWriter(dir, name string) (types.WritableFile, error) {
 	return &segmentFile{File: f, disk: d, size: size}, err
 }
 
-func (*disk) OpenReader(dir, name string) (types.ReadableFile, error) {
+func (*fileSystem) OpenReader(dir, name string) (types.ReadableFile, error) {
 	return os.Open(filepath.Join(dir, name))
 }
 
-func (*disk) Delete(dir, name string) error {
+func (*fileSystem) Delete(dir, name string) error {
 	if err := os.Remove(filepath.Join(dir, name)); err != nil {
 		return err
 	}
 	return Sync(dir)
 }
 
-func (*disk) ListDir(dir string) (names []string, err error) {
+func (*fileSystem) ListDir(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
 	for _, e := range entries {
 		names = append(names, e.Name())
@@ -101,7 +113,7 @@ const frameHeaderBytes = 8
 
 type segmentFile struct {
 	*os.File
-	disk *disk
+	disk *fileSystem
 	// size is what was reserved, and zeroed how far zeros have been written.
 	size, zeroed int64
 }

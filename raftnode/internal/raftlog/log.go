@@ -31,7 +31,7 @@ type Position struct{ Index, Term uint64 }
 type Log struct {
 	dir       string
 	options   Options
-	disk      *disk
+	disk      *fileSystem
 	segments  *segments
 	watermark *watermark
 	stable    *Stable

@@ -39,7 +39,7 @@ func Create(dir string, term uint64) error {
 		writeStable(db, Record{Term: term}),
 		db.Close(),
 		renameio.WriteFile(filepath.Join(dir, watermarkFile), encodeWatermark(0, 0), 0o600, renameio.WithTempDir(dir)),
-		newSegments(dir, &disk{}, 0).writeManifest(nil),
+		newSegments(dir, &fileSystem{}, 0).writeManifest(nil),
 	)
 }
 
@@ -55,7 +55,7 @@ func Open(dir string, applied Position, o Options) (*Log, error) {
 }
 
 func newLog(dir string, applied Position, o Options) *Log {
-	d := &disk{}
+	d := &fileSystem{}
 	l := &Log{dir: dir, options: o, disk: d, floor: applied, segments: newSegments(dir, d, o.SegmentBytes)}
 	l.stable = &Stable{disk: d, fail: func(err error) { _ = l.fail(err) }}
 	return l
@@ -123,16 +123,17 @@ type Salvaged struct {
 }
 
 // Salvage shows the entries that follow the applied state, as far as they can be read, to one
-// visitor after another. It may change the files in dir.
+// visitor after another. It changes no file.
 func Salvage(dir string, applied Position, visitors ...func(*raft.Log) error) (s Salvaged, err error) {
 	l := newLog(dir, applied, Options{SegmentBytes: os.Getpagesize()})
+	l.disk.readOnly = true
 	defer func() { err = errors.Join(err, l.Close()) }()
 	if err := memfault.Guard(ErrDamaged, l.openEntries); err != nil {
 		return s, damaged(dir, err)
 	}
 	held, committed := l.last, applied.Index
-	if mark, err := openWatermark(dir); err == nil {
-		l.watermark, held, committed = mark, max(held, mark.held), max(committed, mark.committed)
+	if mark, err := readWatermark(dir); err == nil {
+		held, committed = max(held, mark.held), max(committed, mark.committed)
 	}
 	end := applied.Index
 	// Whatever the reason that entries do not follow on, they count as missing.

@@ -29,7 +29,7 @@ const (
 // Reads may run beside one append. A truncation excludes both.
 type segments struct {
 	dir     string
-	disk    *disk
+	disk    *fileSystem
 	filer   *segment.Filer
 	size    uint32
 	endSoon atomic.Bool
@@ -45,7 +45,7 @@ type file struct {
 
 func (f file) writer() types.SegmentWriter { return f.reader.(types.SegmentWriter) }
 
-func newSegments(dir string, d *disk, size int) *segments {
+func newSegments(dir string, d *fileSystem, size int) *segments {
 	s := &segments{dir: dir, disk: d, filer: segment.NewFiler(dir, d), size: uint32(size)}
 	s.list.Store(new([]file))
 	return s
@@ -68,12 +68,18 @@ func (s *segments) open() error {
 		return err
 	}
 	s.nextID = manifest.NextSegmentID
+	if len(manifest.Segments) == 0 && s.disk.readOnly {
+		manifest.Segments = append(manifest.Segments, s.newInfo(1))
+	}
 	for _, info := range manifest.Segments {
 		reader, err := s.openFile(info)
 		if err != nil {
 			return err
 		}
 		s.list.Store(new(append(s.files(), file{info, reader})))
+	}
+	if s.disk.readOnly {
+		return nil
 	}
 	if len(s.files()) == 0 {
 		return s.startAfter(nil, 1)

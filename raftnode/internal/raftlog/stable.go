@@ -49,7 +49,7 @@ type Enrollment struct {
 // Stable keeps the Record, with a checksum.
 type Stable struct {
 	db   *raftboltdb.BoltStore
-	disk *disk
+	disk *fileSystem
 	fail func(error)
 
 	writing sync.Mutex

@@ -23,16 +23,21 @@ type watermark struct {
 	dirty           bool
 }
 
-func openWatermark(dir string) (*watermark, error) {
-	path := filepath.Join(dir, watermarkFile)
-	record, err := readChecked(path)
+func readWatermark(dir string) (*watermark, error) {
+	record, err := readChecked(filepath.Join(dir, watermarkFile))
 	if err != nil {
 		return nil, err
 	} else if len(record) != 16 {
 		return nil, errors.New("wrong size")
 	}
-	w := &watermark{held: binary.BigEndian.Uint64(record), committed: binary.BigEndian.Uint64(record[8:])}
-	w.file, err = os.OpenFile(path, os.O_WRONLY, 0)
+	return &watermark{held: binary.BigEndian.Uint64(record), committed: binary.BigEndian.Uint64(record[8:])}, nil
+}
+
+func openWatermark(dir string) (*watermark, error) {
+	w, err := readWatermark(dir)
+	if err == nil {
+		w.file, err = os.OpenFile(filepath.Join(dir, watermarkFile), os.O_WRONLY, 0)
+	}
 	return w, err
 }
 

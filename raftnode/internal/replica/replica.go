@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -127,9 +126,6 @@ func (r *Replica) applyOne(entry *raft.Log) ([][]byte, error) {
 func (r *Replica) advance() {
 	applied := r.Store.Applied()
 	r.Clock.Observe(applied.Time)
-	if err := r.Folder.SetVersion(applied.ClusterVersion()); err != nil { // The next entry tries again.
-		r.Logger.Lasting(slog.LevelWarn, "the data folder does not show the cluster's version yet", "error", err)
-	}
 	if last := r.applied.Swap(&applied); last != nil && last.Version < applied.Version {
 		r.Logger.Info("the cluster's version was raised", "version", applied.Version)
 	}

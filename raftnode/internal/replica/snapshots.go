@@ -15,7 +15,7 @@ import (
 
 // Snapshot returns the present state, for a follower.
 func (r *Replica) Snapshot() (transport.Snapshot, error) {
-	view, err := r.Store.View()
+	view, err := r.Store.SavedView()
 	if err != nil {
 		return nil, err
 	}
@@ -87,9 +87,9 @@ func (r *Replica) Install() error {
 // Installs counts the snapshots installed since the node started.
 func (r *Replica) Installs() uint64 { return r.installs.Load() }
 
-// Compact rewrites the store's file.
+// Compact rewrites the store's segments that have dead bytes.
 func (r *Replica) Compact() error {
 	r.Staging.Lock() // A snapshot on its way in may be from before the call.
 	defer r.Staging.Unlock()
-	return r.Store.Compact()
+	return r.Store.Compact(r.ctx)
 }

@@ -1,0 +1,107 @@
+package store
+
+import "time"
+
+// Background work writes at most so many bytes a second, unless something waits for it.
+const (
+	checkpointRate = 128 << 20
+	cleaningRate   = 64 << 20
+)
+
+// The other delays are fixed shares of SweepAfter. By default, these are 30 s and 5 s.
+func (o *Options) checkpointAfter() time.Duration { return o.SweepAfter / 6 }
+func (o *Options) soon() time.Duration            { return o.SweepAfter / 36 }
+
+// maintain writes checkpoints and cleans, until the store is closed.
+func (s *Store) maintain() {
+	ticker := time.NewTicker(max(min(s.options.IdleCheckpoint, s.options.soon())/4, time.Millisecond))
+	defer ticker.Stop()
+	for {
+		wake, tick := s.wake, ticker.C
+		switch worked, err := s.step(); {
+		// INVARIANT(full-disk-loses-nothing): A checkpoint that found no space is kept, and tried again.
+		case passes(err):
+			wake, tick = nil, time.After(retryEvery)
+		case worked && err == nil:
+			wake.Notify()
+		}
+		select {
+		case <-s.closing:
+			return
+		case <-wake:
+		case <-tick:
+		}
+	}
+}
+
+// step does a bounded piece of what is due.
+func (s *Store) step() (worked bool, err error) {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.measureDisk()
+	s.mu.Lock()
+	due, before, unwritable := s.checkpointDue(), s.writtenBytes, s.unwritable()
+	if s.idle() {
+		s.saved = noOverlay()
+	}
+	s.mu.Unlock()
+	if unwritable != nil {
+		return false, unwritable
+	}
+	if due {
+		err = s.saveAll()
+	}
+	// Cleaning must keep up even if checkpoints are always due, and may make the room that one needs.
+	for owed := 2 * (s.writtenBytes - before); !s.folder.Scratch(); {
+		freed, cleaned, cleanErr := s.clean()
+		if worked = worked || cleaned; err == nil {
+			err = cleanErr
+		}
+		if owed -= max(freed, s.options.SegmentBytes/2); !cleaned || cleanErr != nil || owed <= 0 || s.waiting.Load() > 0 {
+			break
+		}
+	}
+	return worked || due, err
+}
+
+// The caller of these holds mu.
+func (s *Store) idle() bool { return time.Since(s.lastWrite) >= s.options.IdleCheckpoint }
+
+func (s *Store) lowOnSpace() bool {
+	return s.freeBytes < s.options.MinFreeBytes || s.stalled != nil || s.cleanerStalled != nil
+}
+
+func (s *Store) checkpointDue() bool {
+	limit := s.options.checkpointAfter()
+	if s.erased.pending || s.lowOnSpace() {
+		limit = s.options.soon()
+	}
+	return s.frozen != nil || s.fill() >= 1 || !s.firstWrite.IsZero() && (s.idle() || time.Since(s.firstWrite) >= limit)
+}
+
+func (s *Store) measureDisk() {
+	if s.folder.Scratch() {
+		return
+	}
+	if free, err := s.folder.FreeBytes(); err == nil { // Otherwise, a write will tell.
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.freeBytes = free
+		s.changed.Broadcast()
+	}
+}
+
+// pacer spreads writes over time, so that they take neither the disk nor a core from the log for long.
+func (s *Store) pacer(bytesPerSecond int) func(bytes int) {
+	next := time.Now()
+	return func(bytes int) {
+		s.mu.Lock()
+		urgent := s.waiting.Load() > 0 || s.fill() >= 0.75 || s.lowOnSpace() || s.folder.Scratch()
+		s.mu.Unlock()
+		if next = next.Add(time.Duration(bytes) * time.Second / time.Duration(bytesPerSecond)); urgent || time.Until(next) <= 0 {
+			next = time.Now()
+		} else if wait := time.Until(next); wait > time.Millisecond {
+			time.Sleep(min(wait, maxPause))
+		}
+	}
+}

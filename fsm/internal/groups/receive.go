@@ -47,7 +47,7 @@ func (in *eventSource) Advance() {
 func (in *eventSource) readAhead() bool {
 	if v, g := in.view, in.group; len(in.ahead) == 0 {
 		bytes := 0
-		streams.Walk(v, g.History, g.Offset.Position, g.History.Length, false, func(e *streams.Event) bool {
+		streams.Walk(v, g.History.Expecting(in.batch), g.Offset.Position, g.History.Length, false, func(e *streams.Event) bool {
 			if !v.Spend(e.Size) {
 				return false
 			}

@@ -28,6 +28,9 @@ func (p *Page[T]) Add(item T) {
 	p.bytes += item.SizeVT()
 }
 
+// Limit is how many items it takes at most.
+func (p *Page[T]) Limit() int { return p.limit }
+
 func (p *Page[T]) Full() bool { return len(p.Items) >= p.limit || p.bytes > p.maxBytes }
 
 // FitPage returns the reply with as many of the page's first items as its bytes allow.

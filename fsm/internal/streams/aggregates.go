@@ -44,7 +44,7 @@ func replayStream(v *kernel.View, m *commands.ReplayRequest) (*commands.Replay, 
 		return nil, commands.BudgetExceeded.Errorf("%d events follow the snapshot, and the limit is %d; read them in pages, and store a later snapshot", tail, limit)
 	}
 	size := 0
-	Walk(v, s.History(), after, s.Head.Revision, false, func(e *Event) bool {
+	Walk(v, s.History().Expecting(int(tail)), after, s.Head.Revision, false, func(e *Event) bool {
 		// INVARIANT(replay-is-whole): A replay has every event after its snapshot, with its body, or fails.
 		if e.Erased {
 			err = commands.HistoryUnavailable.Errorf("revision %d of %s is erased; store a snapshot at that revision or later", e.Revision, s)
@@ -64,7 +64,7 @@ func replayStream(v *kernel.View, m *commands.ReplayRequest) (*commands.Replay, 
 // replayPart adds as many of the events after a reply's snapshot as fit.
 func replayPart(v *kernel.View, s *Stream, reply *commands.Replay, limit uint32) (*commands.Replay, error) {
 	p := kernel.NewPage[*commands.Event](limit, 0)
-	Walk(v, s.History(), reply.Snapshot.GetRevision(), s.Head.Revision, false, func(e *Event) bool {
+	Walk(v, s.History().Expecting(p.Limit()), reply.Snapshot.GetRevision(), s.Head.Revision, false, func(e *Event) bool {
 		p.Add(Show(v, s.Resource, e))
 		return v.Spend(e.Size) && !p.Full()
 	})

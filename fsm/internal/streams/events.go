@@ -17,9 +17,13 @@ type Event struct {
 	CommitTime            int64
 	Size                  int
 	stub                  *statepb.Stub
+	parts                 *eventParts
 }
 
 func (e *Event) Purged() bool { return e.stub != nil }
+
+// Release ends the loan early, so that a walk does not hold all that it has passed in memory.
+func (e *Event) Release() { *e.parts = eventParts{} }
 
 // eventParts is memory for an event with all that it points to.
 type eventParts struct {
@@ -54,9 +58,10 @@ func EventNumbered(v *kernel.View, number uint64) *Event {
 func decodeEvent(v *kernel.View, number uint64, record []byte) *Event {
 	parts := eventArena.New(v)
 	e, stored := &parts.event, &parts.record
-	e.Event, e.Record, e.Size = &parts.fields, number, len(record)
+	e.Event, e.Record, e.Size, e.parts = &parts.fields, number, len(record), parts
 	stored.Event = e.Event
 	switch {
+	case len(record) == 0:
 	case record[0] == eventRecord && stored.UnmarshalVTUnsafe(record[1:]) == nil:
 		e.PartitionID, e.SourceID, e.CommitTime = stored.Partition, stored.Source, stored.Time
 		parts.time.Seconds, parts.time.Nanos = stored.Time/1e9, int32(stored.Time%1e9)

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"bytes"
 	"sort"
 
 	"github.com/keyload/keyload/fsm/internal/kernel"
@@ -16,7 +17,8 @@ type History struct {
 	// purged counts positions at the start that are known to be purged.
 	purged uint64
 	// belongs reports whether an event is the one that a position should hold.
-	belongs func(position uint64, e *Event) bool
+	belongs  func(position uint64, e *Event) bool
+	expected int
 }
 
 func partitionListOf(p *kernel.Partition) kernel.Key {
@@ -62,29 +64,54 @@ func (s *Stream) holds(e *Event) bool {
 	return e.PartitionID == s.Partition.Id && e.SourceID == s.Id && e.Stream == s.StreamID && e.Generation == s.Head.Generation
 }
 
+// Expecting says how many events a walk will likely visit, so that the disk fetches just those together.
+func (h History) Expecting(events int) History {
+	h.expected = events
+	return h
+}
+
+const (
+	// A walk fetches its events in batches, which grow from the first size to the second.
+	firstBatch, largestBatch = 4, 256
+	// sharedBytes is how much of a walk shares buffers, of which one event that is kept would keep the whole.
+	sharedBytes = 4 << 20
+)
+
 // Walk visits the events at positions above low and up to high, until visit returns false.
 func Walk(v *kernel.View, h History, low, high uint64, backward bool, visit func(*Event) bool) {
-	if low >= high {
-		return
-	}
 	position, last, step := low+1, high, uint64(1)
 	if backward {
 		position, last, step = high, low+1, ^uint64(0)
 	}
-	done := false
-	v.Fail(v.Store.List(h.List, h.offset+position, backward, func(_, record uint64) bool {
-		e := EventNumbered(v, record)
-		// INVARIANT(record-is-the-one-named): An event in another's place is damage.
-		if e == nil || !h.belongs(position, e) {
-			return false
+	records := make([]uint64, 0, 32)
+	for done, visited, walked := low >= high, 0, 0; !done && v.Err == nil; visited += len(records) {
+		batch := max(firstBatch, visited)
+		if visited < h.expected {
+			batch = h.expected - visited
 		}
-		done = !visit(e) || position == last
-		position += step
-		return !done && v.Err == nil
-	}))
-	// INVARIANT(no-shorter-history): A history that ends before its head is damage.
-	if !done {
-		v.Damaged("event %d of a history in partition %q is missing, or is another", position, h.Partition.Name)
+		records = records[:0]
+		v.Fail(v.Store.List(h.List, h.offset+position, backward, func(_, record uint64) bool {
+			records = append(records, record)
+			return len(records) < min(batch, largestBatch) && uint64(visited+len(records)) < high-low
+		}))
+		whole := len(records) > 0
+		v.Fail(v.Store.Fetch(records, func(i int, record []byte) bool {
+			if walked += len(record); walked > sharedBytes {
+				record = bytes.Clone(record)
+			}
+			e := decodeEvent(v, records[i], record)
+			// INVARIANT(record-is-the-one-named): An event in another's place is damage.
+			if whole = e != nil && h.belongs(position, e); !whole {
+				return false
+			}
+			done = !visit(e) || position == last
+			position += step
+			return !done && v.Err == nil
+		}))
+		// INVARIANT(no-shorter-history): A history that ends before its head is damage.
+		if !whole {
+			v.Damaged("event %d of a history in partition %q is missing, or is another", position, h.Partition.Name)
+		}
 	}
 }
 

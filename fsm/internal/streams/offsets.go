@@ -56,6 +56,7 @@ func OffsetAfter(v *kernel.View, t Subscription, sequence uint64) *statepb.Offse
 	offset := &statepb.Offset{Generation: t.generation, Position: position, Sequence: sequence}
 	if last := t.Resource.Stats.PurgedSequence; t.hasGaps() && last > sequence && v.Work < commands.MaxWork {
 		Walk(v, h, position, h.Length, false, func(e *Event) bool {
+			defer e.Release()
 			if e.Purged() {
 				offset.Gaps++
 			}

@@ -101,14 +101,16 @@ func (s *selection) page(v *kernel.View, after uint64) (*commands.EventPage, err
 	}
 	p := kernel.NewPage[*commands.Event](s.Limit, 0)
 	next, stopped := after, false
-	walkAfter(v, s.history(v), after, func(e *Event) bool {
+	walkAfter(v, s.history(v).Expecting(p.Limit()+1), after, func(e *Event) bool {
 		if stopped = p.Full() || !v.Spend(e.Size); stopped {
 			return false
 		}
+		next = e.Sequence
 		if r := s.source(v, e.SourceID); r != nil && s.matches(e) {
 			p.Add(Show(v, r, e))
+		} else {
+			e.Release()
 		}
-		next = e.Sequence
 		return true
 	})
 	if !stopped {

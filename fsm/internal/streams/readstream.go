@@ -25,7 +25,7 @@ func readStream(v *kernel.View, m *commands.ReadStreamRequest) (*commands.Stream
 		return nil, s.purgedProblem()
 	}
 	p := kernel.NewPage[*commands.Event](m.Limit, m.MaxBytes)
-	Walk(v, s.History(), span.Low, span.High, span.Backward, func(e *Event) bool {
+	Walk(v, s.History().Expecting(p.Limit()), span.Low, span.High, span.Backward, func(e *Event) bool {
 		p.Add(Show(v, source, e))
 		return v.Spend(e.Size) && !p.Full()
 	})

@@ -59,6 +59,7 @@ func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*command
 	if m.Through != nil {
 		high = min(high, *m.Through)
 	}
+	tx.Writes.MarkErasure()
 	voidSnapshot(tx, s, low)
 	if low < min(high, s.Head.Purged) {
 		s.Head.Erased = max(s.Head.Erased, min(high, s.Head.Purged))
@@ -84,6 +85,7 @@ func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replace
 	var numbers []uint64
 	var records [][]byte
 	Walk(&tx.View, s.History(), low, high, false, func(e *Event) bool {
+		defer e.Release()
 		if !tx.Spend(e.Size) {
 			return false
 		}
@@ -102,7 +104,7 @@ func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replace
 
 // oldestTime is when a stream's first retained event was committed, or 0.
 func oldestTime(v *kernel.View, s *Stream) (oldest int64) {
-	Walk(v, s.History(), s.Head.Purged, s.Head.Revision, false, func(e *Event) bool {
+	Walk(v, s.History().Expecting(1), s.Head.Purged, s.Head.Revision, false, func(e *Event) bool {
 		oldest = e.CommitTime
 		return false
 	})

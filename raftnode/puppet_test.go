@@ -65,8 +65,10 @@ func (p *puppet) deliver(prev raftlog.Position, commit uint64, entries ...*raft.
 	p.t.Helper()
 	var resp raft.AppendEntriesResponse
 	req := raft.AppendEntriesRequest{Term: p.term, PrevLogEntry: prev.Index, PrevLogTerm: prev.Term, LeaderCommitIndex: commit, Entries: entries}
-	eventually(p.t, "the follower answers", func() bool { return p.AppendEntries(p.follower.cluster.ID, "", &req, &resp) == nil })
-	return resp.Success
+	eventually(p.t, "the follower answers", func() bool {
+		return p.AppendEntries(p.follower.cluster.ID, "", &req, &resp) == nil || p.follower.Err() != nil
+	})
+	return resp.Success || p.follower.Err() != nil // An entry can stop it before it has answered.
 }
 
 // entryOf returns an entry with a time long past.

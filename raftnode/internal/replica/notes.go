@@ -42,10 +42,10 @@ type lookahead struct {
 // scan reads what follows the applied entries.
 func (l *lookahead) scan(log *raftlog.Log, applied, committed uint64) error {
 	l.uncommitted = nil
-	for index := max(l.scanned, applied) + 1; ; index++ {
+	for index, last := max(l.scanned, applied)+1, log.Last(); index <= last; index++ {
 		entry, err := log.Entry(index)
 		if err != nil {
-			return log.Err() // It is nil at the log's end.
+			return log.Err() // It is nil if a leader has just overruled the rest.
 		}
 		skip, found := skipIn(&entry)
 		if index <= committed {
@@ -58,6 +58,7 @@ func (l *lookahead) scan(log *raftlog.Log, applied, committed uint64) error {
 			l.uncommitted = append(l.uncommitted, skip)
 		}
 	}
+	return nil
 }
 
 // commandsOf returns the commands of one entry that are among the skips.

@@ -158,6 +158,11 @@ func (s *Service) gaugeBacklogs(ctx context.Context, g gauges) {
 		return
 	}
 	g.set("pins", "Groups and feeds that keep events from being purged.", float64(found.Pins), nil)
+	g.set("schedules_overdue_seconds", "The longest that a schedule has been waiting for its turn.", found.SchedulesOverdue.Seconds(), nil)
+	for name, partitions := range found.FailingSchedules {
+		labels := prometheus.Labels{"tenant": name[0], "database": name[1], "schedule": name[2]}
+		g.set("schedule_failing", "Partitions in which a schedule cannot enqueue.", float64(partitions), labels)
+	}
 	for _, queue := range found.Queues {
 		labels := prometheus.Labels{"tenant": queue.Tenant, "database": queue.Database, "queue": queue.Name}
 		g.set("queue_lag", "Unfinished messages of a queue, in all partitions.", float64(queue.Lag), labels)

@@ -37,8 +37,11 @@ func (r *Request) write(ctx context.Context) ([]byte, error) {
 // command prepares the request for the log.
 func (r *Request) command() ([]byte, error) {
 	node, op := r.service.node, r.call.Op
-	if node.LowDisk() && fsm.Grows(r.call.Request) {
+	if node.LowDisk() && fsm.Grows(r.call) {
 		return nil, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
+	}
+	if err := fsm.Resolve(&r.call); err != nil {
+		return nil, err
 	}
 	var newKeyHash []byte
 	if op == commands.OpCreateKey.Operation {

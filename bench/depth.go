@@ -49,6 +49,8 @@ var depthCases = []depthCase{
 	{"receive/scheduled", receivePast(fillScheduled)},
 	{"receive/blocked", receivePast(fillBlocked)},
 	{"receive/dead", receivePast(fillDead)},
+	{"receive/schedules", receiveBesideSchedules},
+	{"shared-tick", sharedTick},
 	{"idle", idleWorkers},
 }
 

@@ -75,6 +75,19 @@ var (
 	OpDiscardGroup = declare[DeadEventsRequest, Count]("DiscardGroup")
 	// Lists the groups and feeds that keep the events of a set, stream or topic from being purged.
 	OpListPins = declare[ListPinsRequest, PinList]("ListPins")
+	// Creates or replaces a schedule, which enqueues a message at each tick of a cron line. Putting it
+	// again, as a service may at each start, doubles and loses no tick, and keeps a pause.
+	OpPutSchedule = declare[PutScheduleRequest, Done]("PutSchedule")
+	// Shows a schedule with its next ticks, its last run, and its error if it is failing.
+	OpGetSchedule = declare[ScheduleRequest, FoundSchedule]("GetSchedule")
+	// Lists the schedules of a partition, or of all.
+	OpListSchedules = declare[ListSchedulesRequest, ScheduleList]("ListSchedules")
+	// Stops a schedule's ticks until it is resumed.
+	OpPauseSchedule = declare[ScheduleRequest, Done]("PauseSchedule")
+	// Lets a paused schedule tick again, from now.
+	OpResumeSchedule = declare[ScheduleRequest, Done]("ResumeSchedule")
+	// Removes a schedule. The messages that it has enqueued stay.
+	OpDeleteSchedule = declare[ScheduleRequest, Done]("DeleteSchedule")
 	// Opens the caller's durable, ordered reader of several sets and topics across partitions.
 	OpOpenEventFeed = declare[OpenFeedRequest, FeedCoverage]("OpenEventFeed")
 	// Gets a feed's next page. The same page is offered until it is acknowledged.

@@ -1605,6 +1605,119 @@ func (m *ListPinsRequest) check() *flaw {
 	return refine(m)
 }
 
+func (m *PutScheduleRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Schedule) != 0) {
+		return missing().at("schedule")
+	}
+	if len(m.Schedule) != 0 {
+		if f := checkName(m.Schedule); f != nil {
+			return f.at("schedule")
+		}
+	}
+	if m.Definition == nil {
+		m.Definition = new(ScheduleDefinition)
+	}
+	if f := m.Definition.check(); f != nil {
+		return f
+	}
+	return refine(m)
+}
+
+func (m *ScheduleDefinition) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Cron) != 0) {
+		return missing().at("cron")
+	}
+	if len(m.Cron) != 0 {
+		if f := checkText(m.Cron); f != nil {
+			return f.at("cron")
+		}
+	}
+	if len(m.TimeZone) != 0 {
+		if f := checkName(m.TimeZone); f != nil {
+			return f.at("time_zone")
+		}
+	}
+	if !(len(m.Queue) != 0) {
+		return missing().at("queue")
+	}
+	if len(m.Queue) != 0 {
+		if f := checkName(m.Queue); f != nil {
+			return f.at("queue")
+		}
+	}
+	if !(len(m.Data) != 0) {
+		return missing().at("data")
+	}
+	if len(m.Data) != 0 {
+		if f := compactPayload(&m.Data); f != nil {
+			return f.at("data")
+		}
+	}
+	if len(m.Headers) != 0 {
+		if f := compactPayload(&m.Headers); f != nil {
+			return f.at("headers")
+		}
+	}
+	if len(m.Missed) != 0 {
+		if f := checkOneOf(m.Missed, []string{"once", "skip", "all"}); f != nil {
+			return f.at("missed")
+		}
+	}
+	return refine(m)
+}
+
+func (m *ScheduleRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Schedule) != 0) {
+		return missing().at("schedule")
+	}
+	if len(m.Schedule) != 0 {
+		if f := checkName(m.Schedule); f != nil {
+			return f.at("schedule")
+		}
+	}
+	return refine(m)
+}
+
+func (m *ListSchedulesRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if m.Paging == nil {
+		m.Paging = new(Paging)
+	}
+	if f := m.Paging.check(); f != nil {
+		return f
+	}
+	return refine(m)
+}
+
 func (m *OpenFeedRequest) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)

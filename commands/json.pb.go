@@ -5231,3 +5231,351 @@ func (m *DatabaseList) readMember(d *jsontext.Decoder, name []byte) error {
 	}
 	return unknownMember(d)
 }
+
+func (m *ScheduleDefinition) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"cron":`...), m.Cron), ',')
+	if len(m.TimeZone) != 0 {
+		b = append(appendString(append(b, `"time_zone":`...), m.TimeZone), ',')
+	}
+	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	if len(m.Data) != 0 {
+		b = append(appendPayload(append(b, `"data":`...), m.Data), ',')
+	}
+	if len(m.Headers) != 0 {
+		b = append(appendPayload(append(b, `"headers":`...), m.Headers), ',')
+	}
+	if len(m.Missed) != 0 {
+		b = append(appendString(append(b, `"missed":`...), m.Missed), ',')
+	}
+	b = append(appendBool(append(b, `"skip_overlap":`...), m.SkipOverlap), ',')
+	return b
+}
+
+func (m *ScheduleDefinition) sizeMembers() (n int) {
+	n += 8 + sizeString(m.Cron)
+	if len(m.TimeZone) != 0 {
+		n += 13 + sizeString(m.TimeZone)
+	}
+	n += 9 + sizeString(m.Queue)
+	if len(m.Data) != 0 {
+		n += 8 + sizePayload(m.Data)
+	}
+	if len(m.Headers) != 0 {
+		n += 11 + sizePayload(m.Headers)
+	}
+	if len(m.Missed) != 0 {
+		n += 10 + sizeString(m.Missed)
+	}
+	n += 16 + sizeBool(m.SkipOverlap)
+	return n
+}
+
+func (m *ScheduleDefinition) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "cron":
+		return readString(d, &m.Cron)
+	case "time_zone":
+		return readString(d, &m.TimeZone)
+	case "queue":
+		return readString(d, &m.Queue)
+	case "data":
+		return readPayload(d, &m.Data)
+	case "headers":
+		return readPayload(d, &m.Headers)
+	case "missed":
+		return readString(d, &m.Missed)
+	case "skip_overlap":
+		return readBool(d, &m.SkipOverlap)
+	}
+	return unknownMember(d)
+}
+
+func (m *PutScheduleRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"schedule":`...), m.Schedule), ',')
+	if m.Definition != nil {
+		b = m.Definition.appendMembers(b)
+	}
+	return b
+}
+
+func (m *PutScheduleRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 12 + sizeString(m.Schedule)
+	if m.Definition != nil {
+		n += m.Definition.sizeMembers()
+	}
+	return n
+}
+
+func (m *PutScheduleRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "schedule":
+		return readString(d, &m.Schedule)
+	case "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap":
+		return allocated(&m.Definition).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *ScheduleRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"schedule":`...), m.Schedule), ',')
+	return b
+}
+
+func (m *ScheduleRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 12 + sizeString(m.Schedule)
+	return n
+}
+
+func (m *ScheduleRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "schedule":
+		return readString(d, &m.Schedule)
+	}
+	return unknownMember(d)
+}
+
+func (m *ListSchedulesRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendBool(append(b, `"failing":`...), m.Failing), ',')
+	b = append(appendBool(append(b, `"all_partitions":`...), m.AllPartitions), ',')
+	if m.Paging != nil {
+		b = m.Paging.appendMembers(b)
+	}
+	return b
+}
+
+func (m *ListSchedulesRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 11 + sizeBool(m.Failing)
+	n += 18 + sizeBool(m.AllPartitions)
+	if m.Paging != nil {
+		n += m.Paging.sizeMembers()
+	}
+	return n
+}
+
+func (m *ListSchedulesRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "failing":
+		return readBool(d, &m.Failing)
+	case "all_partitions":
+		return readBool(d, &m.AllPartitions)
+	case "prefix", "limit", "cursor":
+		return allocated(&m.Paging).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *ScheduleRun) appendMembers(b []byte) []byte {
+	if m.Tick != nil {
+		b = append(appendTime(append(b, `"tick":`...), m.Tick), ',')
+	}
+	if len(m.Id) != 0 {
+		b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	}
+	if m.Enqueued != nil {
+		b = append(appendTime(append(b, `"enqueued":`...), m.Enqueued), ',')
+	}
+	return b
+}
+
+func (m *ScheduleRun) sizeMembers() (n int) {
+	if m.Tick != nil {
+		n += 8 + sizeTime(m.Tick)
+	}
+	if len(m.Id) != 0 {
+		n += 6 + sizeString(m.Id)
+	}
+	if m.Enqueued != nil {
+		n += 12 + sizeTime(m.Enqueued)
+	}
+	return n
+}
+
+func (m *ScheduleRun) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tick":
+		return readTime(d, &m.Tick)
+	case "id":
+		return readString(d, &m.Id)
+	case "enqueued":
+		return readTime(d, &m.Enqueued)
+	}
+	return unknownMember(d)
+}
+
+func (m *Schedule) appendMembers(b []byte) []byte {
+	if len(m.Schedule) != 0 {
+		b = append(appendString(append(b, `"schedule":`...), m.Schedule), ',')
+	}
+	if len(m.Partition) != 0 {
+		b = append(appendString(append(b, `"partition":`...), m.Partition), ',')
+	}
+	if m.Definition != nil {
+		b = m.Definition.appendMembers(b)
+	}
+	b = append(appendBool(append(b, `"redacted":`...), m.Redacted), ',')
+	if len(m.Owner) != 0 {
+		b = append(appendString(append(b, `"owner":`...), m.Owner), ',')
+	}
+	b = append(appendBool(append(b, `"paused":`...), m.Paused), ',')
+	b = append(appendList(append(b, `"next":`...), m.Next, appendTime), ',')
+	if m.Last != nil {
+		b = append(appendObject(append(b, `"last":`...), m.Last), ',')
+	}
+	if m.LastSkipped != nil {
+		b = append(appendTime(append(b, `"last_skipped":`...), m.LastSkipped), ',')
+	}
+	if len(m.Error) != 0 {
+		b = append(appendString(append(b, `"error":`...), m.Error), ',')
+	}
+	if m.FailingSince != nil {
+		b = append(appendTime(append(b, `"failing_since":`...), m.FailingSince), ',')
+	}
+	return b
+}
+
+func (m *Schedule) sizeMembers() (n int) {
+	if len(m.Schedule) != 0 {
+		n += 12 + sizeString(m.Schedule)
+	}
+	if len(m.Partition) != 0 {
+		n += 13 + sizeString(m.Partition)
+	}
+	if m.Definition != nil {
+		n += m.Definition.sizeMembers()
+	}
+	n += 12 + sizeBool(m.Redacted)
+	if len(m.Owner) != 0 {
+		n += 9 + sizeString(m.Owner)
+	}
+	n += 10 + sizeBool(m.Paused)
+	n += 8 + sizeList(m.Next, sizeTime)
+	if m.Last != nil {
+		n += 8 + sizeObject(m.Last)
+	}
+	if m.LastSkipped != nil {
+		n += 16 + sizeTime(m.LastSkipped)
+	}
+	if len(m.Error) != 0 {
+		n += 9 + sizeString(m.Error)
+	}
+	if m.FailingSince != nil {
+		n += 17 + sizeTime(m.FailingSince)
+	}
+	return n
+}
+
+func (m *Schedule) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "schedule":
+		return readString(d, &m.Schedule)
+	case "partition":
+		return readString(d, &m.Partition)
+	case "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap":
+		return allocated(&m.Definition).readMember(d, name)
+	case "redacted":
+		return readBool(d, &m.Redacted)
+	case "owner":
+		return readString(d, &m.Owner)
+	case "paused":
+		return readBool(d, &m.Paused)
+	case "next":
+		return readList(d, &m.Next, readTime)
+	case "last":
+		return readObject(d, &m.Last)
+	case "last_skipped":
+		return readTime(d, &m.LastSkipped)
+	case "error":
+		return readString(d, &m.Error)
+	case "failing_since":
+		return readTime(d, &m.FailingSince)
+	}
+	return unknownMember(d)
+}
+
+func (m *FoundSchedule) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	if m.Info != nil {
+		b = m.Info.appendMembers(b)
+	}
+	return b
+}
+
+func (m *FoundSchedule) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	if m.Info != nil {
+		n += m.Info.sizeMembers()
+	}
+	return n
+}
+
+func (m *FoundSchedule) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "schedule", "partition", "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap", "redacted", "owner", "paused", "next", "last", "last_skipped", "error", "failing_since":
+		return allocated(&m.Info).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *ScheduleList) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"schedules":`...), m.Schedules, appendObject), ',')
+	if m.More != nil {
+		b = m.More.appendMembers(b)
+	}
+	return b
+}
+
+func (m *ScheduleList) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 13 + sizeList(m.Schedules, sizeObject)
+	if m.More != nil {
+		n += m.More.sizeMembers()
+	}
+	return n
+}
+
+func (m *ScheduleList) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "schedules":
+		return readList(d, &m.Schedules, readObject)
+	case "has_more", "cursor":
+		return allocated(&m.More).readMember(d, name)
+	}
+	return unknownMember(d)
+}

@@ -29,6 +29,8 @@ const (
 	MaxCoverage    = 50_000 // of one feed: its sources times its partitions
 	MaxOpenStreams = 1000   // of one principal, on one node
 
+	MaxScheduleBytes = 64 << 10 // its data with its headers
+
 	MaxWait        = time.Minute
 	CursorLifetime = 24 * time.Hour
 

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -163,6 +164,14 @@ func checkSource(set, stream, topic string) *flaw {
 		return invalid("needs set").at("stream")
 	}
 	return either("set", "topic", set != "", topic != "")
+}
+
+func (m *ScheduleDefinition) refine() *flaw {
+	if len(m.Data)+len(m.Headers) > MaxScheduleBytes {
+		return tooLarge("has data and headers of more than %d bytes together; store them in a document and refer to it", MaxScheduleBytes)
+	}
+	m.TimeZone, m.Missed = cmp.Or(m.TimeZone, "UTC"), cmp.Or(m.Missed, "once")
+	return checkBody(m.Data, m.Headers)
 }
 
 func (m *Settings) refine() *flaw {

@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto2\x98)\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xf8-\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -103,7 +103,19 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\fDiscardGroup\x12\x1d.keyload.v1.DeadEventsRequest\x1a\x11.keyload.v1.Count\"\x1f\u0083\x1c\x1b\n" +
 	"\x0egroups/discard\x10\x1f\x1a\x05write \x01\x12U\n" +
 	"\bListPins\x12\x1b.keyload.v1.ListPinsRequest\x1a\x13.keyload.v1.PinList\"\x17\u0083\x1c\x13\n" +
-	"\tpins/list\x10 \x1a\x04read\x12g\n" +
+	"\tpins/list\x10 \x1a\x04read\x12_\n" +
+	"\vPutSchedule\x12\x1e.keyload.v1.PutScheduleRequest\x1a\x10.keyload.v1.Done\"\x1e\u0083\x1c\x1a\n" +
+	"\rschedules/put\x10d\x1a\x05write8\x02\x12d\n" +
+	"\vGetSchedule\x12\x1b.keyload.v1.ScheduleRequest\x1a\x19.keyload.v1.FoundSchedule\"\x1d\u0083\x1c\x19\n" +
+	"\rschedules/get\x10e\x1a\x04read8\x02\x12k\n" +
+	"\rListSchedules\x12 .keyload.v1.ListSchedulesRequest\x1a\x18.keyload.v1.ScheduleList\"\x1e\u0083\x1c\x1a\n" +
+	"\x0eschedules/list\x10f\x1a\x04read8\x02\x12`\n" +
+	"\rPauseSchedule\x12\x1b.keyload.v1.ScheduleRequest\x1a\x10.keyload.v1.Done\" \u0083\x1c\x1c\n" +
+	"\x0fschedules/pause\x10g\x1a\x05write8\x02\x12b\n" +
+	"\x0eResumeSchedule\x12\x1b.keyload.v1.ScheduleRequest\x1a\x10.keyload.v1.Done\"!\u0083\x1c\x1d\n" +
+	"\x10schedules/resume\x10h\x1a\x05write8\x02\x12d\n" +
+	"\x0eDeleteSchedule\x12\x1b.keyload.v1.ScheduleRequest\x1a\x10.keyload.v1.Done\"#\u0083\x1c\x1f\n" +
+	"\x10schedules/delete\x10i\x1a\x05write \x018\x02\x12g\n" +
 	"\rOpenEventFeed\x12\x1b.keyload.v1.OpenFeedRequest\x1a\x18.keyload.v1.FeedCoverage\"\x1f\u0083\x1c\x1b\n" +
 	"\x10event-feeds/open\x10!\x1a\x05write\x12a\n" +
 	"\x0eOfferEventFeed\x12\x18.keyload.v1.OfferRequest\x1a\x11.keyload.v1.Offer\"\"\u0083\x1c\x1e\n" +
@@ -170,57 +182,62 @@ var file_keyload_v1_service_proto_goTypes = []any{
 	(*ListDeadEventsRequest)(nil), // 23: keyload.v1.ListDeadEventsRequest
 	(*DeadEventsRequest)(nil),     // 24: keyload.v1.DeadEventsRequest
 	(*ListPinsRequest)(nil),       // 25: keyload.v1.ListPinsRequest
-	(*OpenFeedRequest)(nil),       // 26: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),          // 27: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),        // 28: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),    // 29: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),    // 30: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),        // 31: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),           // 32: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),   // 33: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),      // 34: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),      // 35: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),       // 36: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),   // 37: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),       // 38: keyload.v1.TransferRequest
-	(*Receipt)(nil),               // 39: keyload.v1.Receipt
-	(*StoredOutcome)(nil),         // 40: keyload.v1.StoredOutcome
-	(*VerifiedChecks)(nil),        // 41: keyload.v1.VerifiedChecks
-	(*StreamPage)(nil),            // 42: keyload.v1.StreamPage
-	(*StreamList)(nil),            // 43: keyload.v1.StreamList
-	(*Replay)(nil),                // 44: keyload.v1.Replay
-	(*EventPage)(nil),             // 45: keyload.v1.EventPage
-	(*FollowMessage)(nil),         // 46: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),         // 47: keyload.v1.FoundDocument
-	(*FoundDocuments)(nil),        // 48: keyload.v1.FoundDocuments
-	(*DocumentList)(nil),          // 49: keyload.v1.DocumentList
-	(*Done)(nil),                  // 50: keyload.v1.Done
-	(*FoundResource)(nil),         // 51: keyload.v1.FoundResource
-	(*ResourceList)(nil),          // 52: keyload.v1.ResourceList
-	(*PartitionList)(nil),         // 53: keyload.v1.PartitionList
-	(*DatabaseList)(nil),          // 54: keyload.v1.DatabaseList
-	(*Deliveries)(nil),            // 55: keyload.v1.Deliveries
-	(*QueueInfo)(nil),             // 56: keyload.v1.QueueInfo
-	(*MessageList)(nil),           // 57: keyload.v1.MessageList
-	(*Claim)(nil),                 // 58: keyload.v1.Claim
-	(*Count)(nil),                 // 59: keyload.v1.Count
-	(*EventDeliveries)(nil),       // 60: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),            // 61: keyload.v1.FoundGroup
-	(*GroupList)(nil),             // 62: keyload.v1.GroupList
-	(*DeadEventList)(nil),         // 63: keyload.v1.DeadEventList
-	(*PinList)(nil),               // 64: keyload.v1.PinList
-	(*FeedCoverage)(nil),          // 65: keyload.v1.FeedCoverage
-	(*Offer)(nil),                 // 66: keyload.v1.Offer
-	(*FeedChange)(nil),            // 67: keyload.v1.FeedChange
-	(*FoundFeed)(nil),             // 68: keyload.v1.FoundFeed
-	(*FeedList)(nil),              // 69: keyload.v1.FeedList
-	(*TailMessage)(nil),           // 70: keyload.v1.TailMessage
-	(*PrincipalList)(nil),         // 71: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),            // 72: keyload.v1.CreatedKey
-	(*KeyList)(nil),               // 73: keyload.v1.KeyList
-	(*ClusterStatus)(nil),         // 74: keyload.v1.ClusterStatus
-	(*Verification)(nil),          // 75: keyload.v1.Verification
-	(*Compaction)(nil),            // 76: keyload.v1.Compaction
+	(*PutScheduleRequest)(nil),    // 26: keyload.v1.PutScheduleRequest
+	(*ScheduleRequest)(nil),       // 27: keyload.v1.ScheduleRequest
+	(*ListSchedulesRequest)(nil),  // 28: keyload.v1.ListSchedulesRequest
+	(*OpenFeedRequest)(nil),       // 29: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),          // 30: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),        // 31: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),    // 32: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),    // 33: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),        // 34: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),           // 35: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),   // 36: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),      // 37: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),      // 38: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),       // 39: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),   // 40: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),       // 41: keyload.v1.TransferRequest
+	(*Receipt)(nil),               // 42: keyload.v1.Receipt
+	(*StoredOutcome)(nil),         // 43: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),        // 44: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),            // 45: keyload.v1.StreamPage
+	(*StreamList)(nil),            // 46: keyload.v1.StreamList
+	(*Replay)(nil),                // 47: keyload.v1.Replay
+	(*EventPage)(nil),             // 48: keyload.v1.EventPage
+	(*FollowMessage)(nil),         // 49: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),         // 50: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),        // 51: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),          // 52: keyload.v1.DocumentList
+	(*Done)(nil),                  // 53: keyload.v1.Done
+	(*FoundResource)(nil),         // 54: keyload.v1.FoundResource
+	(*ResourceList)(nil),          // 55: keyload.v1.ResourceList
+	(*PartitionList)(nil),         // 56: keyload.v1.PartitionList
+	(*DatabaseList)(nil),          // 57: keyload.v1.DatabaseList
+	(*Deliveries)(nil),            // 58: keyload.v1.Deliveries
+	(*QueueInfo)(nil),             // 59: keyload.v1.QueueInfo
+	(*MessageList)(nil),           // 60: keyload.v1.MessageList
+	(*Claim)(nil),                 // 61: keyload.v1.Claim
+	(*Count)(nil),                 // 62: keyload.v1.Count
+	(*EventDeliveries)(nil),       // 63: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),            // 64: keyload.v1.FoundGroup
+	(*GroupList)(nil),             // 65: keyload.v1.GroupList
+	(*DeadEventList)(nil),         // 66: keyload.v1.DeadEventList
+	(*PinList)(nil),               // 67: keyload.v1.PinList
+	(*FoundSchedule)(nil),         // 68: keyload.v1.FoundSchedule
+	(*ScheduleList)(nil),          // 69: keyload.v1.ScheduleList
+	(*FeedCoverage)(nil),          // 70: keyload.v1.FeedCoverage
+	(*Offer)(nil),                 // 71: keyload.v1.Offer
+	(*FeedChange)(nil),            // 72: keyload.v1.FeedChange
+	(*FoundFeed)(nil),             // 73: keyload.v1.FoundFeed
+	(*FeedList)(nil),              // 74: keyload.v1.FeedList
+	(*TailMessage)(nil),           // 75: keyload.v1.TailMessage
+	(*PrincipalList)(nil),         // 76: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),            // 77: keyload.v1.CreatedKey
+	(*KeyList)(nil),               // 78: keyload.v1.KeyList
+	(*ClusterStatus)(nil),         // 79: keyload.v1.ClusterStatus
+	(*Verification)(nil),          // 80: keyload.v1.Verification
+	(*Compaction)(nil),            // 81: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
 	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
@@ -257,80 +274,92 @@ var file_keyload_v1_service_proto_depIdxs = []int32{
 	24, // 31: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
 	24, // 32: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
 	25, // 33: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
-	26, // 34: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	27, // 35: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	28, // 36: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	29, // 37: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	30, // 38: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	31, // 39: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	13, // 40: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	32, // 41: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	33, // 42: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	13, // 43: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	34, // 44: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	35, // 45: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	36, // 46: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 47: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	37, // 48: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	38, // 49: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 50: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 51: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 52: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	39, // 53: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	40, // 54: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	41, // 55: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
-	42, // 56: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	43, // 57: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	44, // 58: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	45, // 59: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	46, // 60: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	47, // 61: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	48, // 62: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
-	49, // 63: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	50, // 64: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	51, // 65: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	52, // 66: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	53, // 67: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	54, // 68: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	55, // 69: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	56, // 70: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	57, // 71: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	58, // 72: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	59, // 73: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	59, // 74: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	50, // 75: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	60, // 76: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	61, // 77: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	62, // 78: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	50, // 79: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	50, // 80: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	50, // 81: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	50, // 82: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	63, // 83: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	59, // 84: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	59, // 85: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	64, // 86: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	65, // 87: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	66, // 88: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	67, // 89: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	65, // 90: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	67, // 91: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	68, // 92: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	69, // 93: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	70, // 94: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	50, // 95: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	71, // 96: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	72, // 97: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	50, // 98: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	73, // 99: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	74, // 100: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	74, // 101: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	74, // 102: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	75, // 103: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	76, // 104: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	50, // 105: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	53, // [53:106] is the sub-list for method output_type
-	0,  // [0:53] is the sub-list for method input_type
+	26, // 34: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
+	27, // 35: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
+	28, // 36: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
+	27, // 37: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
+	27, // 38: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
+	27, // 39: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
+	29, // 40: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	30, // 41: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	31, // 42: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	32, // 43: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	33, // 44: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	34, // 45: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	13, // 46: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	35, // 47: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	36, // 48: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	13, // 49: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	37, // 50: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	38, // 51: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	39, // 52: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,  // 53: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	40, // 54: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	41, // 55: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,  // 56: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 57: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 58: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	42, // 59: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	43, // 60: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	44, // 61: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	45, // 62: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	46, // 63: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	47, // 64: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	48, // 65: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	49, // 66: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	50, // 67: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	51, // 68: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	52, // 69: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	53, // 70: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	54, // 71: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	55, // 72: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	56, // 73: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	57, // 74: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	58, // 75: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	59, // 76: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	60, // 77: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	61, // 78: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	62, // 79: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	62, // 80: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	53, // 81: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	63, // 82: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	64, // 83: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	65, // 84: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	53, // 85: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	53, // 86: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	53, // 87: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	53, // 88: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	66, // 89: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	62, // 90: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	62, // 91: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	67, // 92: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	53, // 93: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
+	68, // 94: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
+	69, // 95: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
+	53, // 96: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
+	53, // 97: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
+	53, // 98: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
+	70, // 99: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	71, // 100: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	72, // 101: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	70, // 102: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	72, // 103: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	73, // 104: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	74, // 105: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	75, // 106: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	53, // 107: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	76, // 108: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	77, // 109: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	53, // 110: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	78, // 111: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	79, // 112: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	79, // 113: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	79, // 114: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	80, // 115: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	81, // 116: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	53, // 117: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	59, // [59:118] is the sub-list for method output_type
+	0,  // [0:59] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -348,6 +377,7 @@ func file_keyload_v1_service_proto_init() {
 	file_keyload_v1_documents_proto_init()
 	file_keyload_v1_feeds_proto_init()
 	file_keyload_v1_reads_proto_init()
+	file_keyload_v1_schedules_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

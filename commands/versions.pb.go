@@ -57,6 +57,12 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *ListPinsRequest:
 		return m.scanVersions(s)
+	case *PutScheduleRequest:
+		return m.scanVersions(s)
+	case *ScheduleRequest:
+		return m.scanVersions(s)
+	case *ListSchedulesRequest:
+		return m.scanVersions(s)
 	case *OpenFeedRequest:
 		return m.scanVersions(s)
 	case *OfferRequest:
@@ -1080,6 +1086,85 @@ func (m *ListPinsRequest) scanVersions(s *versionScan) *flaw {
 	}
 	if m.Meta != nil {
 		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *PutScheduleRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Definition != nil {
+		if f := m.Definition.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *ScheduleDefinition) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if len(m.Missed) != 0 {
+		var since uint32
+		switch m.Missed {
+		case "once":
+			since = 1
+		case "skip":
+			since = 1
+		case "all":
+			since = 1
+		}
+		if f := s.needValue(m.Missed, since); f != nil {
+			return f.at("missed")
+		}
+	}
+	return nil
+}
+
+func (m *ScheduleRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *ListSchedulesRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Paging != nil {
+		if f := m.Paging.scanVersions(s); f != nil {
 			return f
 		}
 	}

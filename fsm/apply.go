@@ -50,7 +50,7 @@ func (m *Machine) decide(encoded []byte, skipped bool) []byte {
 	if !tx.Decode(encoded, command) || !m.knows(command) {
 		return nil
 	}
-	tx.BeginCommand(command.NewKeyHash)
+	tx.BeginCommand(command)
 	if chore, isChore := chores[command.Operation]; isChore {
 		m.runChore(chore, skipped)
 		return nil

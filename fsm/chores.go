@@ -20,15 +20,38 @@ func (m *Machine) Chores(ctx context.Context, now time.Time) (due [][]byte, err 
 			if m.planners[number] == nil {
 				m.planners[number] = chores[number].NewPlanner()
 			}
-			for _, request := range m.planners[number](v) {
-				if command := choreCommand(v.Version, number, request); !lifecycle.IsSuspended(v, command) {
-					due = append(due, wire.AppendMessage(nil, command))
+			due = appendChores(v, due, number, m.planners[number](v))
+		}
+		return nil
+	})
+	return due, err
+}
+
+// TimedChores is Chores for those that must not be late. It also says when to ask again, if none is
+// due. It is safe for any goroutine.
+func (m *Machine) TimedChores(ctx context.Context, now time.Time, lowDisk bool) (due [][]byte, wait Wait, err error) {
+	err = m.inspect(ctx, now, func(v *kernel.View) error {
+		for _, number := range slices.Sorted(maps.Keys(chores)) {
+			if plan := chores[number].PlanTimed; plan != nil {
+				requests, next := plan(v, lowDisk)
+				due, wait.Topics = appendChores(v, due, number, requests), append(wait.Topics, next.Topics...)
+				if wait.Due.IsZero() || !next.Due.IsZero() && next.Due.Before(wait.Due) {
+					wait.Due = next.Due
 				}
 			}
 		}
 		return nil
 	})
-	return due, err
+	return due, wait.OrAccessChange(), err
+}
+
+func appendChores(v *kernel.View, due [][]byte, number uint32, requests []commands.Message) [][]byte {
+	for _, request := range requests {
+		if command := choreCommand(v.Version, number, request); !lifecycle.IsSuspended(v, command) {
+			due = append(due, wire.AppendMessage(nil, command))
+		}
+	}
+	return due
 }
 
 func choreCommand(version, number uint32, request commands.Message) *statepb.Command {

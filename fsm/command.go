@@ -18,7 +18,20 @@ const (
 
 var contents = sync.Pool{New: func() any { return new([]byte) }}
 
-// EncodeCommand returns a checked write as it stands in the log. The request has its command ID and
+// Resolve adds to a checked write what only the receiving node works out, or refuses it.
+func Resolve(call *Call) error {
+	resolve := operations[call.Op.Number].Resolve
+	if resolve == nil {
+		return nil
+	}
+	resolved, err := resolve(call.Request)
+	if err == nil {
+		call.Resolved = wire.AppendMessage(nil, resolved)
+	}
+	return err
+}
+
+// EncodeCommand returns a checked and resolved write as it stands in the log. The request has its command ID and
 // its tenant. Only keys/create has a newKeyHash.
 func EncodeCommand(call Call, newKeyHash []byte) []byte {
 	content := contents.Get().(*[]byte)
@@ -31,7 +44,7 @@ func EncodeCommand(call Call, newKeyHash []byte) []byte {
 	*content = wire.AppendMessage(prefix, call.Request)
 	sum := sha256.Sum256(*content)
 	command := statepb.Command{
-		Version: 1, Operation: call.Op.Number, KeyId: call.KeyID, NewKeyHash: newKeyHash,
+		Version: 1, Operation: call.Op.Number, KeyId: call.KeyID, NewKeyHash: newKeyHash, Resolved: call.Resolved,
 		Request: (*content)[len(prefix):], Fingerprint: sum[:fingerprintBytes],
 	}
 	encoded, _ := command.MarshalVT() // It has no way to fail.

@@ -79,7 +79,9 @@ func inMutation(i int, err error) error {
 }
 
 // Grows reports whether a write adds data, and so is refused while the disk is nearly full.
-func Grows(request commands.Request) bool {
-	m, isCommit := request.(*commands.CommitRequest)
-	return isCommit && slices.ContainsFunc(m.Mutations, func(m *commands.Mutation) bool { return mutationFor(m).Grows })
+func Grows(call Call) bool {
+	if m, isCommit := call.Request.(*commands.CommitRequest); isCommit {
+		return slices.ContainsFunc(m.Mutations, func(m *commands.Mutation) bool { return mutationFor(m).Grows })
+	}
+	return operations[call.Op.Number].Grows
 }

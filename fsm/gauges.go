@@ -13,6 +13,7 @@ import (
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/feeds"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/schedules"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -29,6 +30,9 @@ type Backlog struct {
 type Gauges struct {
 	Queues, Groups []Backlog
 	Pins           uint64
+	// FailingSchedules counts, by tenant, database and name, the partitions in which a schedule has an error.
+	FailingSchedules map[[3]string]uint64
+	SchedulesOverdue time.Duration
 }
 
 // Gauges reads this node's state.
@@ -46,10 +50,21 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 			}
 		})
 		gauges.Pins += feeds.CountPins(v)
+		gauges.FailingSchedules, gauges.SchedulesOverdue = failingSchedules(v), schedules.Overdue(v)
 		gauges.Queues, gauges.Groups = ofQueues.largest(), ofGroups.largest()
 		return nil
 	})
 	return gauges, err
+}
+
+func failingSchedules(v *kernel.View) map[[3]string]uint64 {
+	counts := map[[3]string]uint64{}
+	schedules.EachFailing(v, func(p kernel.PartitionName, name string) {
+		if key := [3]string{p.Tenant, p.Database, name}; len(counts) < maxBacklogs || counts[key] > 0 {
+			counts[key]++
+		}
+	})
+	return counts
 }
 
 // backlogSums is by tenant, database and name.

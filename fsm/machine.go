@@ -54,8 +54,11 @@ func (m *Machine) Published() { m.hub.Signal(m.tx.Signals...) }
 // Replaced wakes every waiter, after a snapshot has replaced the store's content.
 func (m *Machine) Replaced() {
 	m.accessVersion.Store(0)
-	m.hub.Signal(AnyChange, kernel.AccessChange)
+	m.WakeAll()
 }
+
+// WakeAll has every waiter look again.
+func (m *Machine) WakeAll() { m.hub.Signal(AnyChange, kernel.AccessChange) }
 
 // Authenticate finds a key in this node's state. Every call checks it again, in its own view.
 func (m *Machine) Authenticate(secret string) (Caller, error) {

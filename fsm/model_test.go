@@ -21,7 +21,12 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.nofailfile", "true")
+	zones, err := os.MkdirTemp("", "zones") // Go reads ZONEINFO once, so no test can set it.
+	if err := errors.Join(err, os.Setenv("ZONEINFO", zones)); err != nil {
+		log.Fatal(err)
+	}
 	code := m.Run()
+	_ = os.RemoveAll(zones)
 	if *record {
 		if err := saveRecordings(); err != nil {
 			log.Fatal(err)

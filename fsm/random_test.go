@@ -178,6 +178,10 @@ func (d *dice) text(field protoreflect.FieldDescriptor) string {
 		return pick(d, "/data", "/headers/*", "/data/a", "/data/*/*/a", "/data/", "/")
 	case "unique", "pointer":
 		return pick(d, "/a", "/a/0", "/", "/*")
+	case "cron":
+		return pick(d, "@daily", "0 0 29 2 *", "7 */5 L * 5#L", "*/20 0 0 * * *")
+	case "time_zone":
+		return pick(d, "UTC", "Australia/Lord_Howe")
 	case "resource":
 		return pick(d, "*", "a")
 	}

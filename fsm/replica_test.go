@@ -36,6 +36,7 @@ type replica struct {
 	machine  *fsm.Machine
 	now      time.Time
 	version  uint32
+	lowDisk  bool
 	checksum uint64 // of the last entry
 
 	encoding  wire.Encoding
@@ -203,13 +204,20 @@ func (r *replica) digest() [32]byte {
 func (r *replica) runChores() (count int) {
 	for {
 		chores, err := r.machine.Chores(context.Background(), r.now)
-		if r.must(err); len(chores) == 0 {
+		r.must(err)
+		if chores = append(chores, r.timedChores()...); len(chores) == 0 {
 			return count
 		}
 		_, err = r.apply(chores...)
 		r.must(err)
 		count += len(chores)
 	}
+}
+
+func (r *replica) timedChores() [][]byte {
+	chores, _, err := r.machine.TimedChores(context.Background(), r.now, r.lowDisk)
+	r.must(err)
+	return chores
 }
 
 // prepare does what the receiving node does to a request.
@@ -224,7 +232,11 @@ func (r *replica) prepare(op *commands.Operation, request commands.Request) (fsm
 	if err == nil && op.Kind == commands.KindWrite && request.GetMeta().CommandId == "" {
 		request.GetMeta().CommandId = r.makeID()
 	}
-	return fsm.Call{Op: op, Request: request, KeyID: apikey.ID(apikey.Hash(r.keys[r.principal])), Encoding: r.encoding}, err
+	call := fsm.Call{Op: op, Request: request, KeyID: apikey.ID(apikey.Hash(r.keys[r.principal])), Encoding: r.encoding}
+	if err == nil {
+		err = fsm.Resolve(&call)
+	}
+	return call, err
 }
 
 func (r *replica) makeID() string {

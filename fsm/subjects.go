@@ -15,6 +15,7 @@ import (
 	"github.com/keyload/keyload/fsm/internal/receipts"
 	"github.com/keyload/keyload/fsm/internal/resources"
 	"github.com/keyload/keyload/fsm/internal/retention"
+	"github.com/keyload/keyload/fsm/internal/schedules"
 	"github.com/keyload/keyload/fsm/internal/settle"
 	"github.com/keyload/keyload/fsm/internal/streams"
 )
@@ -25,6 +26,7 @@ var subjects = []kernel.Subject{
 	checks, receipts.Subject, access.Subject, lifecycle.Subject, resources.Subject,
 	streams.Subject, retention.Subject, documents.Subject, inbox.Subject,
 	queues.Subject, groups.Subject, settle.Subject, feeds.Subject,
+	schedules.Subject,
 }
 
 // What the subjects register. Operations and chores are by number.

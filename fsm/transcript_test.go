@@ -32,6 +32,7 @@ var update = flag.Bool("update", false, "rewrite the replies in testdata; read t
 //	> as PRINCIPAL       who calls from now on, with the last key made for them
 //	> after DURATION     moves the clock
 //	> version N          an empty entry of that version; only the first step may lower it
+//	> disk low|free      how the leader's disk is
 //	> chores, reopen, restore
 //
 // Tokens and cursors show as $1, $2 and so on, and can be sent that way.
@@ -113,6 +114,8 @@ func (p *player) step(step string) string {
 		p.must(err)
 		_, err = p.applyEntry(logentry.Entry{Version: uint32(version)})
 		p.must(err)
+	case "disk":
+		p.lowDisk = rest == "low"
 	case "reopen":
 		p.reopen()
 	case "restore":

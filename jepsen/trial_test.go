@@ -56,6 +56,10 @@ func TestRetriesAndClaimsUnderContention(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 2 * time.Second, workloads: []string{"retry", "queue"}})
 }
 
+func TestNoTickIsDoubledOrLost(t *testing.T) {
+	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"schedules"}, faults: []string{"kill", "clock"}})
+}
+
 func TestCutOffNodeServesNoStaleRead(t *testing.T) {
 	hold(t, trial{seed: 1, duration: time.Second, workloads: []string{"linearizable"}, faults: []string{"partition"}})
 }

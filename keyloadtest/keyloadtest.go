@@ -42,6 +42,8 @@ type Cluster struct {
 
 	t       testing.TB
 	configs []server.Config
+	// ahead is how far Advance has put the cluster's time before this machine's.
+	ahead time.Duration
 }
 
 // StartCluster starts an empty cluster, and returns once every node is ready. Each option is given
@@ -156,9 +158,11 @@ func (c *Cluster) Restart(indexes ...int) {
 		c.Stop(i)
 		node, err := server.Start(c.configs[i])
 		c.check(err)
+		node.AdvanceClock(c.Now())
 		c.Nodes[i], started = node, append(started, node)
 	}
 	c.waitReady(started...)
+	c.finishChores()
 }
 
 func (c *Cluster) waitReady(nodes ...*server.Server) {

@@ -77,6 +77,9 @@ func (n *Node) Store() *store.Store { return n.store }
 // Now estimates the cluster's time. It is never behind the last applied entry's.
 func (n *Node) Now() time.Time { return time.Unix(0, n.cluster.Clock.Now()).UTC() }
 
+// AdvanceClock moves the cluster's time forward for good. It is for tests.
+func (n *Node) AdvanceClock(to time.Time) { n.cluster.Clock.Observe(to.UnixNano()) }
+
 // Ready reports whether this node votes, has caught up since it started, and hears from a leader.
 func (n *Node) Ready() bool {
 	select {

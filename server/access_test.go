@@ -29,6 +29,8 @@ type accessCase struct {
 	// leftOut is a part of the reply that a caller who lacks a need does not get. If it is empty,
 	// that caller is refused.
 	leftOut string
+	// refusal is that caller's code, if it is not PermissionDenied.
+	refusal string
 	// gives is the code that a caller with just the needs gets, if that is no success.
 	gives string
 }
@@ -100,6 +102,14 @@ var accessCases = []accessCase{
 	{op: "groups/discard", fields: `"group":"g","all":true`, needs: need("set manage")},
 	{op: "pins/list", fields: `"set":"orders"`, needs: need("set read manage purge")},
 
+	{op: "schedules/put", fields: `"schedule":"new","cron":"@yearly","queue":"jobs","data":1`, needs: need("queue write")},
+	{op: "schedules/put", fields: `"schedule":"s","cron":"@yearly","queue":"jobs","data":1`, needs: need("queue write", "queue raw")},
+	{op: "schedules/get", fields: `"schedule":"s"`, needs: need("queue read write consume manage"), refusal: "NotFound"},
+	{op: "schedules/list", needs: need("queue read write consume manage"), leftOut: `"s"`},
+	{op: "schedules/pause", fields: `"schedule":"s"`, needs: need("queue write manage")},
+	{op: "schedules/resume", fields: `"schedule":"s"`, needs: need("queue manage write")},
+	{op: "schedules/delete", fields: `"schedule":"s"`, needs: need("queue write manage")},
+
 	{op: "event-feeds/open", fields: `"feed":"new","sources":[{"set":"orders"},{"topic":"news"}]`, needs: need("set read", "topic read")},
 	{op: "event-feeds/offer", fields: `"feed":"f"`, needs: need("set read")},
 	{op: "event-feeds/ack", fields: `"feed":"f","token":"$OFFER"`, needs: need("set read")},
@@ -161,6 +171,7 @@ func furnish(admin, subject user) *strings.Replacer {
 	admin.commit(appendTo("o1", "e1", marked), appendTo("o2", "e2", marked), enqueue("dead", marked), enqueue("leased", marked),
 		`{"publish":{"topic":"news","events":[{"type":"T","data":`+marked+`}]}}`)
 	admin.ok("commit", `"partition":"mail",`+mutations(enqueue("m", marked)))
+	admin.ok("schedules/put", `"schedule":"s","cron":"0 0 29 2 *","queue":"jobs","data":`+marked)
 	jobs, events := admin.ok("queues/receive", `"queue":"jobs","max":2,"lease":"1h"`), admin.ok("groups/receive", `"group":"g"`)
 	admin.commit(`{"nack":{"final":true,"token":"`+jobs.get("deliveries.0.token")+`"}}`, `{"nack":{"final":true,"token":"`+events.get("deliveries.0.token")+`"}}`,
 		`{"enqueue":{"queue":"jobs","id":"ready","due":"2020-01-01T00:00:00Z","data":`+marked+`}}`)
@@ -224,7 +235,7 @@ func TestAccess(t *testing.T) {
 				attempt{"another tenant", neighbour, strings.TrimSuffix(`"tenant":"default",`+fields, ","), "PermissionDenied"})
 			for _, need := range c.needs {
 				admin.grant("subject", "default", allBut(need)...)
-				lacking := attempt{"all but " + need, subject, fields, "PermissionDenied"}
+				lacking := attempt{"all but " + need, subject, fields, cmp.Or(c.refusal, "PermissionDenied")}
 				if leftOut != "" {
 					lacking.want = ""
 				}

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"strings"
@@ -9,23 +11,21 @@ import (
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/apikey"
 	"github.com/keyload/keyload/internal/store"
+	"github.com/keyload/keyload/internal/watch"
 )
 
 const (
 	foundEvery  = 5 * time.Millisecond
 	choresEvery = time.Second
+	// leadsEvery is how often a follower asks whether the timed chores have become its own.
+	leadsEvery = 50 * time.Millisecond
 	// chorePause leaves most of the log to callers while there is a backlog of chores.
 	chorePause = time.Millisecond
 )
 
 // doChores proposes, while this node leads, the commands that no caller sends.
 func (s *Server) doChores() {
-	for {
-		select {
-		case <-time.After(s.nextChores()):
-		case <-s.lifetime.Done():
-			return
-		}
+	for watch.Sleep(s.lifetime, s.nextChores()) {
 	}
 }
 
@@ -35,31 +35,104 @@ func (s *Server) nextChores() time.Duration {
 	switch {
 	case err == nil && status.Incarnation == "":
 		if s.node.IsLeader() && s.node.Ready() { // A new cluster is then at its newest version.
-			s.propose(fsm.Found(newIdentity(s.secrets.AdminKey)))
+			_ = s.propose([][]byte{fsm.Found(newIdentity(s.secrets.AdminKey))})
 		}
 		return foundEvery
 	case !s.node.IsLeader():
 		return choresEvery
 	}
-	chores, err := s.machine.Chores(s.lifetime, s.node.Now())
-	if errors.Is(err, store.ErrCorrupt) {
-		s.cfg.Logger.Error("topic retention met damage", "error", err)
-		return time.Minute
-	}
-	if len(chores) > 0 && s.propose(chores...) {
+	switch did, err := s.choreRound(); {
+	case err != nil:
+		return s.pauseAfter(err)
+	case did:
 		return chorePause
 	}
 	return choresEvery
 }
 
-// propose reports whether all were applied. What was not is due again later, here or elsewhere.
-func (s *Server) propose(chores ...[]byte) bool {
-	for _, chore := range chores {
-		if _, _, err := s.node.Propose(s.lifetime, chore); err != nil {
-			return false
+func (s *Server) choreRound() (did bool, err error) {
+	s.planning.Lock()
+	defer s.planning.Unlock()
+	chores, err := s.machine.Chores(s.lifetime, s.node.Now())
+	if err != nil {
+		return false, err
+	}
+	return len(chores) > 0, s.propose(chores)
+}
+
+// doTimedChores is doChores for those that must not be late. It wakes when one falls due.
+func (s *Server) doTimedChores() {
+	for hub := s.machine.Hub(); s.lifetime.Err() == nil; {
+		if !s.node.IsLeader() {
+			watch.Sleep(s.lifetime, leadsEvery)
+			continue
+		}
+		ticket, pause := hub.Subscribe(), choresEvery // The cluster's time may jump meanwhile.
+		switch did, wait, err := s.timedRound(); {
+		case err != nil:
+			watch.Sleep(s.lifetime, s.pauseAfter(err))
+		case did:
+			watch.Sleep(s.lifetime, chorePause)
+		default:
+			if !wait.Due.IsZero() {
+				pause = min(pause, wait.Due.Sub(s.node.Now()))
+			}
+			hub.Wait(s.lifetime, ticket, wait.Topics, pause)
 		}
 	}
-	return true
+}
+
+func (s *Server) timedRound() (did bool, wait fsm.Wait, err error) {
+	chores, wait, err := s.machine.TimedChores(s.lifetime, s.node.Now(), s.node.LowDisk())
+	if err != nil {
+		return false, wait, err
+	}
+	return len(chores) > 0, wait, s.propose(chores)
+}
+
+func (s *Server) pauseAfter(err error) time.Duration {
+	if _, isBug := errors.AsType[*fsm.Bug](err); isBug || errors.Is(err, store.ErrCorrupt) {
+		s.cfg.Logger.Error("background work, such as retention or schedules, met damage or a bug", "error", err)
+		return time.Minute
+	}
+	return leadsEvery
+}
+
+// propose submits the chores together. What is not applied is due again later, here or elsewhere.
+func (s *Server) propose(chores [][]byte) (failure error) {
+	ended := make(chan error, len(chores))
+	for _, chore := range chores {
+		s.node.Submit(chore, func(_ []byte, _ uint64, err error) { ended <- err })
+	}
+	for range chores {
+		failure = cmp.Or(failure, <-ended)
+	}
+	return failure
+}
+
+// Now is the cluster's time, as this node knows it.
+func (s *Server) Now() time.Time { return s.node.Now() }
+
+// AdvanceClock moves the cluster's time forward for good, and wakes whoever waits for it. It is for
+// tests: see keyloadtest.
+func (s *Server) AdvanceClock(to time.Time) {
+	s.node.AdvanceClock(to)
+	s.machine.WakeAll()
+}
+
+// FinishChores returns once no background work is due, such as retention or a schedule's tick. It says
+// when the next tick is, if any.
+func (s *Server) FinishChores(ctx context.Context) (next time.Time, err error) {
+	for {
+		if _, err := s.node.ReadBarrier(ctx); err != nil {
+			return next, err
+		}
+		didTimed, wait, timedErr := s.timedRound()
+		did, err := s.choreRound()
+		if err = cmp.Or(timedErr, err); err != nil || !did && !didTimed {
+			return wait.Due, err
+		}
+	}
 }
 
 func newIdentity(adminKey string) fsm.Identity {

@@ -50,6 +50,7 @@ type Server struct {
 	stop     context.CancelCauseFunc
 	running  sync.WaitGroup
 	close    func() error
+	planning sync.Mutex // Held for a round of chores.
 }
 
 // Start listens and serves, without waiting for a cluster to form: see WaitReady. If it fails for
@@ -71,6 +72,7 @@ func Start(cfg Config) (*Server, error) {
 	s.running.Go(func() { s.stop(fmt.Errorf("serve HTTP: %w", s.http.Serve(s.ports.http.limited()))) })
 	s.running.Go(s.watchNode)
 	s.running.Go(s.doChores)
+	s.running.Go(s.doTimedChores)
 	s.running.Go(s.announce)
 	return s, nil
 }

@@ -32,6 +32,7 @@ var All = map[string]func(Session) Workload{
 	"follow":       func(s Session) Workload { return &follow{Session: s} },
 	"purge":        func(s Session) Workload { return &purge{Session: s} },
 	revocationName: func(s Session) Workload { return &revocation{Session: s} },
+	"schedules":    func(s Session) Workload { return &schedules{Session: s} },
 	"backup":       func(s Session) Workload { return &backup{bank: bank{Session: s}} },
 }
 

@@ -53,6 +53,7 @@ func (r *reference) limits() {
 	r.row("one command", fmt.Sprintf("%d MiB, %s mutations, %s events", commands.MaxCommandBytes>>20, grouped(commands.MaxMutations), grouped(commands.MaxEvents)))
 	r.row("a page or a receive", fmt.Sprintf("%d MiB, %s items", commands.MaxReplyBytes>>20, grouped(commands.MaxPageItems)))
 	r.row("events or rows that one request reads, purges, erases or scans", fmt.Sprintf("%s, and %d MiB", grouped(commands.MaxWork), commands.MaxWorkBytes>>20))
+	r.row("a schedule's data and headers, in bytes", grouped(commands.MaxScheduleBytes))
 	r.row("feeds of one principal", grouped(commands.MaxFeeds))
 	r.row("open follows and tails of one principal on one node", grouped(commands.MaxOpenStreams))
 	r.row("the life of a stream's cursor", shortDuration(commands.CursorLifetime))

@@ -234,6 +234,11 @@ func (s *session) groups() {
 	}
 	s.call("groups/list", `{}`)
 	s.call("pins/list", `{"topic":"t"}`)
+	s.call("schedules/put", `{"schedule":"s","cron":"@yearly","queue":"q","data":1}`)
+	s.call("schedules/list", `{}`)
+	for _, verb := range []string{"get", "pause", "resume", "delete"} {
+		s.call("schedules/"+verb, `{"schedule":"s"}`)
+	}
 	s.call("groups/redrive", `{"group":"g","all":true}`)
 	s.call("groups/discard", `{"group":"g","all":true}`)
 	s.call("groups/seek", `{"group":"g","after":0}`)

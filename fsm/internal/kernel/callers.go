@@ -18,6 +18,8 @@ type Call struct {
 	Request  commands.Request
 	KeyID    string
 	Encoding wire.Encoding
+	// Resolved is what the operation's Resolve gave, encoded.
+	Resolved []byte
 	// Spare is memory that the reply may use.
 	Spare []byte
 }
@@ -79,10 +81,28 @@ func (v *View) Identify(keyID string) (*Caller, error) {
 		v.callers.byKeyID.Delete(keyID)
 		return nil, unknownKey()
 	}
-	c := &Caller{
-		KeyOwner: KeyOwner{KeyID: strings.Clone(keyID), Principal: stored.Principal, Tenant: principal.Tenant},
-		version:  v.Cluster.AccessVersion, hash: stored.Hash, Admin: stored.Principal == commands.Admin,
+	c := newCaller(stored.Principal, &principal)
+	c.KeyID, c.version, c.hash = strings.Clone(keyID), v.Cluster.AccessVersion, stored.Hash
+	v.callers.byKeyID.Store(c.KeyID, c)
+	return c, nil
+}
+
+// ActAs has a chore act for a principal, with the grants that hold in this view. It reports false if
+// that principal cannot reach the view's tenant.
+func (v *View) ActAs(name string) bool {
+	keyless := "principal " + name // No key has such an ID.
+	if v.Caller = v.callers.Get(keyless, v.Cluster.AccessVersion); v.Caller == nil {
+		var principal statepb.Principal
+		v.Load(PrincipalKey(name), &principal)
+		v.Caller = newCaller(name, &principal)
+		v.Caller.version = v.Cluster.AccessVersion
+		v.callers.byKeyID.Store(keyless, v.Caller)
 	}
+	return v.Caller.Admin || v.Caller.Tenant == v.Tenant
+}
+
+func newCaller(name string, principal *statepb.Principal) *Caller {
+	c := &Caller{KeyOwner: KeyOwner{Principal: name, Tenant: principal.Tenant}, Admin: name == commands.Admin}
 	for _, g := range principal.Grants {
 		compiled := grant{kind: KindNamed(g.Kind), database: g.Database}
 		compiled.name, compiled.isPrefix = strings.CutSuffix(g.Resource, "*")
@@ -91,8 +111,7 @@ func (v *View) Identify(keyID string) (*Caller, error) {
 		}
 		c.grants = append(c.grants, compiled)
 	}
-	v.callers.byKeyID.Store(c.KeyID, c)
-	return c, nil
+	return c
 }
 
 // Enter starts to serve a call, unless its caller may not make it at all.

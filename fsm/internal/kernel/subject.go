@@ -20,6 +20,11 @@ type Operation struct {
 	Read   func(*View, commands.Request) (commands.Message, error)
 	Open   func(commands.Request) ItemSource
 	Write  WriteHandler
+	// Resolve, unless nil, works out on the receiving node what replicas might not work out alike, such
+	// as a time zone's rules. The write finds it in Txn.Resolved.
+	Resolve func(commands.Request) (commands.Message, error)
+	// Grows says that the write adds data, and so is refused while the disk is nearly full.
+	Grows bool
 	// For a write that hands out work: see OnDispatch.
 	PeekReady  func(*View, commands.Request) (bool, Wait, error)
 	LoadBodies func(*View, commands.Request, commands.Message) error
@@ -119,6 +124,8 @@ type Chore struct {
 	// NewPlanner makes what one node asks for the requests to propose now: few enough that they crowd
 	// out no caller. It may remember what it found, but only as a hint.
 	NewPlanner func() func(*View) []commands.Message
+	// PlanTimed takes its place for a chore that must not be late. It also says when to ask again.
+	PlanTimed func(v *View, lowDisk bool) ([]commands.Message, Wait)
 }
 
 type pointerTo[M any] interface {
@@ -132,6 +139,13 @@ func OnChore[M any, Q pointerTo[M]](number uint32, run func(*Txn, Q), due func(*
 		due = func(*View) []Q { return nil }
 	}
 	return OnPlannedChore(number, run, func() func(*View) []Q { return due })
+}
+
+// OnTimedChore declares a chore that is proposed as soon as it falls due.
+func OnTimedChore[M any, Q pointerTo[M]](number uint32, run func(*Txn, Q), plan func(v *View, lowDisk bool) ([]commands.Message, Wait)) Chore {
+	chore := OnChore(number, run, nil)
+	chore.PlanTimed = plan
+	return chore
 }
 
 // OnPlannedChore declares a chore.

@@ -26,6 +26,7 @@ type Txn struct {
 	changed    []*Resource
 	idsMade    uint64
 	NewKeyHash []byte
+	Resolved   []byte
 	// NoReceipt is set by a handler that found nothing to hand out. Its writes stay.
 	NoReceipt bool
 }
@@ -47,10 +48,10 @@ func (tx *Txn) Finish() {
 }
 
 // BeginCommand starts on a command.
-func (tx *Txn) BeginCommand(newKeyHash []byte) {
+func (tx *Txn) BeginCommand(command *statepb.Command) {
 	tx.scratch.reclaim(requestLifetime)
 	tx.request = request{Needs: tx.Needs[:0]}
-	tx.idsMade, tx.NewKeyHash, tx.NoReceipt = 0, newKeyHash, false
+	tx.idsMade, tx.NewKeyHash, tx.Resolved, tx.NoReceipt = 0, command.NewKeyHash, command.Resolved, false
 }
 
 // A Flusher holds writes in memory.

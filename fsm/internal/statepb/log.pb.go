@@ -35,7 +35,9 @@ type Command struct {
 	Request     []byte `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitempty"`
 	Fingerprint []byte `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// For keys/create, the hash of the new key.
-	NewKeyHash    []byte `protobuf:"bytes,6,opt,name=new_key_hash,json=newKeyHash,proto3" json:"new_key_hash,omitempty"`
+	NewKeyHash []byte `protobuf:"bytes,6,opt,name=new_key_hash,json=newKeyHash,proto3" json:"new_key_hash,omitempty"`
+	// What the receiving node worked out for the request, so that no replica has to.
+	Resolved      []byte `protobuf:"bytes,7,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,6 +114,13 @@ func (x *Command) GetNewKeyHash() []byte {
 	return nil
 }
 
+func (x *Command) GetResolved() []byte {
+	if x != nil {
+		return x.Resolved
+	}
+	return nil
+}
+
 // What the state machine answers to a command: either reply or problem.
 type Outcome struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -169,7 +178,7 @@ var File_keyload_state_log_proto protoreflect.FileDescriptor
 
 const file_keyload_state_log_proto_rawDesc = "" +
 	"\n" +
-	"\x17keyload/state/log.proto\x12\rkeyload.state\x1a\x17keyload/v1/common.proto\"\xb6\x01\n" +
+	"\x17keyload/state/log.proto\x12\rkeyload.state\x1a\x17keyload/v1/common.proto\"\xd2\x01\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\toperation\x18\x02 \x01(\rR\toperation\x12\x15\n" +
@@ -177,7 +186,8 @@ const file_keyload_state_log_proto_rawDesc = "" +
 	"\arequest\x18\x04 \x01(\fR\arequest\x12 \n" +
 	"\vfingerprint\x18\x05 \x01(\fR\vfingerprint\x12 \n" +
 	"\fnew_key_hash\x18\x06 \x01(\fR\n" +
-	"newKeyHash\"N\n" +
+	"newKeyHash\x12\x1a\n" +
+	"\bresolved\x18\a \x01(\fR\bresolved\"N\n" +
 	"\aOutcome\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12-\n" +
 	"\aproblem\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\aproblemB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"

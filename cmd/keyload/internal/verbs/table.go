@@ -17,6 +17,7 @@ var nouns = []struct{ name, summary string }{
 	{"events", "Read or follow all events of a partition"},
 	{"queues", "Enqueue, receive and inspect jobs"},
 	{"groups", "Share a topic's or a set's events among workers"},
+	{"schedules", "Enqueue jobs by cron lines"},
 	{"event-feeds", "Read several sets and topics across partitions, durably"},
 	{"inbox", "Mark messages from outside as handled"},
 	{"checks", "See whether what was read is still so"},
@@ -102,6 +103,14 @@ orders order-1 --events '[{"type": "Packed", "data": {}}, {"type": "Shipped", "d
 	"groups/discard": {"group sequences", "billing 17\nbilling --all"},
 	"pins/list":      {"set stream", "orders\n--topic prices"},
 	"inbox/mark":     {"", "payments evt-1042"},
+
+	"schedules/put": {"", `nightly '30 2 * * *' reports '{"kind": "sales"}' --time-zone Europe/Berlin
+sync '*/10 * * * * *' imports '{}' --skip-overlap`},
+	"schedules/get":    {"", "nightly"},
+	"schedules/list":   {"", "\n--failing --all-partitions"},
+	"schedules/pause":  {"", "nightly"},
+	"schedules/resume": {"", "nightly"},
+	"schedules/delete": {"", "nightly"},
 
 	"event-feeds/open":    {"", "audit set:orders topic:prices"},
 	"event-feeds/offer":   {"", "audit --limit 10"},

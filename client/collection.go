@@ -102,13 +102,55 @@ func (c *Collection[T]) get(ctx context.Context, request *commands.GetDocumentRe
 
 // List yields the documents whose IDs start with prefix, in ID order.
 func (c *Collection[T]) List(ctx context.Context, prefix string) iter.Seq2[Document[T], error] {
-	request := &commands.ListDocumentsRequest{Collection: c.name, Paging: &commands.Paging{Prefix: prefix, Limit: commands.MaxPageItems}}
-	return items(Pages(ctx, c.client, commands.OpListDocuments, request), (*commands.DocumentList).GetDocuments, c.decode)
+	return c.ByID().Prefix(prefix).All(ctx)
 }
 
-// Configure changes the settings that are given, and keeps the rest.
+// A Listing is a collection's documents in the order of their IDs. Its methods derive new ones.
+type Listing[T any] struct {
+	collection               *Collection[T]
+	prefix, after, direction string
+}
+
+// ByID lists all documents.
+func (c *Collection[T]) ByID() Listing[T] { return Listing[T]{collection: c} }
+
+// Prefix selects the IDs that start with a text.
+func (l Listing[T]) Prefix(prefix string) Listing[T] {
+	l.prefix = prefix
+	return l
+}
+
+// After starts after an ID, in the listing's direction.
+func (l Listing[T]) After(id string) Listing[T] {
+	l.after = id
+	return l
+}
+
+// Backward starts with the highest ID.
+func (l Listing[T]) Backward() Listing[T] {
+	l.direction = "backward"
+	return l
+}
+
+func (l Listing[T]) request(limit int, cursor string) *commands.ListDocumentsRequest {
+	paging := &commands.Paging{Prefix: l.prefix, Limit: pageLimit(limit), Cursor: cursor}
+	return &commands.ListDocumentsRequest{Collection: l.collection.name, Paging: paging, After: l.after, Direction: l.direction}
+}
+
+// Page reads one page, as of one moment.
+func (l Listing[T]) Page(ctx context.Context, limit int, cursor string) (Page[Document[T]], error) {
+	return page(ctx, l.collection.client, commands.OpListDocuments, l.request(limit, cursor), (*commands.DocumentList).GetDocuments, l.collection.decode)
+}
+
+// All yields the documents, page after page.
+func (l Listing[T]) All(ctx context.Context) iter.Seq2[Document[T], error] {
+	return items(Pages(ctx, l.collection.client, commands.OpListDocuments, l.request(commands.MaxPageItems, "")), (*commands.DocumentList).GetDocuments, l.collection.decode)
+}
+
+// Configure changes the settings that are given, and keeps the rest. It waits for the indexes and
+// unique pointers among them as Index.Create does.
 func (c *Collection[T]) Configure(ctx context.Context, settings *commands.Settings) error {
-	return c.client.configure(ctx, "collection", c.name, settings)
+	return c.put(ctx, &commands.PutResourceRequest{Settings: settings}, settings)
 }
 
 func (c *Client) configure(ctx context.Context, kind, name string, settings *commands.Settings) error {

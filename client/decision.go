@@ -89,11 +89,17 @@ func (d *decider) try(ctx context.Context) (*commands.Receipt, *lostRace, error)
 
 // yield keeps a transaction from spoiling the turn of an older one.
 func (d *decider) yield(tx *Tx) *lostRace {
-	if d.contender.Contended() {
-		for i, state := range tx.items {
-			if state.check != nil && len(state.writes) > 0 && d.contender.Behind(d.keyOf(i)) {
-				return &lostRace{item: i}
-			}
+	if !d.contender.Contended() {
+		return nil
+	}
+	for i, state := range tx.items {
+		if state.check != nil && len(state.writes) > 0 && d.contender.Behind(d.keyOf(i)) {
+			return &lostRace{i}
+		}
+	}
+	for _, check := range tx.checks {
+		if i := itemOf(&commands.Mutation{Check: check}); check.Range != nil && tx.wroteTo(check.Collection) && d.contender.Behind(d.keyOf(i)) {
+			return &lostRace{i}
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
@@ -46,7 +47,7 @@ type Tx struct {
 	ended    bool
 }
 
-// An item is a document or a stream, or without a name all of a collection.
+// An item is a document, a stream, or a range of an index.
 type item struct {
 	isStream       bool
 	resource, name string
@@ -80,6 +81,8 @@ func itemOf(m *commands.Mutation) item {
 		return item{true, m.DeleteStream.Set, m.DeleteStream.Stream}
 	case m.Check.GetStream() != "":
 		return item{true, m.Check.Set, m.Check.Stream}
+	case m.Check.GetRange() != nil: // No ID has a line break.
+		return item{false, m.Check.Collection, fmt.Sprintf("%s\n%s", m.Check.Range.Range.GetIndex(), m.Check.Range.Range.GetEqual())}
 	case m.Check != nil:
 		return item{false, m.Check.Collection, m.Check.Id}
 	}

@@ -69,14 +69,65 @@ func (c *Collection[T]) FindIn(tx *Tx, pointer string, value any) *TxDocument[T]
 	return c.handleIn(tx, found.Document.Id)
 }
 
+// In reads the query's first documents, up to a limit of 1 to 1,000, within a transaction. That then
+// depends on no other having come among them. It must come before the transaction's writes to the collection.
+func (q Query[T]) In(tx *Tx, limit int) []*TxDocument[T] {
+	c := q.collection
+	c.enterSearch(tx)
+	if tx.must(q.err); limit < 1 {
+		tx.must(commands.Validation.Errorf("the limit of a query in a transaction is %d; it must be at least 1", limit))
+	}
+	expected := &commands.ExpectedRange{Range: q.wire(), Direction: q.direction}
+	var cut *commands.Cut
+	for cursor := ""; len(expected.First) < limit && expected.Count == nil; {
+		reply, err := Call(tx.ctx, tx.reader, commands.OpQueryDocuments, q.request(limit-len(expected.First), cursor))
+		tx.must(err)
+		if cut = nil; cursor == "" {
+			cut = reply.Cut
+		} else {
+			tx.mixed = true
+		}
+		for _, d := range reply.Documents {
+			c.keep(tx, d)
+			expected.First = append(expected.First, &commands.DocumentRevision{Id: d.Id, Revision: d.Revision})
+		}
+		if cursor = reply.More.GetCursor(); cursor == "" && len(expected.First) < limit {
+			expected.Count = new(uint64(len(expected.First)))
+		}
+	}
+	tx.noteRead(cut, &commands.Check{Collection: c.name, Range: expected})
+	documents := make([]*TxDocument[T], len(expected.First))
+	for i, d := range expected.First {
+		documents[i] = c.handleIn(tx, d.Id)
+	}
+	return documents
+}
+
+// CountIn is Count within a transaction, which then depends on the count, and not on the documents.
+// It must come before the transaction's writes to the collection.
+func (q Query[T]) CountIn(tx *Tx) uint64 {
+	q.collection.enterSearch(tx)
+	reply, err := q.count(tx.ctx, tx.reader)
+	tx.must(err)
+	tx.noteRead(reply.Cut, &commands.Check{Collection: q.collection.name, Range: &commands.ExpectedRange{Range: q.wire(), Count: &reply.Count}})
+	return reply.Count
+}
+
 // enterSearch refuses a read by value whose answer the transaction's own writes could have changed.
 func (c *Collection[T]) enterSearch(tx *Tx) {
 	tx.enter(c.client)
+	if tx.wroteTo(c.name) {
+		tx.must(commands.Validation.Errorf("a search of collection %q would miss the transaction's own writes to it; search before you write", c.name))
+	}
+}
+
+func (tx *Tx) wroteTo(collection string) bool {
 	for i, state := range tx.items {
-		if !i.isStream && i.resource == c.name && len(state.writes) > 0 {
-			tx.must(commands.Validation.Errorf("a search of collection %q would miss the transaction's own writes to it; search before you write", c.name))
+		if !i.isStream && i.resource == collection && len(state.writes) > 0 {
+			return true
 		}
 	}
+	return false
 }
 
 func (c *Collection[T]) stateIn(tx *Tx, id string) *itemState {

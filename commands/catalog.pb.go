@@ -28,6 +28,10 @@ var (
 	OpGetDocuments = declare[GetDocumentsRequest, FoundDocuments]("GetDocuments")
 	// Lists the documents of a collection in ID order.
 	OpListDocuments = declare[ListDocumentsRequest, DocumentList]("ListDocuments")
+	// Reads a page of the documents in one range of an index, in its order.
+	OpQueryDocuments = declare[QueryDocumentsRequest, DocumentList]("QueryDocuments")
+	// Counts the documents in one range of an index, exactly.
+	OpCountDocuments = declare[CountDocumentsRequest, DocumentCount]("CountDocuments")
 	// Changes the named settings of a collection, set, topic or queue, and keeps the rest.
 	OpPutResource = declare[PutResourceRequest, Done]("PutResource")
 	// Shows the settings and the size of a collection, set, topic or queue.

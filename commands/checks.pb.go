@@ -645,6 +645,11 @@ func (m *Check) check() *flaw {
 			return f.at("unique")
 		}
 	}
+	if m.Range != nil {
+		if f := m.Range.check(); f != nil {
+			return f.at("range")
+		}
+	}
 	if len(m.Set) != 0 {
 		if f := checkName(m.Set); f != nil {
 			return f.at("set")
@@ -677,6 +682,86 @@ func (m *UniqueValue) check() *flaw {
 		if f := compactPayload(&m.Value); f != nil {
 			return f.at("value")
 		}
+	}
+	return refine(m)
+}
+
+func (m *ExpectedRange) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Range == nil {
+		m.Range = new(IndexRange)
+	}
+	if f := m.Range.check(); f != nil {
+		return f
+	}
+	if f := checkLength(len(m.First), 1000); f != nil {
+		return f.at("first")
+	}
+	for i, item := range m.First {
+		if item == nil {
+			return missing().atIndex("first", i)
+		}
+		if f := item.check(); f != nil {
+			return f.atIndex("first", i)
+		}
+	}
+	if len(m.Direction) != 0 {
+		if f := checkOneOf(m.Direction, []string{"forward", "backward"}); f != nil {
+			return f.at("direction")
+		}
+	}
+	return refine(m)
+}
+
+func (m *IndexRange) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Index) != 0) {
+		return missing().at("index")
+	}
+	if len(m.Index) != 0 {
+		if f := checkName(m.Index); f != nil {
+			return f.at("index")
+		}
+	}
+	if f := checkLength(len(m.Equal), 8); f != nil {
+		return f.at("equal")
+	}
+	for i := range m.Equal {
+		if f := compactPayload(&m.Equal[i]); f != nil {
+			return f.atIndex("equal", i)
+		}
+	}
+	if len(m.From) != 0 {
+		if f := compactPayload(&m.From); f != nil {
+			return f.at("from")
+		}
+	}
+	if len(m.Before) != 0 {
+		if f := compactPayload(&m.Before); f != nil {
+			return f.at("before")
+		}
+	}
+	return refine(m)
+}
+
+func (m *DocumentRevision) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Id) != 0) {
+		return missing().at("id")
+	}
+	if len(m.Id) != 0 {
+		if f := checkName(m.Id); f != nil {
+			return f.at("id")
+		}
+	}
+	if !(m.Revision != 0) {
+		return missing().at("revision")
 	}
 	return refine(m)
 }
@@ -1018,6 +1103,85 @@ func (m *ListDocumentsRequest) check() *flaw {
 	if f := m.Paging.check(); f != nil {
 		return f
 	}
+	if len(m.Direction) != 0 {
+		if f := checkOneOf(m.Direction, []string{"forward", "backward"}); f != nil {
+			return f.at("direction")
+		}
+	}
+	if len(m.After) != 0 {
+		if f := checkName(m.After); f != nil {
+			return f.at("after")
+		}
+	}
+	return refine(m)
+}
+
+func (m *QueryDocumentsRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Collection) != 0) {
+		return missing().at("collection")
+	}
+	if len(m.Collection) != 0 {
+		if f := checkName(m.Collection); f != nil {
+			return f.at("collection")
+		}
+	}
+	if m.Range == nil {
+		m.Range = new(IndexRange)
+	}
+	if f := m.Range.check(); f != nil {
+		return f
+	}
+	if len(m.Direction) != 0 {
+		if f := checkOneOf(m.Direction, []string{"forward", "backward"}); f != nil {
+			return f.at("direction")
+		}
+	}
+	if m.Limit != 0 {
+		if f := checkMax(uint64(m.Limit), 1000); f != nil {
+			return f.at("limit")
+		}
+	}
+	if len(m.Cursor) != 0 {
+		if f := checkText(m.Cursor); f != nil {
+			return f.at("cursor")
+		}
+	}
+	return refine(m)
+}
+
+func (m *CountDocumentsRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Collection) != 0) {
+		return missing().at("collection")
+	}
+	if len(m.Collection) != 0 {
+		if f := checkName(m.Collection); f != nil {
+			return f.at("collection")
+		}
+	}
+	if m.Range == nil {
+		m.Range = new(IndexRange)
+	}
+	if f := m.Range.check(); f != nil {
+		return f
+	}
 	return refine(m)
 }
 
@@ -1053,12 +1217,31 @@ func (m *PutResourceRequest) check() *flaw {
 	if f := m.Settings.check(); f != nil {
 		return f
 	}
-	if f := checkLength(len(m.Reset_), 9); f != nil {
+	if f := checkLength(len(m.Reset_), 10); f != nil {
 		return f.at("reset")
 	}
 	for i, item := range m.Reset_ {
-		if f := checkOneOf(item, []string{"domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages"}); f != nil {
+		if f := checkOneOf(item, []string{"domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "indexes"}); f != nil {
 			return f.atIndex("reset", i)
+		}
+	}
+	if f := checkLength(len(m.AddIndexes), 16); f != nil {
+		return f.at("add_indexes")
+	}
+	for i, item := range m.AddIndexes {
+		if item == nil {
+			return missing().atIndex("add_indexes", i)
+		}
+		if f := item.check(); f != nil {
+			return f.atIndex("add_indexes", i)
+		}
+	}
+	if f := checkLength(len(m.DropIndexes), 16); f != nil {
+		return f.at("drop_indexes")
+	}
+	for i, item := range m.DropIndexes {
+		if f := checkName(item); f != nil {
+			return f.atIndex("drop_indexes", i)
 		}
 	}
 	return refine(m)
@@ -1089,6 +1272,17 @@ func (m *Settings) check() *flaw {
 			return f.atIndex("unique", i)
 		}
 	}
+	if f := checkLength(len(m.Indexes), 16); f != nil {
+		return f.at("indexes")
+	}
+	for i, item := range m.Indexes {
+		if item == nil {
+			return missing().atIndex("indexes", i)
+		}
+		if f := item.check(); f != nil {
+			return f.atIndex("indexes", i)
+		}
+	}
 	if m.Retain != nil {
 		if f := checkDuration(m.Retain, 0); f != nil {
 			return f.at("retain")
@@ -1099,6 +1293,32 @@ func (m *Settings) check() *flaw {
 	}
 	if f := m.Retry.check(); f != nil {
 		return f
+	}
+	return refine(m)
+}
+
+func (m *Index) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Name) != 0) {
+		return missing().at("name")
+	}
+	if len(m.Name) != 0 {
+		if f := checkName(m.Name); f != nil {
+			return f.at("name")
+		}
+	}
+	if !(len(m.Fields) != 0) {
+		return missing().at("fields")
+	}
+	if f := checkLength(len(m.Fields), 8); f != nil {
+		return f.at("fields")
+	}
+	for i, item := range m.Fields {
+		if f := checkName(item); f != nil {
+			return f.atIndex("fields", i)
+		}
 	}
 	return refine(m)
 }

@@ -761,14 +761,15 @@ func (x *EraseDocument) GetThrough() uint64 {
 }
 
 // Writes nothing, and fails the commit with RevisionConflict unless what was read is still so. It
-// names a document, a unique value or a stream.
+// names a document, a unique value, a range of an index or a stream.
 type Check struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// With id or unique.
+	// With id, unique or range.
 	Collection string `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
 	Id         string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// Expects that no document has this value.
-	Unique *UniqueValue `protobuf:"bytes,3,opt,name=unique,proto3" json:"unique,omitempty"`
+	Unique *UniqueValue   `protobuf:"bytes,3,opt,name=unique,proto3" json:"unique,omitempty"`
+	Range  *ExpectedRange `protobuf:"bytes,8,opt,name=range,proto3" json:"range,omitempty"`
 	// With stream.
 	Set    string `protobuf:"bytes,4,opt,name=set,proto3" json:"set,omitempty"`
 	Stream string `protobuf:"bytes,5,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -827,6 +828,13 @@ func (x *Check) GetId() string {
 func (x *Check) GetUnique() *UniqueValue {
 	if x != nil {
 		return x.Unique
+	}
+	return nil
+}
+
+func (x *Check) GetRange() *ExpectedRange {
+	if x != nil {
+		return x.Range
 	}
 	return nil
 }
@@ -1820,13 +1828,14 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\x12\x1d\n" +
 	"\athrough\x18\x03 \x01(\x04H\x00R\athrough\x88\x01\x01B\n" +
 	"\n" +
-	"\b_through\"\x8e\x02\n" +
+	"\b_through\"\xbf\x02\n" +
 	"\x05Check\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12/\n" +
-	"\x06unique\x18\x03 \x01(\v2\x17.keyload.v1.UniqueValueR\x06unique\x12\x10\n" +
+	"\x06unique\x18\x03 \x01(\v2\x17.keyload.v1.UniqueValueR\x06unique\x12/\n" +
+	"\x05range\x18\b \x01(\v2\x19.keyload.v1.ExpectedRangeR\x05range\x12\x10\n" +
 	"\x03set\x18\x04 \x01(\tR\x03set\x12\x16\n" +
 	"\x06stream\x18\x05 \x01(\tR\x06stream\x120\n" +
 	"\x11expected_revision\x18\x06 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12#\n" +
@@ -1949,11 +1958,12 @@ var file_keyload_v1_commit_proto_goTypes = []any{
 	(*Stamp)(nil),                 // 24: keyload.v1.Stamp
 	(*NewEvent)(nil),              // 25: keyload.v1.NewEvent
 	(*UniqueValue)(nil),           // 26: keyload.v1.UniqueValue
-	(*Cut)(nil),                   // 27: keyload.v1.Cut
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*Log)(nil),                   // 30: keyload.v1.Log
-	(*Problem)(nil),               // 31: keyload.v1.Problem
+	(*ExpectedRange)(nil),         // 27: keyload.v1.ExpectedRange
+	(*Cut)(nil),                   // 28: keyload.v1.Cut
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*Log)(nil),                   // 31: keyload.v1.Log
+	(*Problem)(nil),               // 32: keyload.v1.Problem
 }
 var file_keyload_v1_commit_proto_depIdxs = []int32{
 	23, // 0: keyload.v1.CommitRequest.meta:type_name -> keyload.v1.Meta
@@ -1979,22 +1989,23 @@ var file_keyload_v1_commit_proto_depIdxs = []int32{
 	25, // 20: keyload.v1.Append.events:type_name -> keyload.v1.NewEvent
 	25, // 21: keyload.v1.Publish.events:type_name -> keyload.v1.NewEvent
 	26, // 22: keyload.v1.Check.unique:type_name -> keyload.v1.UniqueValue
-	23, // 23: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
-	9,  // 24: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
-	27, // 25: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
-	28, // 26: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
-	29, // 27: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
-	29, // 28: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
-	28, // 29: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
-	28, // 30: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
-	30, // 31: keyload.v1.Purge.log:type_name -> keyload.v1.Log
-	30, // 32: keyload.v1.Erase.log:type_name -> keyload.v1.Log
-	31, // 33: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	27, // 23: keyload.v1.Check.range:type_name -> keyload.v1.ExpectedRange
+	23, // 24: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 25: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
+	28, // 26: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
+	29, // 27: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
+	30, // 28: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
+	30, // 29: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
+	29, // 30: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
+	29, // 31: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
+	31, // 32: keyload.v1.Purge.log:type_name -> keyload.v1.Log
+	31, // 33: keyload.v1.Erase.log:type_name -> keyload.v1.Log
+	32, // 34: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_commit_proto_init() }

@@ -540,7 +540,10 @@ type Problem struct {
 	Stored    bool   `protobuf:"varint,6,opt,name=stored,proto3" json:"stored,omitempty"`
 	CommandId string `protobuf:"bytes,7,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// The unique pointer at which two documents clash.
-	Pointer       string `protobuf:"bytes,8,opt,name=pointer,proto3" json:"pointer,omitempty"`
+	Pointer string `protobuf:"bytes,8,opt,name=pointer,proto3" json:"pointer,omitempty"`
+	// The documents that keep an index or a unique pointer from being built, and their partition.
+	Documents     []string `protobuf:"bytes,12,rep,name=documents,proto3" json:"documents,omitempty"`
+	Partition     string   `protobuf:"bytes,13,opt,name=partition,proto3" json:"partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,6 +630,20 @@ func (x *Problem) GetCommandId() string {
 func (x *Problem) GetPointer() string {
 	if x != nil {
 		return x.Pointer
+	}
+	return ""
+}
+
+func (x *Problem) GetDocuments() []string {
+	if x != nil {
+		return x.Documents
+	}
+	return nil
+}
+
+func (x *Problem) GetPartition() string {
+	if x != nil {
+		return x.Partition
 	}
 	return ""
 }
@@ -1174,7 +1191,7 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\bhas_more\x18\x01 \x01(\bR\ahasMore\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"7\n" +
 	"\x04Done\x12/\n" +
-	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\"\x99\x02\n" +
+	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\"\xe5\x02\n" +
 	"\aProblem\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x16\n" +
@@ -1184,7 +1201,9 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\x06stored\x18\x06 \x01(\bR\x06stored\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\a \x01(\tR\tcommandId\x12 \n" +
-	"\apointer\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\apointerB\v\n" +
+	"\apointer\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\apointer\x12$\n" +
+	"\tdocuments\x18\f \x03(\tB\x06\u0083\x1c\x020\x02R\tdocuments\x12$\n" +
+	"\tpartition\x18\r \x01(\tB\x06\u0083\x1c\x020\x02R\tpartitionB\v\n" +
 	"\t_mutationB\x13\n" +
 	"\x11_current_revision\"\xb9\x01\n" +
 	"\x03End\x12\x1c\n" +

@@ -391,10 +391,14 @@ func (x *FoundDocuments) GetDocuments() []*Document {
 }
 
 type ListDocumentsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Collection    string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
-	Paging        *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Collection string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
+	Paging     *Paging                `protobuf:"bytes,3,opt,name=paging,proto3" json:"paging,omitempty"`
+	// Default: "forward".
+	Direction string `protobuf:"bytes,4,opt,name=direction,proto3" json:"direction,omitempty"`
+	// Starts after this ID, in that direction.
+	After         string `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -448,6 +452,20 @@ func (x *ListDocumentsRequest) GetPaging() *Paging {
 		return x.Paging
 	}
 	return nil
+}
+
+func (x *ListDocumentsRequest) GetDirection() string {
+	if x != nil {
+		return x.Direction
+	}
+	return ""
+}
+
+func (x *ListDocumentsRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
 }
 
 type DocumentList struct {
@@ -510,6 +528,537 @@ func (x *DocumentList) GetMore() *More {
 	return nil
 }
 
+// Keeps the documents of each partition in the order of some of their values, and then of their IDs.
+type Index struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// JSON pointers into data. A * step stands for each element of an array, or each value of an object.
+	Fields        []string `protobuf:"bytes,2,rep,name=fields,proto3" json:"fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Index) Reset() {
+	*x = Index{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Index) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Index) ProtoMessage() {}
+
+func (x *Index) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Index.ProtoReflect.Descriptor instead.
+func (*Index) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Index) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Index) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+// Selects the documents in one range of an index.
+type IndexRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Index string                 `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
+	// The values of the index's first fields, in order. Null stands for an absent one too.
+	Equal [][]byte `protobuf:"bytes,2,rep,name=equal,proto3" json:"equal,omitempty"`
+	// The lowest value of the next field.
+	From []byte `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
+	// The next field's values are below this.
+	Before        []byte `protobuf:"bytes,4,opt,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IndexRange) Reset() {
+	*x = IndexRange{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IndexRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IndexRange) ProtoMessage() {}
+
+func (x *IndexRange) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IndexRange.ProtoReflect.Descriptor instead.
+func (*IndexRange) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *IndexRange) GetIndex() string {
+	if x != nil {
+		return x.Index
+	}
+	return ""
+}
+
+func (x *IndexRange) GetEqual() [][]byte {
+	if x != nil {
+		return x.Equal
+	}
+	return nil
+}
+
+func (x *IndexRange) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *IndexRange) GetBefore() []byte {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+type QueryDocumentsRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Collection string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
+	Range      *IndexRange            `protobuf:"bytes,3,opt,name=range,proto3" json:"range,omitempty"`
+	// Default: "forward".
+	Direction string `protobuf:"bytes,4,opt,name=direction,proto3" json:"direction,omitempty"`
+	// How many to return at most. Default: 100.
+	Limit uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	// From the previous page of the same range and direction.
+	Cursor        string `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueryDocumentsRequest) Reset() {
+	*x = QueryDocumentsRequest{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueryDocumentsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueryDocumentsRequest) ProtoMessage() {}
+
+func (x *QueryDocumentsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueryDocumentsRequest.ProtoReflect.Descriptor instead.
+func (*QueryDocumentsRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *QueryDocumentsRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *QueryDocumentsRequest) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *QueryDocumentsRequest) GetRange() *IndexRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+func (x *QueryDocumentsRequest) GetDirection() string {
+	if x != nil {
+		return x.Direction
+	}
+	return ""
+}
+
+func (x *QueryDocumentsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *QueryDocumentsRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+type CountDocumentsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Collection    string                 `protobuf:"bytes,2,opt,name=collection,proto3" json:"collection,omitempty"`
+	Range         *IndexRange            `protobuf:"bytes,3,opt,name=range,proto3" json:"range,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountDocumentsRequest) Reset() {
+	*x = CountDocumentsRequest{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountDocumentsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountDocumentsRequest) ProtoMessage() {}
+
+func (x *CountDocumentsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountDocumentsRequest.ProtoReflect.Descriptor instead.
+func (*CountDocumentsRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CountDocumentsRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *CountDocumentsRequest) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *CountDocumentsRequest) GetRange() *IndexRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+type DocumentCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DocumentCount) Reset() {
+	*x = DocumentCount{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DocumentCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DocumentCount) ProtoMessage() {}
+
+func (x *DocumentCount) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DocumentCount.ProtoReflect.Descriptor instead.
+func (*DocumentCount) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *DocumentCount) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *DocumentCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// What a check expects of a range of an index: count, first or both.
+type ExpectedRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Range *IndexRange            `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	// How many documents it has.
+	Count *uint64 `protobuf:"varint,2,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	// The documents that it starts with, in order.
+	First []*DocumentRevision `protobuf:"bytes,3,rep,name=first,proto3" json:"first,omitempty"`
+	// Of first. Default: "forward".
+	Direction     string `protobuf:"bytes,4,opt,name=direction,proto3" json:"direction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExpectedRange) Reset() {
+	*x = ExpectedRange{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpectedRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpectedRange) ProtoMessage() {}
+
+func (x *ExpectedRange) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpectedRange.ProtoReflect.Descriptor instead.
+func (*ExpectedRange) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ExpectedRange) GetRange() *IndexRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+func (x *ExpectedRange) GetCount() uint64 {
+	if x != nil && x.Count != nil {
+		return *x.Count
+	}
+	return 0
+}
+
+func (x *ExpectedRange) GetFirst() []*DocumentRevision {
+	if x != nil {
+		return x.First
+	}
+	return nil
+}
+
+func (x *ExpectedRange) GetDirection() string {
+	if x != nil {
+		return x.Direction
+	}
+	return ""
+}
+
+type DocumentRevision struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Revision      uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DocumentRevision) Reset() {
+	*x = DocumentRevision{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DocumentRevision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DocumentRevision) ProtoMessage() {}
+
+func (x *DocumentRevision) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DocumentRevision.ProtoReflect.Descriptor instead.
+func (*DocumentRevision) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DocumentRevision) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DocumentRevision) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// An index or a unique pointer that does not cover all documents yet. If it is on a protected field,
+// only a caller with raw sees more than its name.
+type Build struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Either this or unique.
+	Index  string `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
+	Unique string `protobuf:"bytes,2,opt,name=unique,proto3" json:"unique,omitempty"`
+	// How many documents it has taken in, in all partitions.
+	Done *uint64 `protobuf:"varint,3,opt,name=done,proto3,oneof" json:"done,omitempty"`
+	// About how many that will be.
+	Total *uint64 `protobuf:"varint,4,opt,name=total,proto3,oneof" json:"total,omitempty"`
+	// Why it stands still. It goes on once a document that this names is changed or deleted.
+	Blocked       *Problem `protobuf:"bytes,5,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Build) Reset() {
+	*x = Build{}
+	mi := &file_keyload_v1_documents_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Build) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Build) ProtoMessage() {}
+
+func (x *Build) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_documents_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Build.ProtoReflect.Descriptor instead.
+func (*Build) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_documents_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Build) GetIndex() string {
+	if x != nil {
+		return x.Index
+	}
+	return ""
+}
+
+func (x *Build) GetUnique() string {
+	if x != nil {
+		return x.Unique
+	}
+	return ""
+}
+
+func (x *Build) GetDone() uint64 {
+	if x != nil && x.Done != nil {
+		return *x.Done
+	}
+	return 0
+}
+
+func (x *Build) GetTotal() uint64 {
+	if x != nil && x.Total != nil {
+		return *x.Total
+	}
+	return 0
+}
+
+func (x *Build) GetBlocked() *Problem {
+	if x != nil {
+		return x.Blocked
+	}
+	return nil
+}
+
 var File_keyload_v1_documents_proto protoreflect.FileDescriptor
 
 const file_keyload_v1_documents_proto_rawDesc = "" +
@@ -543,17 +1092,63 @@ const file_keyload_v1_documents_proto_rawDesc = "" +
 	"\x03ids\x18\x03 \x03(\tB\t\u0083\x1c\x05\b\x01 \xe8\aR\x03ids\"o\n" +
 	"\x0eFoundDocuments\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x122\n" +
-	"\tdocuments\x18\x02 \x03(\v2\x14.keyload.v1.DocumentR\tdocuments\"\xa0\x01\n" +
+	"\tdocuments\x18\x02 \x03(\v2\x14.keyload.v1.DocumentR\tdocuments\"\xf7\x01\n" +
 	"\x14ListDocumentsRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12&\n" +
 	"\n" +
 	"collection\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\n" +
 	"collection\x122\n" +
-	"\x06paging\x18\x03 \x01(\v2\x12.keyload.v1.PagingB\x06\u0083\x1c\x02(\x01R\x06paging\"\x9b\x01\n" +
+	"\x06paging\x18\x03 \x01(\v2\x12.keyload.v1.PagingB\x06\u0083\x1c\x02(\x01R\x06paging\x127\n" +
+	"\tdirection\x18\x04 \x01(\tB\x19\u0083\x1c\x15\x1a\aforward\x1a\bbackward0\x02R\tdirection\x12\x1c\n" +
+	"\x05after\x18\x05 \x01(\tB\x06\u0083\x1c\x020\x02R\x05after\"\x9b\x01\n" +
 	"\fDocumentList\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x122\n" +
 	"\tdocuments\x18\x02 \x03(\v2\x14.keyload.v1.DocumentR\tdocuments\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04moreB%Z#github.com/keyload/keyload/commandsb\x06proto3"
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"E\n" +
+	"\x05Index\x12\x1a\n" +
+	"\x04name\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\x12 \n" +
+	"\x06fields\x18\x02 \x03(\tB\b\u0083\x1c\x04\b\x01 \bR\x06fields\"t\n" +
+	"\n" +
+	"IndexRange\x12\x1c\n" +
+	"\x05index\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05index\x12\x1c\n" +
+	"\x05equal\x18\x02 \x03(\fB\x06\u0083\x1c\x02 \bR\x05equal\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\fR\x04from\x12\x16\n" +
+	"\x06before\x18\x04 \x01(\fR\x06before\"\x99\x02\n" +
+	"\x15QueryDocumentsRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12&\n" +
+	"\n" +
+	"collection\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\n" +
+	"collection\x124\n" +
+	"\x05range\x18\x03 \x01(\v2\x16.keyload.v1.IndexRangeB\x06\u0083\x1c\x02(\x01R\x05range\x125\n" +
+	"\tdirection\x18\x04 \x01(\tB\x17\u0083\x1c\x13\x1a\aforward\x1a\bbackwardR\tdirection\x12\x1d\n" +
+	"\x05limit\x18\x05 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limit\x12\x1e\n" +
+	"\x06cursor\x18\x06 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x06cursor\"\xa3\x01\n" +
+	"\x15CountDocumentsRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12&\n" +
+	"\n" +
+	"collection\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\n" +
+	"collection\x124\n" +
+	"\x05range\x18\x03 \x01(\v2\x16.keyload.v1.IndexRangeB\x06\u0083\x1c\x02(\x01R\x05range\"P\n" +
+	"\rDocumentCount\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\xde\x01\n" +
+	"\rExpectedRange\x124\n" +
+	"\x05range\x18\x01 \x01(\v2\x16.keyload.v1.IndexRangeB\x06\u0083\x1c\x02(\x01R\x05range\x12\x19\n" +
+	"\x05count\x18\x02 \x01(\x04H\x00R\x05count\x88\x01\x01\x12;\n" +
+	"\x05first\x18\x03 \x03(\v2\x1c.keyload.v1.DocumentRevisionB\a\u0083\x1c\x03 \xe8\aR\x05first\x125\n" +
+	"\tdirection\x18\x04 \x01(\tB\x17\u0083\x1c\x13\x1a\aforward\x1a\bbackwardR\tdirectionB\b\n" +
+	"\x06_count\"N\n" +
+	"\x10DocumentRevision\x12\x16\n" +
+	"\x02id\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\x12\"\n" +
+	"\brevision\x18\x02 \x01(\x04B\x06\u0083\x1c\x02\b\x01R\brevision\"\xab\x01\n" +
+	"\x05Build\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\tR\x05index\x12\x16\n" +
+	"\x06unique\x18\x02 \x01(\tR\x06unique\x12\x17\n" +
+	"\x04done\x18\x03 \x01(\x04H\x00R\x04done\x88\x01\x01\x12\x19\n" +
+	"\x05total\x18\x04 \x01(\x04H\x01R\x05total\x88\x01\x01\x12-\n" +
+	"\ablocked\x18\x05 \x01(\v2\x13.keyload.v1.ProblemR\ablockedB\a\n" +
+	"\x05_doneB\b\n" +
+	"\x06_totalB%Z#github.com/keyload/keyload/commandsb\x06proto3"
 
 var (
 	file_keyload_v1_documents_proto_rawDescOnce sync.Once
@@ -567,7 +1162,7 @@ func file_keyload_v1_documents_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_documents_proto_rawDescData
 }
 
-var file_keyload_v1_documents_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_keyload_v1_documents_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_keyload_v1_documents_proto_goTypes = []any{
 	(*GetDocumentRequest)(nil),    // 0: keyload.v1.GetDocumentRequest
 	(*UniqueValue)(nil),           // 1: keyload.v1.UniqueValue
@@ -577,31 +1172,48 @@ var file_keyload_v1_documents_proto_goTypes = []any{
 	(*FoundDocuments)(nil),        // 5: keyload.v1.FoundDocuments
 	(*ListDocumentsRequest)(nil),  // 6: keyload.v1.ListDocumentsRequest
 	(*DocumentList)(nil),          // 7: keyload.v1.DocumentList
-	(*Meta)(nil),                  // 8: keyload.v1.Meta
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*Cut)(nil),                   // 10: keyload.v1.Cut
-	(*Paging)(nil),                // 11: keyload.v1.Paging
-	(*More)(nil),                  // 12: keyload.v1.More
+	(*Index)(nil),                 // 8: keyload.v1.Index
+	(*IndexRange)(nil),            // 9: keyload.v1.IndexRange
+	(*QueryDocumentsRequest)(nil), // 10: keyload.v1.QueryDocumentsRequest
+	(*CountDocumentsRequest)(nil), // 11: keyload.v1.CountDocumentsRequest
+	(*DocumentCount)(nil),         // 12: keyload.v1.DocumentCount
+	(*ExpectedRange)(nil),         // 13: keyload.v1.ExpectedRange
+	(*DocumentRevision)(nil),      // 14: keyload.v1.DocumentRevision
+	(*Build)(nil),                 // 15: keyload.v1.Build
+	(*Meta)(nil),                  // 16: keyload.v1.Meta
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Cut)(nil),                   // 18: keyload.v1.Cut
+	(*Paging)(nil),                // 19: keyload.v1.Paging
+	(*More)(nil),                  // 20: keyload.v1.More
+	(*Problem)(nil),               // 21: keyload.v1.Problem
 }
 var file_keyload_v1_documents_proto_depIdxs = []int32{
-	8,  // 0: keyload.v1.GetDocumentRequest.meta:type_name -> keyload.v1.Meta
+	16, // 0: keyload.v1.GetDocumentRequest.meta:type_name -> keyload.v1.Meta
 	1,  // 1: keyload.v1.GetDocumentRequest.unique:type_name -> keyload.v1.UniqueValue
-	9,  // 2: keyload.v1.Document.time:type_name -> google.protobuf.Timestamp
-	10, // 3: keyload.v1.FoundDocument.cut:type_name -> keyload.v1.Cut
+	17, // 2: keyload.v1.Document.time:type_name -> google.protobuf.Timestamp
+	18, // 3: keyload.v1.FoundDocument.cut:type_name -> keyload.v1.Cut
 	2,  // 4: keyload.v1.FoundDocument.document:type_name -> keyload.v1.Document
-	8,  // 5: keyload.v1.GetDocumentsRequest.meta:type_name -> keyload.v1.Meta
-	10, // 6: keyload.v1.FoundDocuments.cut:type_name -> keyload.v1.Cut
+	16, // 5: keyload.v1.GetDocumentsRequest.meta:type_name -> keyload.v1.Meta
+	18, // 6: keyload.v1.FoundDocuments.cut:type_name -> keyload.v1.Cut
 	2,  // 7: keyload.v1.FoundDocuments.documents:type_name -> keyload.v1.Document
-	8,  // 8: keyload.v1.ListDocumentsRequest.meta:type_name -> keyload.v1.Meta
-	11, // 9: keyload.v1.ListDocumentsRequest.paging:type_name -> keyload.v1.Paging
-	10, // 10: keyload.v1.DocumentList.cut:type_name -> keyload.v1.Cut
+	16, // 8: keyload.v1.ListDocumentsRequest.meta:type_name -> keyload.v1.Meta
+	19, // 9: keyload.v1.ListDocumentsRequest.paging:type_name -> keyload.v1.Paging
+	18, // 10: keyload.v1.DocumentList.cut:type_name -> keyload.v1.Cut
 	2,  // 11: keyload.v1.DocumentList.documents:type_name -> keyload.v1.Document
-	12, // 12: keyload.v1.DocumentList.more:type_name -> keyload.v1.More
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	20, // 12: keyload.v1.DocumentList.more:type_name -> keyload.v1.More
+	16, // 13: keyload.v1.QueryDocumentsRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 14: keyload.v1.QueryDocumentsRequest.range:type_name -> keyload.v1.IndexRange
+	16, // 15: keyload.v1.CountDocumentsRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 16: keyload.v1.CountDocumentsRequest.range:type_name -> keyload.v1.IndexRange
+	18, // 17: keyload.v1.DocumentCount.cut:type_name -> keyload.v1.Cut
+	9,  // 18: keyload.v1.ExpectedRange.range:type_name -> keyload.v1.IndexRange
+	14, // 19: keyload.v1.ExpectedRange.first:type_name -> keyload.v1.DocumentRevision
+	21, // 20: keyload.v1.Build.blocked:type_name -> keyload.v1.Problem
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_documents_proto_init() }
@@ -610,13 +1222,15 @@ func file_keyload_v1_documents_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
+	file_keyload_v1_documents_proto_msgTypes[13].OneofWrappers = []any{}
+	file_keyload_v1_documents_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_documents_proto_rawDesc), len(file_keyload_v1_documents_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -303,6 +303,12 @@ func (m *Problem) appendMembers(b []byte) []byte {
 	if len(m.Pointer) != 0 {
 		b = append(appendString(append(b, `"pointer":`...), m.Pointer), ',')
 	}
+	if len(m.Documents) != 0 {
+		b = append(appendList(append(b, `"documents":`...), m.Documents, appendString), ',')
+	}
+	if len(m.Partition) != 0 {
+		b = append(appendString(append(b, `"partition":`...), m.Partition), ',')
+	}
 	return b
 }
 
@@ -327,6 +333,12 @@ func (m *Problem) sizeMembers() (n int) {
 	if len(m.Pointer) != 0 {
 		n += 11 + sizeString(m.Pointer)
 	}
+	if len(m.Documents) != 0 {
+		n += 13 + sizeList(m.Documents, sizeString)
+	}
+	if len(m.Partition) != 0 {
+		n += 13 + sizeString(m.Partition)
+	}
 	return n
 }
 
@@ -348,6 +360,10 @@ func (m *Problem) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.CommandId)
 	case "pointer":
 		return readString(d, &m.Pointer)
+	case "documents":
+		return readList(d, &m.Documents, readString)
+	case "partition":
+		return readString(d, &m.Partition)
 	}
 	return unknownMember(d)
 }
@@ -1456,6 +1472,12 @@ func (m *ListDocumentsRequest) appendMembers(b []byte) []byte {
 	if m.Paging != nil {
 		b = m.Paging.appendMembers(b)
 	}
+	if len(m.Direction) != 0 {
+		b = append(appendString(append(b, `"direction":`...), m.Direction), ',')
+	}
+	if len(m.After) != 0 {
+		b = append(appendString(append(b, `"after":`...), m.After), ',')
+	}
 	return b
 }
 
@@ -1466,6 +1488,12 @@ func (m *ListDocumentsRequest) sizeMembers() (n int) {
 	n += 14 + sizeString(m.Collection)
 	if m.Paging != nil {
 		n += m.Paging.sizeMembers()
+	}
+	if len(m.Direction) != 0 {
+		n += 13 + sizeString(m.Direction)
+	}
+	if len(m.After) != 0 {
+		n += 9 + sizeString(m.After)
 	}
 	return n
 }
@@ -1478,6 +1506,10 @@ func (m *ListDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) erro
 		return readString(d, &m.Collection)
 	case "prefix", "limit", "cursor":
 		return allocated(&m.Paging).readMember(d, name)
+	case "direction":
+		return readString(d, &m.Direction)
+	case "after":
+		return readString(d, &m.After)
 	}
 	return unknownMember(d)
 }
@@ -1512,6 +1544,298 @@ func (m *DocumentList) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Documents, readObject)
 	case "has_more", "cursor":
 		return allocated(&m.More).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *Index) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"name":`...), m.Name), ',')
+	b = append(appendList(append(b, `"fields":`...), m.Fields, appendString), ',')
+	return b
+}
+
+func (m *Index) sizeMembers() (n int) {
+	n += 8 + sizeString(m.Name)
+	n += 10 + sizeList(m.Fields, sizeString)
+	return n
+}
+
+func (m *Index) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "name":
+		return readString(d, &m.Name)
+	case "fields":
+		return readList(d, &m.Fields, readString)
+	}
+	return unknownMember(d)
+}
+
+func (m *IndexRange) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"index":`...), m.Index), ',')
+	b = append(appendList(append(b, `"equal":`...), m.Equal, appendPayload), ',')
+	if len(m.From) != 0 {
+		b = append(appendPayload(append(b, `"from":`...), m.From), ',')
+	}
+	if len(m.Before) != 0 {
+		b = append(appendPayload(append(b, `"before":`...), m.Before), ',')
+	}
+	return b
+}
+
+func (m *IndexRange) sizeMembers() (n int) {
+	n += 9 + sizeString(m.Index)
+	n += 9 + sizeList(m.Equal, sizePayload)
+	if len(m.From) != 0 {
+		n += 8 + sizePayload(m.From)
+	}
+	if len(m.Before) != 0 {
+		n += 10 + sizePayload(m.Before)
+	}
+	return n
+}
+
+func (m *IndexRange) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "index":
+		return readString(d, &m.Index)
+	case "equal":
+		return readList(d, &m.Equal, readPayload)
+	case "from":
+		return readPayload(d, &m.From)
+	case "before":
+		return readPayload(d, &m.Before)
+	}
+	return unknownMember(d)
+}
+
+func (m *QueryDocumentsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	if m.Range != nil {
+		b = m.Range.appendMembers(b)
+	}
+	if len(m.Direction) != 0 {
+		b = append(appendString(append(b, `"direction":`...), m.Direction), ',')
+	}
+	b = append(appendUint(append(b, `"limit":`...), m.Limit), ',')
+	if len(m.Cursor) != 0 {
+		b = append(appendString(append(b, `"cursor":`...), m.Cursor), ',')
+	}
+	return b
+}
+
+func (m *QueryDocumentsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 14 + sizeString(m.Collection)
+	if m.Range != nil {
+		n += m.Range.sizeMembers()
+	}
+	if len(m.Direction) != 0 {
+		n += 13 + sizeString(m.Direction)
+	}
+	n += 9 + sizeUint(m.Limit)
+	if len(m.Cursor) != 0 {
+		n += 10 + sizeString(m.Cursor)
+	}
+	return n
+}
+
+func (m *QueryDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "collection":
+		return readString(d, &m.Collection)
+	case "index", "equal", "from", "before":
+		return allocated(&m.Range).readMember(d, name)
+	case "direction":
+		return readString(d, &m.Direction)
+	case "limit":
+		return readUint(d, &m.Limit)
+	case "cursor":
+		return readString(d, &m.Cursor)
+	}
+	return unknownMember(d)
+}
+
+func (m *CountDocumentsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"collection":`...), m.Collection), ',')
+	if m.Range != nil {
+		b = m.Range.appendMembers(b)
+	}
+	return b
+}
+
+func (m *CountDocumentsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 14 + sizeString(m.Collection)
+	if m.Range != nil {
+		n += m.Range.sizeMembers()
+	}
+	return n
+}
+
+func (m *CountDocumentsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "collection":
+		return readString(d, &m.Collection)
+	case "index", "equal", "from", "before":
+		return allocated(&m.Range).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *DocumentCount) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendUint(append(b, `"count":`...), m.Count), ',')
+	return b
+}
+
+func (m *DocumentCount) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 9 + sizeUint(m.Count)
+	return n
+}
+
+func (m *DocumentCount) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "count":
+		return readUint(d, &m.Count)
+	}
+	return unknownMember(d)
+}
+
+func (m *ExpectedRange) appendMembers(b []byte) []byte {
+	if m.Range != nil {
+		b = m.Range.appendMembers(b)
+	}
+	if m.Count != nil {
+		b = append(appendUint(append(b, `"count":`...), *m.Count), ',')
+	}
+	b = append(appendList(append(b, `"first":`...), m.First, appendObject), ',')
+	if len(m.Direction) != 0 {
+		b = append(appendString(append(b, `"direction":`...), m.Direction), ',')
+	}
+	return b
+}
+
+func (m *ExpectedRange) sizeMembers() (n int) {
+	if m.Range != nil {
+		n += m.Range.sizeMembers()
+	}
+	if m.Count != nil {
+		n += 9 + sizeUint(*m.Count)
+	}
+	n += 9 + sizeList(m.First, sizeObject)
+	if len(m.Direction) != 0 {
+		n += 13 + sizeString(m.Direction)
+	}
+	return n
+}
+
+func (m *ExpectedRange) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "index", "equal", "from", "before":
+		return allocated(&m.Range).readMember(d, name)
+	case "count":
+		return readOptional(d, &m.Count, readUint)
+	case "first":
+		return readList(d, &m.First, readObject)
+	case "direction":
+		return readString(d, &m.Direction)
+	}
+	return unknownMember(d)
+}
+
+func (m *DocumentRevision) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	b = append(appendUint(append(b, `"revision":`...), m.Revision), ',')
+	return b
+}
+
+func (m *DocumentRevision) sizeMembers() (n int) {
+	n += 6 + sizeString(m.Id)
+	n += 12 + sizeUint(m.Revision)
+	return n
+}
+
+func (m *DocumentRevision) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "id":
+		return readString(d, &m.Id)
+	case "revision":
+		return readUint(d, &m.Revision)
+	}
+	return unknownMember(d)
+}
+
+func (m *Build) appendMembers(b []byte) []byte {
+	if len(m.Index) != 0 {
+		b = append(appendString(append(b, `"index":`...), m.Index), ',')
+	}
+	if len(m.Unique) != 0 {
+		b = append(appendString(append(b, `"unique":`...), m.Unique), ',')
+	}
+	if m.Done != nil {
+		b = append(appendUint(append(b, `"done":`...), *m.Done), ',')
+	}
+	if m.Total != nil {
+		b = append(appendUint(append(b, `"total":`...), *m.Total), ',')
+	}
+	if m.Blocked != nil {
+		b = append(appendObject(append(b, `"blocked":`...), m.Blocked), ',')
+	}
+	return b
+}
+
+func (m *Build) sizeMembers() (n int) {
+	if len(m.Index) != 0 {
+		n += 9 + sizeString(m.Index)
+	}
+	if len(m.Unique) != 0 {
+		n += 10 + sizeString(m.Unique)
+	}
+	if m.Done != nil {
+		n += 8 + sizeUint(*m.Done)
+	}
+	if m.Total != nil {
+		n += 9 + sizeUint(*m.Total)
+	}
+	if m.Blocked != nil {
+		n += 11 + sizeObject(m.Blocked)
+	}
+	return n
+}
+
+func (m *Build) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "index":
+		return readString(d, &m.Index)
+	case "unique":
+		return readString(d, &m.Unique)
+	case "done":
+		return readOptional(d, &m.Done, readUint)
+	case "total":
+		return readOptional(d, &m.Total, readUint)
+	case "blocked":
+		return readObject(d, &m.Blocked)
 	}
 	return unknownMember(d)
 }
@@ -1976,6 +2300,9 @@ func (m *Check) appendMembers(b []byte) []byte {
 	if m.Unique != nil {
 		b = append(appendObject(append(b, `"unique":`...), m.Unique), ',')
 	}
+	if m.Range != nil {
+		b = append(appendObject(append(b, `"range":`...), m.Range), ',')
+	}
 	if len(m.Set) != 0 {
 		b = append(appendString(append(b, `"set":`...), m.Set), ',')
 	}
@@ -2001,6 +2328,9 @@ func (m *Check) sizeMembers() (n int) {
 	if m.Unique != nil {
 		n += 10 + sizeObject(m.Unique)
 	}
+	if m.Range != nil {
+		n += 9 + sizeObject(m.Range)
+	}
 	if len(m.Set) != 0 {
 		n += 7 + sizeString(m.Set)
 	}
@@ -2024,6 +2354,8 @@ func (m *Check) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Id)
 	case "unique":
 		return readObject(d, &m.Unique)
+	case "range":
+		return readObject(d, &m.Range)
 	case "set":
 		return readString(d, &m.Set)
 	case "stream":
@@ -4836,6 +5168,9 @@ func (m *Settings) appendMembers(b []byte) []byte {
 	}
 	b = append(appendList(append(b, `"protected":`...), m.Protected, appendString), ',')
 	b = append(appendList(append(b, `"unique":`...), m.Unique, appendString), ',')
+	if len(m.Indexes) != 0 {
+		b = append(appendList(append(b, `"indexes":`...), m.Indexes, appendObject), ',')
+	}
 	if m.Retain != nil {
 		b = append(appendDuration(append(b, `"retain":`...), m.Retain), ',')
 	}
@@ -4854,6 +5189,9 @@ func (m *Settings) sizeMembers() (n int) {
 	}
 	n += 13 + sizeList(m.Protected, sizeString)
 	n += 10 + sizeList(m.Unique, sizeString)
+	if len(m.Indexes) != 0 {
+		n += 11 + sizeList(m.Indexes, sizeObject)
+	}
 	if m.Retain != nil {
 		n += 10 + sizeDuration(m.Retain)
 	}
@@ -4874,6 +5212,8 @@ func (m *Settings) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Protected, readString)
 	case "unique":
 		return readList(d, &m.Unique, readString)
+	case "indexes":
+		return readList(d, &m.Indexes, readObject)
 	case "retain":
 		return readDuration(d, &m.Retain)
 	case "lease", "max_attempts", "backoff", "max_backoff":
@@ -4894,6 +5234,12 @@ func (m *PutResourceRequest) appendMembers(b []byte) []byte {
 		b = m.Settings.appendMembers(b)
 	}
 	b = append(appendList(append(b, `"reset":`...), m.Reset_, appendString), ',')
+	if len(m.AddIndexes) != 0 {
+		b = append(appendList(append(b, `"add_indexes":`...), m.AddIndexes, appendObject), ',')
+	}
+	if len(m.DropIndexes) != 0 {
+		b = append(appendList(append(b, `"drop_indexes":`...), m.DropIndexes, appendString), ',')
+	}
 	return b
 }
 
@@ -4907,6 +5253,12 @@ func (m *PutResourceRequest) sizeMembers() (n int) {
 		n += m.Settings.sizeMembers()
 	}
 	n += 9 + sizeList(m.Reset_, sizeString)
+	if len(m.AddIndexes) != 0 {
+		n += 15 + sizeList(m.AddIndexes, sizeObject)
+	}
+	if len(m.DropIndexes) != 0 {
+		n += 16 + sizeList(m.DropIndexes, sizeString)
+	}
 	return n
 }
 
@@ -4918,10 +5270,14 @@ func (m *PutResourceRequest) readMember(d *jsontext.Decoder, name []byte) error 
 		return readString(d, &m.Kind)
 	case "name":
 		return readString(d, &m.Name)
-	case "domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
+	case "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
 		return allocated(&m.Settings).readMember(d, name)
 	case "reset":
 		return readList(d, &m.Reset_, readString)
+	case "add_indexes":
+		return readList(d, &m.AddIndexes, readObject)
+	case "drop_indexes":
+		return readList(d, &m.DropIndexes, readString)
 	}
 	return unknownMember(d)
 }
@@ -4969,6 +5325,9 @@ func (m *Resource) appendMembers(b []byte) []byte {
 	if m.Settings != nil {
 		b = m.Settings.appendMembers(b)
 	}
+	if len(m.Builds) != 0 {
+		b = append(appendList(append(b, `"builds":`...), m.Builds, appendObject), ',')
+	}
 	return b
 }
 
@@ -4985,6 +5344,9 @@ func (m *Resource) sizeMembers() (n int) {
 	if m.Settings != nil {
 		n += m.Settings.sizeMembers()
 	}
+	if len(m.Builds) != 0 {
+		n += 10 + sizeList(m.Builds, sizeObject)
+	}
 	return n
 }
 
@@ -5000,8 +5362,10 @@ func (m *Resource) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Bytes)
 	case "streams":
 		return readUint(d, &m.Streams)
-	case "domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
+	case "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
 		return allocated(&m.Settings).readMember(d, name)
+	case "builds":
+		return readList(d, &m.Builds, readObject)
 	}
 	return unknownMember(d)
 }
@@ -5030,7 +5394,7 @@ func (m *FoundResource) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "incarnation", "position":
 		return allocated(&m.Cut).readMember(d, name)
-	case "kind", "name", "count", "bytes", "streams", "domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
+	case "kind", "name", "count", "bytes", "streams", "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "builds":
 		return allocated(&m.Resource).readMember(d, name)
 	}
 	return unknownMember(d)

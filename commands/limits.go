@@ -24,6 +24,11 @@ const (
 	// MaxWorkBytes is their size together, so that no command holds up the others for long.
 	MaxWorkBytes = 128 << 20
 
+	MaxIndexes         = 16        // of one collection
+	MaxIndexEntryBytes = 2048      // the values of one entry, as the index holds them
+	MaxIndexEntries    = 1000      // of one document, in one index
+	MaxIndexedBytes    = 256 << 10 // those entries together
+
 	MaxSnapshots   = 3      // of one stream, each for another reducer or state schema
 	MaxFeeds       = 1000   // of one principal
 	MaxCoverage    = 50_000 // of one feed: its sources times its partitions

@@ -20,6 +20,7 @@ const (
 	Conflict            Code = "Conflict"
 	RevisionConflict    Code = "RevisionConflict"
 	AlreadyDecided      Code = "AlreadyDecided"
+	IndexNotReady       Code = "IndexNotReady"
 	DuplicateEventID    Code = "DuplicateEventId"
 	DuplicateMessage    Code = "DuplicateMessage"
 	StaleLease          Code = "StaleLease"
@@ -45,6 +46,7 @@ var statuses = map[Code]uint32{
 	Conflict:            http.StatusConflict,
 	RevisionConflict:    http.StatusConflict,
 	AlreadyDecided:      http.StatusConflict,
+	IndexNotReady:       http.StatusConflict,
 	DuplicateEventID:    http.StatusConflict,
 	DuplicateMessage:    http.StatusConflict,
 	StaleLease:          http.StatusConflict,

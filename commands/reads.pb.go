@@ -974,6 +974,8 @@ type Settings struct {
 	Protected []string `protobuf:"bytes,2,rep,name=protected,proto3" json:"protected,omitempty"`
 	// For a collection: JSON pointers into data whose values are unique in a partition.
 	Unique []string `protobuf:"bytes,3,rep,name=unique,proto3" json:"unique,omitempty"`
+	// For a collection. One that is new or has other fields is built anew.
+	Indexes []*Index `protobuf:"bytes,8,rep,name=indexes,proto3" json:"indexes,omitempty"`
 	// For a topic: events older than this are purged, as far as pins allow. Default: for ever.
 	Retain *durationpb.Duration `protobuf:"bytes,4,opt,name=retain,proto3" json:"retain,omitempty"`
 	// For a queue.
@@ -1035,6 +1037,13 @@ func (x *Settings) GetUnique() []string {
 	return nil
 }
 
+func (x *Settings) GetIndexes() []*Index {
+	if x != nil {
+		return x.Indexes
+	}
+	return nil
+}
+
 func (x *Settings) GetRetain() *durationpb.Duration {
 	if x != nil {
 		return x.Retain
@@ -1063,7 +1072,11 @@ type PutResourceRequest struct {
 	Name     string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Settings *Settings              `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
 	// The settings to return to their defaults.
-	Reset_        []string `protobuf:"bytes,5,rep,name=reset,proto3" json:"reset,omitempty"`
+	Reset_ []string `protobuf:"bytes,5,rep,name=reset,proto3" json:"reset,omitempty"`
+	// Adds these, or replaces those of the same names, and keeps the other indexes.
+	AddIndexes []*Index `protobuf:"bytes,6,rep,name=add_indexes,json=addIndexes,proto3" json:"add_indexes,omitempty"`
+	// Drops the indexes of these names, if there are any, and keeps the others.
+	DropIndexes   []string `protobuf:"bytes,7,rep,name=drop_indexes,json=dropIndexes,proto3" json:"drop_indexes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1129,6 +1142,20 @@ func (x *PutResourceRequest) GetSettings() *Settings {
 func (x *PutResourceRequest) GetReset_() []string {
 	if x != nil {
 		return x.Reset_
+	}
+	return nil
+}
+
+func (x *PutResourceRequest) GetAddIndexes() []*Index {
+	if x != nil {
+		return x.AddIndexes
+	}
+	return nil
+}
+
+func (x *PutResourceRequest) GetDropIndexes() []string {
+	if x != nil {
+		return x.DropIndexes
 	}
 	return nil
 }
@@ -1203,8 +1230,10 @@ type Resource struct {
 	// The size of their data and headers. 0 where protected fields would show through it.
 	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The streams of a set.
-	Streams       uint64    `protobuf:"varint,5,opt,name=streams,proto3" json:"streams,omitempty"`
-	Settings      *Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
+	Streams  uint64    `protobuf:"varint,5,opt,name=streams,proto3" json:"streams,omitempty"`
+	Settings *Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
+	// Of a collection: the indexes and unique pointers that are not ready.
+	Builds        []*Build `protobuf:"bytes,7,rep,name=builds,proto3" json:"builds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1277,6 +1306,13 @@ func (x *Resource) GetStreams() uint64 {
 func (x *Resource) GetSettings() *Settings {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Resource) GetBuilds() []*Build {
+	if x != nil {
+		return x.Builds
 	}
 	return nil
 }
@@ -1695,7 +1731,7 @@ var File_keyload_v1_reads_proto protoreflect.FileDescriptor
 const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\n" +
 	"\x16keyload/v1/reads.proto\x12\n" +
-	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"i\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17keyload/v1/common.proto\x1a\x1akeyload/v1/documents.proto\x1a\x18keyload/v1/options.proto\"i\n" +
 	"\x04Head\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1782,34 +1818,41 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\bhas_more\x18\x04 \x01(\bR\ahasMore\"]\n" +
 	"\rFollowMessage\x12)\n" +
 	"\x04page\x18\x01 \x01(\v2\x15.keyload.v1.EventPageR\x04page\x12!\n" +
-	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\x85\x02\n" +
+	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\xbc\x02\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12$\n" +
 	"\tprotected\x18\x02 \x03(\tB\x06\u0083\x1c\x02 dR\tprotected\x12\x1e\n" +
-	"\x06unique\x18\x03 \x03(\tB\x06\u0083\x1c\x02 \x10R\x06unique\x121\n" +
+	"\x06unique\x18\x03 \x03(\tB\x06\u0083\x1c\x02 \x10R\x06unique\x125\n" +
+	"\aindexes\x18\b \x03(\v2\x11.keyload.v1.IndexB\b\u0083\x1c\x04 \x100\x02R\aindexes\x121\n" +
 	"\x06retain\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06retain\x12/\n" +
 	"\x05retry\x18\x05 \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\x12&\n" +
 	"\fmax_messages\x18\x06 \x01(\x04H\x00R\vmaxMessages\x88\x01\x01B\x0f\n" +
-	"\r_max_messages\"\xcd\x02\n" +
+	"\r_max_messages\"\xcf\x03\n" +
 	"\x12PutResourceRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x129\n" +
 	"\x04kind\x18\x02 \x01(\tB%\u0083\x1c!\b\x01\x1a\n" +
 	"collection\x1a\x03set\x1a\x05topic\x1a\x05queueR\x04kind\x12\x1a\n" +
 	"\x04name\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\x128\n" +
-	"\bsettings\x18\x04 \x01(\v2\x14.keyload.v1.SettingsB\x06\u0083\x1c\x02(\x01R\bsettings\x12x\n" +
-	"\x05reset\x18\x05 \x03(\tBb\u0083\x1c^\x1a\x06domain\x1a\tprotected\x1a\x06unique\x1a\x06retain\x1a\x05lease\x1a\fmax_attempts\x1a\abackoff\x1a\vmax_backoff\x1a\fmax_messages \tR\x05reset\"\x99\x01\n" +
+	"\bsettings\x18\x04 \x01(\v2\x14.keyload.v1.SettingsB\x06\u0083\x1c\x02(\x01R\bsettings\x12\x8e\x01\n" +
+	"\x05reset\x18\x05 \x03(\tBx\u0083\x1ct\x1a\x06domain\x1a\tprotected\x1a\x06unique\x1a\x06retain\x1a\x05lease\x1a\fmax_attempts\x1a\abackoff\x1a\vmax_backoff\x1a\fmax_messages\x1a\aindexes \n" +
+	":\v\n" +
+	"\aindexes\x10\x02R\x05reset\x12<\n" +
+	"\vadd_indexes\x18\x06 \x03(\v2\x11.keyload.v1.IndexB\b\u0083\x1c\x04 \x100\x02R\n" +
+	"addIndexes\x12+\n" +
+	"\fdrop_indexes\x18\a \x03(\tB\b\u0083\x1c\x04 \x100\x02R\vdropIndexes\"\x99\x01\n" +
 	"\x12GetResourceRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x129\n" +
 	"\x04kind\x18\x02 \x01(\tB%\u0083\x1c!\b\x01\x1a\n" +
 	"collection\x1a\x03set\x1a\x05topic\x1a\x05queueR\x04kind\x12\x1a\n" +
-	"\x04name\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\"\xb2\x01\n" +
+	"\x04name\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\"\xe5\x01\n" +
 	"\bResource\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x12\x18\n" +
 	"\astreams\x18\x05 \x01(\x04R\astreams\x128\n" +
-	"\bsettings\x18\x06 \x01(\v2\x14.keyload.v1.SettingsB\x06\u0083\x1c\x02(\x01R\bsettings\"t\n" +
+	"\bsettings\x18\x06 \x01(\v2\x14.keyload.v1.SettingsB\x06\u0083\x1c\x02(\x01R\bsettings\x121\n" +
+	"\x06builds\x18\a \x03(\v2\x11.keyload.v1.BuildB\x06\u0083\x1c\x020\x02R\x06builds\"t\n" +
 	"\rFoundResource\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x128\n" +
 	"\bresource\x18\x02 \x01(\v2\x14.keyload.v1.ResourceB\x06\u0083\x1c\x02(\x01R\bresource\"\xb1\x01\n" +
@@ -1884,8 +1927,10 @@ var file_keyload_v1_reads_proto_goTypes = []any{
 	(*More)(nil),                 // 27: keyload.v1.More
 	(*Paging)(nil),               // 28: keyload.v1.Paging
 	(*End)(nil),                  // 29: keyload.v1.End
-	(*durationpb.Duration)(nil),  // 30: google.protobuf.Duration
-	(*Retry)(nil),                // 31: keyload.v1.Retry
+	(*Index)(nil),                // 30: keyload.v1.Index
+	(*durationpb.Duration)(nil),  // 31: google.protobuf.Duration
+	(*Retry)(nil),                // 32: keyload.v1.Retry
+	(*Build)(nil),                // 33: keyload.v1.Build
 }
 var file_keyload_v1_reads_proto_depIdxs = []int32{
 	23, // 0: keyload.v1.ReadStreamRequest.meta:type_name -> keyload.v1.Meta
@@ -1910,30 +1955,33 @@ var file_keyload_v1_reads_proto_depIdxs = []int32{
 	26, // 19: keyload.v1.EventPage.events:type_name -> keyload.v1.Event
 	10, // 20: keyload.v1.FollowMessage.page:type_name -> keyload.v1.EventPage
 	29, // 21: keyload.v1.FollowMessage.end:type_name -> keyload.v1.End
-	30, // 22: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
-	31, // 23: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
-	23, // 24: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
-	12, // 25: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
-	23, // 26: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
-	12, // 27: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
-	25, // 28: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
-	15, // 29: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
-	23, // 30: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
-	28, // 31: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
-	25, // 32: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
-	15, // 33: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
-	27, // 34: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
-	25, // 35: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
-	19, // 36: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
-	27, // 37: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
-	25, // 38: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
-	21, // 39: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
-	27, // 40: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	30, // 22: keyload.v1.Settings.indexes:type_name -> keyload.v1.Index
+	31, // 23: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
+	32, // 24: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
+	23, // 25: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 26: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
+	30, // 27: keyload.v1.PutResourceRequest.add_indexes:type_name -> keyload.v1.Index
+	23, // 28: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 29: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
+	33, // 30: keyload.v1.Resource.builds:type_name -> keyload.v1.Build
+	25, // 31: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
+	15, // 32: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
+	23, // 33: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
+	28, // 34: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
+	25, // 35: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
+	15, // 36: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
+	27, // 37: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
+	25, // 38: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
+	19, // 39: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
+	27, // 40: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
+	25, // 41: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
+	21, // 42: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
+	27, // 43: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_reads_proto_init() }
@@ -1942,6 +1990,7 @@ func file_keyload_v1_reads_proto_init() {
 		return
 	}
 	file_keyload_v1_common_proto_init()
+	file_keyload_v1_documents_proto_init()
 	file_keyload_v1_reads_proto_msgTypes[1].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[6].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[7].OneofWrappers = []any{}

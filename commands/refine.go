@@ -185,7 +185,7 @@ func (m *Settings) refine() *flaw {
 			return invalid("must be a JSON pointer into data, such as /email, given once").atIndex("unique", i)
 		}
 	}
-	return positive("retain", m.Retain)
+	return first(positive("retain", m.Retain), namedOnce("indexes", m.Indexes))
 }
 
 func (m *PutResourceRequest) refine() *flaw {
@@ -197,6 +197,7 @@ func (m *PutResourceRequest) refine() *flaw {
 		{"domain", m.Kind, s.Domain != "", false},
 		{"protected", m.Kind, len(s.Protected) > 0, s.Protected != nil},
 		{"unique", "collection", len(s.Unique) > 0, s.Unique != nil},
+		{"indexes", "collection", len(s.Indexes) > 0, s.Indexes != nil},
 		{"retain", "topic", s.Retain != nil, false},
 		{"lease", "queue", s.Retry.Lease != nil, false},
 		{"max_attempts", "queue", s.Retry.MaxAttempts != nil, false},
@@ -215,5 +216,5 @@ func (m *PutResourceRequest) refine() *flaw {
 			m.Reset_ = append(m.Reset_, setting.name)
 		}
 	}
-	return nil
+	return m.refineIndexChanges()
 }

@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xf8-\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xd9/\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -52,7 +52,11 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\fGetDocuments\x12\x1f.keyload.v1.GetDocumentsRequest\x1a\x1a.keyload.v1.FoundDocuments\"\"\u0083\x1c\x1e\n" +
 	"\x12documents/get-many\x10Q\x1a\x04read8\x02\x12i\n" +
 	"\rListDocuments\x12 .keyload.v1.ListDocumentsRequest\x1a\x18.keyload.v1.DocumentList\"\x1c\u0083\x1c\x18\n" +
-	"\x0edocuments/list\x10\t\x1a\x04read\x12]\n" +
+	"\x0edocuments/list\x10\t\x1a\x04read\x12n\n" +
+	"\x0eQueryDocuments\x12!.keyload.v1.QueryDocumentsRequest\x1a\x18.keyload.v1.DocumentList\"\x1f\u0083\x1c\x1b\n" +
+	"\x0fdocuments/query\x10R\x1a\x04read8\x02\x12o\n" +
+	"\x0eCountDocuments\x12!.keyload.v1.CountDocumentsRequest\x1a\x19.keyload.v1.DocumentCount\"\x1f\u0083\x1c\x1b\n" +
+	"\x0fdocuments/count\x10S\x1a\x04read8\x02\x12]\n" +
 	"\vPutResource\x12\x1e.keyload.v1.PutResourceRequest\x1a\x10.keyload.v1.Done\"\x1c\u0083\x1c\x18\n" +
 	"\rresources/put\x10\n" +
 	"\x1a\x05write\x12e\n" +
@@ -166,78 +170,81 @@ var file_keyload_v1_service_proto_goTypes = []any{
 	(*GetDocumentRequest)(nil),    // 7: keyload.v1.GetDocumentRequest
 	(*GetDocumentsRequest)(nil),   // 8: keyload.v1.GetDocumentsRequest
 	(*ListDocumentsRequest)(nil),  // 9: keyload.v1.ListDocumentsRequest
-	(*PutResourceRequest)(nil),    // 10: keyload.v1.PutResourceRequest
-	(*GetResourceRequest)(nil),    // 11: keyload.v1.GetResourceRequest
-	(*ListResourcesRequest)(nil),  // 12: keyload.v1.ListResourcesRequest
-	(*ListRequest)(nil),           // 13: keyload.v1.ListRequest
-	(*ReceiveRequest)(nil),        // 14: keyload.v1.ReceiveRequest
-	(*QueueRequest)(nil),          // 15: keyload.v1.QueueRequest
-	(*ListMessagesRequest)(nil),   // 16: keyload.v1.ListMessagesRequest
-	(*ClaimRequest)(nil),          // 17: keyload.v1.ClaimRequest
-	(*DeadMessagesRequest)(nil),   // 18: keyload.v1.DeadMessagesRequest
-	(*CreateGroupRequest)(nil),    // 19: keyload.v1.CreateGroupRequest
-	(*GroupReceiveRequest)(nil),   // 20: keyload.v1.GroupReceiveRequest
-	(*GroupRequest)(nil),          // 21: keyload.v1.GroupRequest
-	(*SeekRequest)(nil),           // 22: keyload.v1.SeekRequest
-	(*ListDeadEventsRequest)(nil), // 23: keyload.v1.ListDeadEventsRequest
-	(*DeadEventsRequest)(nil),     // 24: keyload.v1.DeadEventsRequest
-	(*ListPinsRequest)(nil),       // 25: keyload.v1.ListPinsRequest
-	(*PutScheduleRequest)(nil),    // 26: keyload.v1.PutScheduleRequest
-	(*ScheduleRequest)(nil),       // 27: keyload.v1.ScheduleRequest
-	(*ListSchedulesRequest)(nil),  // 28: keyload.v1.ListSchedulesRequest
-	(*OpenFeedRequest)(nil),       // 29: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),          // 30: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),        // 31: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),    // 32: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),    // 33: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),        // 34: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),           // 35: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),   // 36: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),      // 37: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),      // 38: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),       // 39: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),   // 40: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),       // 41: keyload.v1.TransferRequest
-	(*Receipt)(nil),               // 42: keyload.v1.Receipt
-	(*StoredOutcome)(nil),         // 43: keyload.v1.StoredOutcome
-	(*VerifiedChecks)(nil),        // 44: keyload.v1.VerifiedChecks
-	(*StreamPage)(nil),            // 45: keyload.v1.StreamPage
-	(*StreamList)(nil),            // 46: keyload.v1.StreamList
-	(*Replay)(nil),                // 47: keyload.v1.Replay
-	(*EventPage)(nil),             // 48: keyload.v1.EventPage
-	(*FollowMessage)(nil),         // 49: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),         // 50: keyload.v1.FoundDocument
-	(*FoundDocuments)(nil),        // 51: keyload.v1.FoundDocuments
-	(*DocumentList)(nil),          // 52: keyload.v1.DocumentList
-	(*Done)(nil),                  // 53: keyload.v1.Done
-	(*FoundResource)(nil),         // 54: keyload.v1.FoundResource
-	(*ResourceList)(nil),          // 55: keyload.v1.ResourceList
-	(*PartitionList)(nil),         // 56: keyload.v1.PartitionList
-	(*DatabaseList)(nil),          // 57: keyload.v1.DatabaseList
-	(*Deliveries)(nil),            // 58: keyload.v1.Deliveries
-	(*QueueInfo)(nil),             // 59: keyload.v1.QueueInfo
-	(*MessageList)(nil),           // 60: keyload.v1.MessageList
-	(*Claim)(nil),                 // 61: keyload.v1.Claim
-	(*Count)(nil),                 // 62: keyload.v1.Count
-	(*EventDeliveries)(nil),       // 63: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),            // 64: keyload.v1.FoundGroup
-	(*GroupList)(nil),             // 65: keyload.v1.GroupList
-	(*DeadEventList)(nil),         // 66: keyload.v1.DeadEventList
-	(*PinList)(nil),               // 67: keyload.v1.PinList
-	(*FoundSchedule)(nil),         // 68: keyload.v1.FoundSchedule
-	(*ScheduleList)(nil),          // 69: keyload.v1.ScheduleList
-	(*FeedCoverage)(nil),          // 70: keyload.v1.FeedCoverage
-	(*Offer)(nil),                 // 71: keyload.v1.Offer
-	(*FeedChange)(nil),            // 72: keyload.v1.FeedChange
-	(*FoundFeed)(nil),             // 73: keyload.v1.FoundFeed
-	(*FeedList)(nil),              // 74: keyload.v1.FeedList
-	(*TailMessage)(nil),           // 75: keyload.v1.TailMessage
-	(*PrincipalList)(nil),         // 76: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),            // 77: keyload.v1.CreatedKey
-	(*KeyList)(nil),               // 78: keyload.v1.KeyList
-	(*ClusterStatus)(nil),         // 79: keyload.v1.ClusterStatus
-	(*Verification)(nil),          // 80: keyload.v1.Verification
-	(*Compaction)(nil),            // 81: keyload.v1.Compaction
+	(*QueryDocumentsRequest)(nil), // 10: keyload.v1.QueryDocumentsRequest
+	(*CountDocumentsRequest)(nil), // 11: keyload.v1.CountDocumentsRequest
+	(*PutResourceRequest)(nil),    // 12: keyload.v1.PutResourceRequest
+	(*GetResourceRequest)(nil),    // 13: keyload.v1.GetResourceRequest
+	(*ListResourcesRequest)(nil),  // 14: keyload.v1.ListResourcesRequest
+	(*ListRequest)(nil),           // 15: keyload.v1.ListRequest
+	(*ReceiveRequest)(nil),        // 16: keyload.v1.ReceiveRequest
+	(*QueueRequest)(nil),          // 17: keyload.v1.QueueRequest
+	(*ListMessagesRequest)(nil),   // 18: keyload.v1.ListMessagesRequest
+	(*ClaimRequest)(nil),          // 19: keyload.v1.ClaimRequest
+	(*DeadMessagesRequest)(nil),   // 20: keyload.v1.DeadMessagesRequest
+	(*CreateGroupRequest)(nil),    // 21: keyload.v1.CreateGroupRequest
+	(*GroupReceiveRequest)(nil),   // 22: keyload.v1.GroupReceiveRequest
+	(*GroupRequest)(nil),          // 23: keyload.v1.GroupRequest
+	(*SeekRequest)(nil),           // 24: keyload.v1.SeekRequest
+	(*ListDeadEventsRequest)(nil), // 25: keyload.v1.ListDeadEventsRequest
+	(*DeadEventsRequest)(nil),     // 26: keyload.v1.DeadEventsRequest
+	(*ListPinsRequest)(nil),       // 27: keyload.v1.ListPinsRequest
+	(*PutScheduleRequest)(nil),    // 28: keyload.v1.PutScheduleRequest
+	(*ScheduleRequest)(nil),       // 29: keyload.v1.ScheduleRequest
+	(*ListSchedulesRequest)(nil),  // 30: keyload.v1.ListSchedulesRequest
+	(*OpenFeedRequest)(nil),       // 31: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),          // 32: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),        // 33: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),    // 34: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),    // 35: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),        // 36: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),           // 37: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),   // 38: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),      // 39: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),      // 40: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),       // 41: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),   // 42: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),       // 43: keyload.v1.TransferRequest
+	(*Receipt)(nil),               // 44: keyload.v1.Receipt
+	(*StoredOutcome)(nil),         // 45: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),        // 46: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),            // 47: keyload.v1.StreamPage
+	(*StreamList)(nil),            // 48: keyload.v1.StreamList
+	(*Replay)(nil),                // 49: keyload.v1.Replay
+	(*EventPage)(nil),             // 50: keyload.v1.EventPage
+	(*FollowMessage)(nil),         // 51: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),         // 52: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),        // 53: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),          // 54: keyload.v1.DocumentList
+	(*DocumentCount)(nil),         // 55: keyload.v1.DocumentCount
+	(*Done)(nil),                  // 56: keyload.v1.Done
+	(*FoundResource)(nil),         // 57: keyload.v1.FoundResource
+	(*ResourceList)(nil),          // 58: keyload.v1.ResourceList
+	(*PartitionList)(nil),         // 59: keyload.v1.PartitionList
+	(*DatabaseList)(nil),          // 60: keyload.v1.DatabaseList
+	(*Deliveries)(nil),            // 61: keyload.v1.Deliveries
+	(*QueueInfo)(nil),             // 62: keyload.v1.QueueInfo
+	(*MessageList)(nil),           // 63: keyload.v1.MessageList
+	(*Claim)(nil),                 // 64: keyload.v1.Claim
+	(*Count)(nil),                 // 65: keyload.v1.Count
+	(*EventDeliveries)(nil),       // 66: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),            // 67: keyload.v1.FoundGroup
+	(*GroupList)(nil),             // 68: keyload.v1.GroupList
+	(*DeadEventList)(nil),         // 69: keyload.v1.DeadEventList
+	(*PinList)(nil),               // 70: keyload.v1.PinList
+	(*FoundSchedule)(nil),         // 71: keyload.v1.FoundSchedule
+	(*ScheduleList)(nil),          // 72: keyload.v1.ScheduleList
+	(*FeedCoverage)(nil),          // 73: keyload.v1.FeedCoverage
+	(*Offer)(nil),                 // 74: keyload.v1.Offer
+	(*FeedChange)(nil),            // 75: keyload.v1.FeedChange
+	(*FoundFeed)(nil),             // 76: keyload.v1.FoundFeed
+	(*FeedList)(nil),              // 77: keyload.v1.FeedList
+	(*TailMessage)(nil),           // 78: keyload.v1.TailMessage
+	(*PrincipalList)(nil),         // 79: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),            // 80: keyload.v1.CreatedKey
+	(*KeyList)(nil),               // 81: keyload.v1.KeyList
+	(*ClusterStatus)(nil),         // 82: keyload.v1.ClusterStatus
+	(*Verification)(nil),          // 83: keyload.v1.Verification
+	(*Compaction)(nil),            // 84: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
 	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
@@ -251,115 +258,119 @@ var file_keyload_v1_service_proto_depIdxs = []int32{
 	7,  // 8: keyload.v1.Keyload.GetDocument:input_type -> keyload.v1.GetDocumentRequest
 	8,  // 9: keyload.v1.Keyload.GetDocuments:input_type -> keyload.v1.GetDocumentsRequest
 	9,  // 10: keyload.v1.Keyload.ListDocuments:input_type -> keyload.v1.ListDocumentsRequest
-	10, // 11: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
-	11, // 12: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
-	12, // 13: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
-	13, // 14: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
-	13, // 15: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
-	14, // 16: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
-	15, // 17: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
-	16, // 18: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
-	17, // 19: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
-	18, // 20: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
-	18, // 21: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
-	19, // 22: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
-	20, // 23: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
-	21, // 24: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
-	13, // 25: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
-	22, // 26: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
-	21, // 27: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
-	21, // 28: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
-	21, // 29: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
-	23, // 30: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
-	24, // 31: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
-	24, // 32: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
-	25, // 33: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
-	26, // 34: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
-	27, // 35: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
-	28, // 36: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
-	27, // 37: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
-	27, // 38: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
-	27, // 39: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
-	29, // 40: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	30, // 41: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	31, // 42: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	32, // 43: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	33, // 44: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	34, // 45: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	13, // 46: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	35, // 47: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	36, // 48: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	13, // 49: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	37, // 50: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	38, // 51: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	39, // 52: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 53: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	40, // 54: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	41, // 55: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 56: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 57: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 58: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	42, // 59: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	43, // 60: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	44, // 61: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
-	45, // 62: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	46, // 63: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	47, // 64: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	48, // 65: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	49, // 66: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	50, // 67: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	51, // 68: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
-	52, // 69: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	53, // 70: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	54, // 71: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	55, // 72: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	56, // 73: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	57, // 74: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	58, // 75: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	59, // 76: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	60, // 77: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	61, // 78: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	62, // 79: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	62, // 80: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	53, // 81: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	63, // 82: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	64, // 83: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	65, // 84: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	53, // 85: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	53, // 86: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	53, // 87: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	53, // 88: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	66, // 89: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	62, // 90: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	62, // 91: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	67, // 92: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	53, // 93: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
-	68, // 94: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
-	69, // 95: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
-	53, // 96: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
-	53, // 97: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
-	53, // 98: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
-	70, // 99: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	71, // 100: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	72, // 101: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	70, // 102: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	72, // 103: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	73, // 104: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	74, // 105: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	75, // 106: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	53, // 107: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	76, // 108: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	77, // 109: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	53, // 110: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	78, // 111: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	79, // 112: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	79, // 113: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	79, // 114: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	80, // 115: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	81, // 116: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	53, // 117: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	59, // [59:118] is the sub-list for method output_type
-	0,  // [0:59] is the sub-list for method input_type
+	10, // 11: keyload.v1.Keyload.QueryDocuments:input_type -> keyload.v1.QueryDocumentsRequest
+	11, // 12: keyload.v1.Keyload.CountDocuments:input_type -> keyload.v1.CountDocumentsRequest
+	12, // 13: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
+	13, // 14: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
+	14, // 15: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
+	15, // 16: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
+	15, // 17: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
+	16, // 18: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
+	17, // 19: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
+	18, // 20: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
+	19, // 21: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
+	20, // 22: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
+	20, // 23: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
+	21, // 24: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
+	22, // 25: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
+	23, // 26: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
+	15, // 27: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
+	24, // 28: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
+	23, // 29: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
+	23, // 30: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
+	23, // 31: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
+	25, // 32: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
+	26, // 33: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
+	26, // 34: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
+	27, // 35: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
+	28, // 36: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
+	29, // 37: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
+	30, // 38: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
+	29, // 39: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
+	29, // 40: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
+	29, // 41: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
+	31, // 42: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	32, // 43: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	33, // 44: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	34, // 45: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	35, // 46: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	36, // 47: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	15, // 48: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	37, // 49: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	38, // 50: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	15, // 51: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	39, // 52: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	40, // 53: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	41, // 54: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,  // 55: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	42, // 56: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	43, // 57: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,  // 58: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 59: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 60: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	44, // 61: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	45, // 62: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	46, // 63: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	47, // 64: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	48, // 65: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	49, // 66: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	50, // 67: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	51, // 68: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	52, // 69: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	53, // 70: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	54, // 71: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	54, // 72: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
+	55, // 73: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
+	56, // 74: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	57, // 75: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	58, // 76: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	59, // 77: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	60, // 78: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	61, // 79: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	62, // 80: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	63, // 81: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	64, // 82: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	65, // 83: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	65, // 84: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	56, // 85: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	66, // 86: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	67, // 87: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	68, // 88: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	56, // 89: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	56, // 90: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	56, // 91: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	56, // 92: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	69, // 93: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	65, // 94: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	65, // 95: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	70, // 96: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	56, // 97: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
+	71, // 98: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
+	72, // 99: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
+	56, // 100: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
+	56, // 101: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
+	56, // 102: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
+	73, // 103: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	74, // 104: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	75, // 105: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	73, // 106: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	75, // 107: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	76, // 108: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	77, // 109: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	78, // 110: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	56, // 111: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	79, // 112: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	80, // 113: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	56, // 114: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	81, // 115: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	82, // 116: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	82, // 117: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	82, // 118: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	83, // 119: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	84, // 120: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	56, // 121: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	61, // [61:122] is the sub-list for method output_type
+	0,  // [0:61] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

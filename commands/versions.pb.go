@@ -25,6 +25,10 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *ListDocumentsRequest:
 		return m.scanVersions(s)
+	case *QueryDocumentsRequest:
+		return m.scanVersions(s)
+	case *CountDocumentsRequest:
+		return m.scanVersions(s)
 	case *PutResourceRequest:
 		return m.scanVersions(s)
 	case *GetResourceRequest:
@@ -439,10 +443,69 @@ func (m *Check) scanVersions(s *versionScan) *flaw {
 			return f.at("unique")
 		}
 	}
+	if m.Range != nil {
+		if f := m.Range.scanVersions(s); f != nil {
+			return f.at("range")
+		}
+	}
 	return nil
 }
 
 func (m *UniqueValue) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
+func (m *ExpectedRange) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Range != nil {
+		if f := m.Range.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if len(m.First) != 0 {
+		for i, item := range m.First {
+			if f := item.scanVersions(s); f != nil {
+				return f.atIndex("first", i)
+			}
+		}
+	}
+	if len(m.Direction) != 0 {
+		var since uint32
+		switch m.Direction {
+		case "forward":
+			since = 1
+		case "backward":
+			since = 1
+		}
+		if f := s.needValue(m.Direction, since); f != nil {
+			return f.at("direction")
+		}
+	}
+	return nil
+}
+
+func (m *IndexRange) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
+func (m *DocumentRevision) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}
@@ -665,6 +728,78 @@ func (m *ListDocumentsRequest) scanVersions(s *versionScan) *flaw {
 			return f
 		}
 	}
+	if len(m.Direction) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("direction")
+		}
+		var since uint32
+		switch m.Direction {
+		case "forward":
+			since = 1
+		case "backward":
+			since = 1
+		}
+		if f := s.needValue(m.Direction, since); f != nil {
+			return f.at("direction")
+		}
+	}
+	if len(m.After) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("after")
+		}
+	}
+	return nil
+}
+
+func (m *QueryDocumentsRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Range != nil {
+		if f := m.Range.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if len(m.Direction) != 0 {
+		var since uint32
+		switch m.Direction {
+		case "forward":
+			since = 1
+		case "backward":
+			since = 1
+		}
+		if f := s.needValue(m.Direction, since); f != nil {
+			return f.at("direction")
+		}
+	}
+	return nil
+}
+
+func (m *CountDocumentsRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Range != nil {
+		if f := m.Range.scanVersions(s); f != nil {
+			return f
+		}
+	}
 	return nil
 }
 
@@ -723,10 +858,27 @@ func (m *PutResourceRequest) scanVersions(s *versionScan) *flaw {
 				since = 1
 			case "max_messages":
 				since = 1
+			case "indexes":
+				since = 2
 			}
 			if f := s.needValue(item, since); f != nil {
 				return f.atIndex("reset", i)
 			}
+		}
+	}
+	if len(m.AddIndexes) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("add_indexes")
+		}
+		for i, item := range m.AddIndexes {
+			if f := item.scanVersions(s); f != nil {
+				return f.atIndex("add_indexes", i)
+			}
+		}
+	}
+	if len(m.DropIndexes) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("drop_indexes")
 		}
 	}
 	return nil
@@ -739,10 +891,30 @@ func (m *Settings) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if len(m.Indexes) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("indexes")
+		}
+		for i, item := range m.Indexes {
+			if f := item.scanVersions(s); f != nil {
+				return f.atIndex("indexes", i)
+			}
+		}
+	}
 	if m.Retry != nil {
 		if f := m.Retry.scanVersions(s); f != nil {
 			return f
 		}
+	}
+	return nil
+}
+
+func (m *Index) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
 	}
 	return nil
 }

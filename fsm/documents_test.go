@@ -26,6 +26,10 @@ func putDocument(id, data string) *commands.Mutation {
 	return &commands.Mutation{PutDocument: &commands.PutDocument{Collection: "c", Id: id, Data: []byte(data)}}
 }
 
+func deleteDocument(id string) *commands.Mutation {
+	return &commands.Mutation{DeleteDocument: &commands.DeleteDocument{Collection: "c", Id: id}}
+}
+
 func (r *replica) mustSend(operation, body string) commands.Message {
 	r.t.Helper()
 	reply, err := r.send(operation, body)
@@ -42,9 +46,8 @@ func (r *replica) mustCommit(mutations ...*commands.Mutation) {
 func TestAnErasedDocumentLeavesNeitherDataNorID(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.close()
-	r.mustSend("resources/put", `{"kind":"collection","name":"c","unique":["/n"]}`)
-	r.mustCommit(putDocument("ada-live", `{"n":"ada-1"}`), putDocument("ada-deleted", `{"n":"ada-2"}`),
-		&commands.Mutation{DeleteDocument: &commands.DeleteDocument{Collection: "c", Id: "ada-deleted"}})
+	r.mustSend("resources/put", `{"kind":"collection","name":"c","unique":["/n"],"indexes":[{"name":"i","fields":["/n"]}]}`)
+	r.mustCommit(putDocument("ada-live", `{"n":"ada-1"}`), putDocument("ada-deleted", `{"n":"ada-2"}`), deleteDocument("ada-deleted"))
 	for _, id := range []string{"ada-live", "ada-deleted"} {
 		if !r.stores("ada-") {
 			t.Fatalf("nothing is left before %s is erased", id)

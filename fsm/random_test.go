@@ -176,7 +176,7 @@ func (d *dice) text(field protoreflect.FieldDescriptor) string {
 	switch name {
 	case "protected":
 		return pick(d, "/data", "/headers/*", "/data/a", "/data/*/*/a", "/data/", "/")
-	case "unique", "pointer":
+	case "unique", "pointer", "fields":
 		return pick(d, "/a", "/a/0", "/", "/*")
 	case "cron":
 		return pick(d, "@daily", "0 0 29 2 *", "7 */5 L * 5#L", "*/20 0 0 * * *")

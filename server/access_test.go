@@ -73,6 +73,9 @@ var accessCases = []accessCase{
 	{op: "documents/get", fields: `"collection":"docs","id":"d1"`, needs: need("collection read")},
 	{op: "documents/get-many", fields: `"collection":"docs","ids":["d1","d2"]`, needs: need("collection read")},
 	{op: "checks/verify", fields: `"checks":[{"collection":"docs","id":"d1","expected_revision":1},{"set":"orders","stream":"o1","expected_revision":1}]`, needs: need("collection read", "set read")},
+	{op: "documents/query", fields: `"collection":"docs","index":"notes"`, needs: need("collection read")},
+	{op: "documents/query", fields: `"collection":"docs","index":"cards"`, needs: need("collection read", "collection raw")},
+	{op: "documents/count", fields: `"collection":"docs","index":"cards"`, needs: need("collection read", "collection raw")},
 	{op: "documents/list", fields: `"collection":"docs"`, needs: need("collection read")},
 
 	{op: "resources/put", fields: `"kind":"queue","name":"jobs","lease":"1s"`, needs: need("queue manage")},
@@ -165,6 +168,7 @@ func furnish(admin, subject user) *strings.Replacer {
 	for _, resource := range []string{`"set","name":"orders"`, `"topic","name":"news"`, `"collection","name":"docs"`, `"queue","name":"jobs"`} {
 		admin.ok("resources/put", `"protected":["/data/card"],"kind":`+resource)
 	}
+	admin.ok("resources/put", `"kind":"collection","name":"docs","indexes":[{"name":"notes","fields":["/note"]},{"name":"cards","fields":["/card"]}]`)
 	admin.commit(appendTo("old", "e0", marked))
 	admin.ok("groups/create", `"group":"g","set":"orders","start":"now"`)
 	subject.ok("event-feeds/open", `"feed":"f","sources":[{"set":"orders"}],"start":"now"`)

@@ -14,6 +14,7 @@ var statusCodes = map[commands.Code]codes.Code{
 	commands.Conflict:            codes.Aborted,
 	commands.RevisionConflict:    codes.Aborted,
 	commands.DuplicateEventID:    codes.AlreadyExists,
+	commands.IndexNotReady:       codes.FailedPrecondition,
 	commands.AlreadyDecided:      codes.AlreadyExists,
 	commands.DuplicateMessage:    codes.AlreadyExists,
 	commands.StaleLease:          codes.Aborted,

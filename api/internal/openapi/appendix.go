@@ -15,6 +15,7 @@ var meanings = map[commands.Code]string{
 	commands.DuplicateEventID:    "The stream already has this event.",
 	commands.AlreadyDecided:      "A read named a command, by command_id and intent, that has its outcome. receipts/get shows it.",
 	commands.DuplicateMessage:    "The queue or the inbox has already had this message ID.",
+	commands.IndexNotReady:       "The index or unique pointer is still being built. `resources/get` shows how far.",
 	commands.StaleLease:          "The delivery was since claimed again, nacked or finished, or is not the first of its key.",
 	commands.TokenInvalidated:    "A token, cursor, generation or incarnation no longer holds.",
 	commands.HistoryUnavailable:  "The request needs events that were purged or erased.",
@@ -54,6 +55,8 @@ func (r *reference) limits() {
 	r.row("a page or a receive", fmt.Sprintf("%d MiB, %s items", commands.MaxReplyBytes>>20, grouped(commands.MaxPageItems)))
 	r.row("events or rows that one request reads, purges, erases or scans", fmt.Sprintf("%s, and %d MiB", grouped(commands.MaxWork), commands.MaxWorkBytes>>20))
 	r.row("a schedule's data and headers, in bytes", grouped(commands.MaxScheduleBytes))
+	r.row("the values of one entry of an index", grouped(commands.MaxIndexEntryBytes)+" bytes")
+	r.row("the entries of one document in one index", fmt.Sprintf("%s, and %d KiB", grouped(commands.MaxIndexEntries), commands.MaxIndexedBytes>>10))
 	r.row("feeds of one principal", grouped(commands.MaxFeeds))
 	r.row("open follows and tails of one principal on one node", grouped(commands.MaxOpenStreams))
 	r.row("the life of a stream's cursor", shortDuration(commands.CursorLifetime))

@@ -185,7 +185,7 @@ func (s *session) commit(id, mutations string) {
 
 func (s *session) data() {
 	const event = `{"type":"T","data":null,"headers":{},"key":"k","occurred":"2027-01-02T09:00:00+01:00"}`
-	s.call("resources/put", `{"kind":"collection","name":"c","unique":["/email"],"protected":["/data/card"]}`)
+	s.call("resources/put", `{"kind":"collection","name":"c","unique":["/email"],"protected":["/data/card"],"indexes":[{"name":"i","fields":["/email","/n"]}]}`)
 	s.call("resources/put", `{"kind":"queue","name":"q","lease":"1m30s","max_attempts":3}`)
 	s.commit("seed", `{"append":{"set":"s","stream":"a","events":[`+event+`,`+event+`,`+event+`]}},
 		{"publish":{"topic":"t","events":[`+event+`,`+event+`]}},
@@ -205,6 +205,8 @@ func (s *session) data() {
 	s.call("documents/get", `{"collection":"c","unique":{"pointer":"/email","value":"a@example.com"}}`)
 	s.call("documents/get-many", `{"collection":"c","ids":["absent"]}`)
 	s.call("checks/verify", `{"checks":[{"collection":"c","id":"absent","expected_revision":0}]}`)
+	s.call("documents/query", `{"collection":"c","index":"i","equal":["a@example.com"],"before":7}`)
+	s.call("documents/count", `{"collection":"c","index":"i","equal":[null,{"a":[]}]}`)
 	s.call("documents/list", `{"collection":"c"}`)
 	s.call("resources/get", `{"kind":"queue","name":"q"}`)
 	s.call("resources/list", `{}`)

@@ -12,8 +12,11 @@ var collectionCondition = kernel.Condition{
 		return v.Open(kernel.CollectionKind, m.Collection, kernel.MayRead)
 	},
 	Test: func(v *kernel.View, collection *kernel.Resource, m *commands.Check) error {
-		if m.Unique != nil {
+		switch {
+		case m.Unique != nil:
 			return checkUntaken(v, collection, m.Unique)
+		case m.Range != nil:
+			return checkRange(v, collection, m.Range)
 		}
 		return checkDocument(v, collection, m.Id, *m.ExpectedRevision)
 	},

@@ -1,4 +1,4 @@
-// Package documents stores JSON documents, and keeps their unique values apart.
+// Package documents stores JSON documents, with their indexes and unique values.
 package documents
 
 import (
@@ -13,6 +13,8 @@ var Subject = kernel.Subject{
 		kernel.OnRead(commands.OpGetDocument, getDocument),
 		kernel.OnRead(commands.OpGetDocuments, getDocuments),
 		kernel.OnRead(commands.OpListDocuments, listDocuments),
+		kernel.OnRead(commands.OpQueryDocuments, queryDocuments),
+		kernel.OnRead(commands.OpCountDocuments, countDocuments),
 	},
 	Mutations: []kernel.Mutation{
 		kernel.OnMutation((*commands.Mutation).GetPutDocument, kernel.Needs(kernel.MayWrite, kernel.CollectionKind, (*commands.PutDocument).GetCollection), putDocument).Growing(),
@@ -20,12 +22,16 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetEraseDocument, kernel.Needs(kernel.MayPurge, kernel.CollectionKind, (*commands.EraseDocument).GetCollection), eraseDocument),
 	},
 	Conditions: []kernel.Condition{collectionCondition},
+	Chores:     []kernel.Chore{kernel.OnTimedChore(1020, runBuildStep, planBuilds)},
 }
 
 var (
 	documentTable = kernel.Tables.Claim('d') // partition number, resource number, ID
 	uniqueTable   = kernel.Tables.Claim('u') // partition number, resource number, digest of a pointer and a value
 	erasedTable   = kernel.Tables.Claim('z') // partition number, resource number, digest of an ID
+	entryTable    = kernel.Tables.Claim('y') // index number, partition number, entry
+	blockTable    = kernel.Tables.Claim('j') // index number, partition number, bound
+	buildTable    = kernel.Tables.Claim('J') // resource number, build number; of builds that are not blocked
 )
 
 // document is what a collection knows of an ID. Its revision goes on counting after a delete.
@@ -99,6 +105,7 @@ func replaceDocument(tx *kernel.Txn, d *document, data []byte) (*commands.Result
 	}
 	// INVARIANT(document-revision-never-reused): A deleted document keeps its count.
 	d.Revision++
+	oldData := d.Data
 	d.Data, d.Time = data, tx.Now
 	if d.exists() {
 		stats.Count, stats.Bytes = stats.Count+1, stats.Bytes+uint64(len(d.Data))
@@ -109,6 +116,10 @@ func replaceDocument(tx *kernel.Txn, d *document, data []byte) (*commands.Result
 	if err := takeUniqueValues(tx, d); err != nil {
 		return nil, err
 	}
+	if err := reindex(tx, d, oldData); err != nil {
+		return nil, err
+	}
+	unblockBuilds(tx, d)
 	tx.Save(d.key(), &d.Document)
 	return &commands.Result{Revision: &d.Revision}, nil
 }

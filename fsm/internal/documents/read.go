@@ -58,15 +58,29 @@ func listDocuments(v *kernel.View, m *commands.ListDocumentsRequest) (*commands.
 	if err != nil {
 		return nil, err
 	}
-	return kernel.List(v, collection.Key(documentTable), m.Paging,
-		func(id string, value []byte) *commands.Document {
-			d := &document{collection: collection, id: id}
-			if v.DecodeCopy(value, &d.Document); !d.exists() {
-				return nil
-			}
-			return showDocument(v, d)
-		},
-		func(items []*commands.Document, more *commands.More) *commands.DocumentList {
-			return &commands.DocumentList{Cut: v.Cut(), Documents: items, More: more}
-		})
+	span := kernel.NamesSpan(collection.Key(documentTable), m.Paging)
+	if span.Backward = m.Direction == "backward"; m.After != "" {
+		span.Skip(kernel.Key(m.After))
+	}
+	return kernel.ListSpan(v, span, directed(span.Prefix, span), m.Paging.Limit, m.Paging.Cursor, func(id string, value []byte) *commands.Document {
+		d := &document{collection: collection, id: id}
+		if v.DecodeCopy(value, &d.Document); !d.exists() {
+			return nil
+		}
+		return showDocument(v, d)
+	}, documentList(v))
+}
+
+// directed keeps the cursors of one direction from the other.
+func directed(subject kernel.Key, span kernel.Span) kernel.Key {
+	if span.Backward {
+		return append(kernel.Key{'-'}, subject...)
+	}
+	return subject
+}
+
+func documentList(v *kernel.View) func([]*commands.Document, *commands.More) *commands.DocumentList {
+	return func(items []*commands.Document, more *commands.More) *commands.DocumentList {
+		return &commands.DocumentList{Cut: v.Cut(), Documents: items, More: more}
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/rule"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // takeUniqueValues frees the values that a document held, and takes those of its new data.
@@ -21,36 +22,55 @@ func takeUniqueValues(tx *kernel.Txn, d *document) error {
 	}
 	d.Unique = nil
 	for _, pointer := range d.collection.Settings.GetUnique() {
-		value := valueAt(kernel.ParseJSON(d.Data), pointer)
-		if value.Type == gjson.Null { // or absent
-			continue
-		}
-		wanted, err := uniqueDigest(&tx.View, pointer, value)
+		holder, err := takeUniqueValue(tx, d, pointer)
 		if err != nil {
 			return err
 		}
-		// INVARIANT(unique-values): No two documents of a partition share a unique value.
-		if tx.Get(uniqueKey(d.collection, wanted)) != nil {
+		if holder != "" {
 			clash := commands.Conflict.Errorf("another document of collection %q has this value at %s; choose another value", d.collection.Name, pointer)
 			if tx.Follows(rule.ClashNamesPointer) {
 				clash.Pointer = pointer
 			}
 			return clash
 		}
-		tx.Writes.Put(uniqueKey(d.collection, wanted), []byte(d.id))
-		d.Unique = append(d.Unique, wanted)
 	}
 	return nil
+}
+
+// takeUniqueValue takes a document's value at a pointer, unless it has a holder already.
+func takeUniqueValue(tx *kernel.Txn, d *document, pointer string) (holder string, err error) {
+	value := valueAt(kernel.ParseJSON(d.Data), pointer)
+	if value.Type == gjson.Null { // or absent
+		return "", nil
+	}
+	wanted, err := uniqueDigest(&tx.View, pointer, value)
+	if err != nil {
+		return "", err
+	}
+	// INVARIANT(unique-values): No two documents of a partition share a unique value.
+	if holder := tx.Get(uniqueKey(d.collection, wanted)); holder != nil {
+		return string(holder), nil
+	}
+	tx.Writes.Put(uniqueKey(d.collection, wanted), []byte(d.id))
+	d.Unique = append(d.Unique, wanted)
+	return "", nil
+}
+
+func uniqueIsHidden(v *kernel.View, collection *kernel.Resource, pointer string) bool {
+	return v.HiddenIn(collection).Touches("/data" + pointer)
 }
 
 // holderOf returns the ID of the document that has a unique value, if any does.
 func holderOf(v *kernel.View, collection *kernel.Resource, m *commands.UniqueValue) (string, error) {
 	// INVARIANT(no-search-by-protected): A protected field cannot be searched by.
-	if v.HiddenIn(collection).Touches("/data" + m.Pointer) {
+	if uniqueIsHidden(v, collection, m.Pointer) {
 		return "", v.Require(collection, kernel.MayRaw)
 	}
 	if !slices.Contains(collection.Settings.GetUnique(), m.Pointer) {
 		return "", commands.Validation.Errorf("%q is not a unique pointer of collection %q; see them with resources/get", m.Pointer, collection.Name)
+	}
+	if i := slices.IndexFunc(collection.Builds, func(b *statepb.Build) bool { return b.Unique == m.Pointer }); i >= 0 {
+		return "", notReady(collection, collection.Builds[i])
 	}
 	wanted, err := uniqueDigest(v, m.Pointer, kernel.ParseJSON(m.Value))
 	if err != nil {
@@ -74,16 +94,20 @@ func uniqueDigest(v *kernel.View, pointer string, value gjson.Result) ([]byte, e
 
 func valueAt(value gjson.Result, pointer string) gjson.Result {
 	for step := range jsontext.Pointer(pointer).Tokens() {
-		parent := value
-		value = gjson.Result{}
-		kernel.Members(parent, func(name string, _, member gjson.Result) bool {
-			if name == step {
-				value = member
-			}
-			return name != step
-		})
+		value = member(value, step)
 	}
 	return value
+}
+
+// member returns what one step of a pointer leads to, which is null if absent.
+func member(parent gjson.Result, step string) (found gjson.Result) {
+	kernel.Members(parent, func(name string, _, member gjson.Result) bool {
+		if name == step {
+			found = member
+		}
+		return name != step
+	})
+	return found
 }
 
 // canonical is the same for equal values, however they are spelt: 7 and 7.0, "é" and "\u00e9", or

@@ -49,33 +49,45 @@ func FitPage[T, R commands.Message](v *View, p *Page[T], reply func(items []T) R
 	return reply(p.Items[:fitting]), nil
 }
 
+// NamesSpan is the keys under prefix that paging selects.
+func NamesSpan(prefix Key, paging *commands.Paging) Span {
+	if paging.Prefix == "" {
+		return Span{Prefix: prefix}
+	}
+	return Span{Prefix: prefix, From: Key(paging.Prefix), To: Key(paging.Prefix).end()}
+}
+
 // List answers a request for a page of the keys under prefix. item is given the rest of a key, and
 // its value until it returns; it may return nil to leave that out.
 func List[I any, T interface {
 	*I
 	commands.Message
 }, R commands.Message](v *View, prefix Key, paging *commands.Paging, item func(rest string, value []byte) T, reply func([]T, *commands.More) R) (R, error) {
-	selected := slices.Clip(prefix).Last(paging.Prefix)
-	from := selected
-	if paging.Cursor != "" {
-		cursor, err := v.OpenCursor(prefix, paging.Cursor)
+	return ListSpan(v, NamesSpan(prefix, paging), prefix, paging.Limit, paging.Cursor, item, reply)
+}
+
+// ListSpan is List for any span. Its cursors are good for one subject.
+func ListSpan[I any, T interface {
+	*I
+	commands.Message
+}, R commands.Message](v *View, span Span, subject Key, limit uint32, cursor string, item func(rest string, value []byte) T, reply func([]T, *commands.More) R) (R, error) {
+	if cursor != "" {
+		opened, err := v.OpenCursor(subject, cursor)
 		if err != nil {
 			var none R
 			return none, err
 		}
-		if next := append(slices.Concat(prefix, v.reveal(cursor.After)), 0); slices.Compare(next, from) > 0 {
-			from = next
-		}
+		span.Skip(v.reveal(opened.After))
 	}
-	p := NewPage[T](paging.Limit, 0)
+	p := NewPage[T](limit, 0)
 	var names []string
 	var last string
 	stopped := false
-	v.Fail(v.Store.Scan(from, selected.end(), func(k, value []byte) bool {
+	v.ScanSpan(span, func(rest, value []byte) bool {
 		if stopped = !v.Spend(len(value)); stopped {
 			return false
 		}
-		name := string(k[len(prefix):])
+		name := string(rest)
 		if found := item(name, value); found != nil {
 			// Only an item that the caller may see shows that a full page is not the last.
 			if stopped = p.Full(); stopped {
@@ -86,22 +98,22 @@ func List[I any, T interface {
 		}
 		last = name
 		return true
-	}))
+	})
 	return FitPage(v, p, func(items []T) R {
 		switch {
 		case len(items) < len(p.Items):
-			return reply(items, v.MorePages(prefix, &statepb.Cursor{After: v.conceal(prefix, names[len(items)-1])}))
+			return reply(items, v.MorePages(subject, &statepb.Cursor{After: v.conceal(subject, names[len(items)-1])}))
 		case stopped:
-			return reply(items, v.MorePages(prefix, &statepb.Cursor{After: v.conceal(prefix, last)}))
+			return reply(items, v.MorePages(subject, &statepb.Cursor{After: v.conceal(subject, last)}))
 		}
 		return reply(items, &commands.More{})
 	})
 }
 
 // conceal encrypts the name at which a page of a list ends.
-func (v *View) conceal(prefix Key, name string) []byte {
+func (v *View) conceal(subject Key, name string) []byte {
 	// INVARIANT(cursors-hide-names): A page may end at a name that its caller may not know of.
-	nonce := v.mac(append(Key{'n'}, prefix...), []byte(name))
+	nonce := v.mac(append(Key{'n'}, subject...), []byte(name))
 	return append(nonce[:], v.mask(nonce[:], []byte(name))...)
 }
 

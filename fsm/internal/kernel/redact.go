@@ -107,6 +107,18 @@ func (f Fields) Touches(pointer string) bool {
 	return len(f) > 0
 }
 
+// TouchesAny is Touches for the steps of a pointer in which * stands for every key and element.
+func (f Fields) TouchesAny(steps []string) bool {
+	return slices.ContainsFunc(f, func(hidden []string) bool {
+		for i := range min(len(hidden), len(steps)) {
+			if hidden[i] != steps[i] && hidden[i] != "*" && steps[i] != "*" {
+				return false
+			}
+		}
+		return true
+	})
+}
+
 // ParseJSON reads a payload in place. Payloads are valid and compact, and never change.
 func ParseJSON(payload []byte) gjson.Result {
 	return gjson.Parse(unsafe.String(unsafe.SliceData(payload), len(payload)))

@@ -3,7 +3,6 @@ package kernel
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -123,9 +122,7 @@ func (v *View) Scan(prefix Key, visit func(rest, value []byte) bool) { v.ScanFro
 
 // ScanFrom is Scan that starts at the key of which from is the rest.
 func (v *View) ScanFrom(prefix, from Key, visit func(rest, value []byte) bool) {
-	v.Fail(v.Store.Scan(append(slices.Clip(prefix), from...), prefix.end(), func(k, value []byte) bool {
-		return visit(k[len(prefix):], value) && v.Err == nil
-	}))
+	v.ScanSpan(Span{Prefix: prefix, From: from}, visit)
 }
 
 // Spend counts one event, row or key of this size against the request's budget. It reports whether

@@ -2,6 +2,7 @@ package resources
 
 import (
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/documents"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 )
 
@@ -16,7 +17,7 @@ func visibleBytes(v *kernel.View, r *kernel.Resource) uint64 {
 func describeResource(v *kernel.View, r *kernel.Resource) *commands.Resource {
 	return &commands.Resource{
 		Kind: r.Kind.String(), Name: r.Name, Settings: effectiveSettings(r.Definition),
-		Count: r.Stats.Count, Bytes: visibleBytes(v, r), Streams: r.Stats.Streams,
+		Count: r.Stats.Count, Bytes: visibleBytes(v, r), Streams: r.Stats.Streams, Builds: documents.Builds(v, r),
 	}
 }
 

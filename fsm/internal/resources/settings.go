@@ -9,6 +9,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/delivery"
+	"github.com/keyload/keyload/fsm/internal/documents"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/retention"
 	"github.com/keyload/keyload/internal/schema"
@@ -26,7 +27,7 @@ var Subject = kernel.Subject{Operations: []kernel.Operation{
 // effectiveSettings spells out the defaults.
 func effectiveSettings(d *kernel.Definition) *commands.Settings {
 	s := d.Settings
-	effective := &commands.Settings{Domain: kernel.OrDefault(s.GetDomain()), Protected: s.GetProtected(), Unique: s.GetUnique(), Retain: s.GetRetain()}
+	effective := &commands.Settings{Domain: kernel.OrDefault(s.GetDomain()), Protected: s.GetProtected(), Unique: s.GetUnique(), Indexes: s.GetIndexes(), Retain: s.GetRetain()}
 	if d.Kind == kernel.QueueKind {
 		effective.Retry, effective.MaxMessages = delivery.RetryOrDefault(s.GetRetry()), new(s.GetMaxMessages())
 	}
@@ -48,12 +49,17 @@ func putResource(tx *kernel.Txn, m *commands.PutResourceRequest) (*commands.Done
 			return nil, err
 		}
 	}
-	// INVARIANT(unique-from-the-start): No document is older than a unique pointer of its collection.
-	if !containsAll(r.Settings.GetUnique(), settings.Unique) && occupied(&tx.View, r.Definition) {
-		return nil, commands.Validation.Errorf("collection %q holds documents, so it can get no new unique pointer; set it on a new collection, and copy them there", m.Name)
-	}
+	old := r.Settings
 	tx.Define(r.Definition)
 	r.Settings = settings
+	if r.Kind == kernel.CollectionKind {
+		settings.Indexes = append(slices.DeleteFunc(settings.Indexes, func(ix *commands.Index) bool {
+			return slices.Contains(m.DropIndexes, ix.Name) || slices.ContainsFunc(m.AddIndexes, func(added *commands.Index) bool { return added.Name == ix.Name })
+		}), m.AddIndexes...)
+		if err := documents.Reconfigure(tx, r, old); err != nil {
+			return nil, err
+		}
+	}
 	tx.Save(r.Definition.Key(), &r.Resource)
 	retention.TrackRetention(tx, r.Definition)
 	tx.Signal(kernel.AccessChange)
@@ -77,13 +83,4 @@ func override(settings, given protoreflect.Message, reset []string) {
 
 func containsAll(all, some []string) bool {
 	return !slices.ContainsFunc(some, func(s string) bool { return !slices.Contains(all, s) })
-}
-
-// occupied reports whether a collection or a topic holds anything in any partition.
-func occupied(v *kernel.View, d *kernel.Definition) (found bool) {
-	v.Scan(kernel.NewKey(kernel.OccupancyTable).Number(d.Id), func(_, _ []byte) bool {
-		found = true
-		return false
-	})
-	return found
 }

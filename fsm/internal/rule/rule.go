@@ -19,6 +19,8 @@ const (
 	SnapshotVersionsRise Rule = 2
 	// SnapshotForEachReducer: a snapshot replaces only that of its own reducer and state schema.
 	SnapshotForEachReducer Rule = 2
+	// UniqueIsBuilt: a collection that holds documents can get a unique pointer. A new one has no * step.
+	UniqueIsBuilt Rule = 2
 	// ClashNamesPointer: the refusal of a taken unique value has its pointer in a field.
 	ClashNamesPointer Rule = 2
 	// LastTryIsTheOutcome: receipts/get follows a decision of the first Go client past its lost races.

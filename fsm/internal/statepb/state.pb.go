@@ -261,7 +261,10 @@ type Resource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Only those that were set.
-	Settings      *commands.Settings `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	Settings *commands.Settings `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	// One for each of the settings' indexes. An index that is changed gets a new number.
+	IndexNumbers  []uint64 `protobuf:"varint,3,rep,packed,name=index_numbers,json=indexNumbers,proto3" json:"index_numbers,omitempty"`
+	Builds        []*Build `protobuf:"bytes,4,rep,name=builds,proto3" json:"builds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,6 +309,20 @@ func (x *Resource) GetId() uint64 {
 func (x *Resource) GetSettings() *commands.Settings {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Resource) GetIndexNumbers() []uint64 {
+	if x != nil {
+		return x.IndexNumbers
+	}
+	return nil
+}
+
+func (x *Resource) GetBuilds() []*Build {
+	if x != nil {
+		return x.Builds
 	}
 	return nil
 }
@@ -452,7 +469,7 @@ type Stats struct {
 	// The highest sequence that was purged.
 	PurgedSequence uint64 `protobuf:"varint,6,opt,name=purged_sequence,json=purgedSequence,proto3" json:"purged_sequence,omitempty"`
 	// How many documents are known only by the digests of their IDs.
-	Erased        uint64 `protobuf:"varint,10,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased        uint64 `protobuf:"varint,7,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1008,6 +1025,172 @@ func (x *Document) GetUnique() [][]byte {
 	return nil
 }
 
+// How far an index or a unique pointer has come through the documents that are older than it.
+type Build struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The index's number. Partitions with higher ones are younger than the build.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Empty for an index.
+	Unique string `protobuf:"bytes,2,opt,name=unique,proto3" json:"unique,omitempty"`
+	// The partition that it is in, or has last finished.
+	Partition     uint64 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	PartitionName string `protobuf:"bytes,4,opt,name=partition_name,json=partitionName,proto3" json:"partition_name,omitempty"`
+	// The IDs that are left there: above after, up to through. Without through, none are.
+	After         string            `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
+	Through       string            `protobuf:"bytes,6,opt,name=through,proto3" json:"through,omitempty"`
+	Done          uint64            `protobuf:"varint,7,opt,name=done,proto3" json:"done,omitempty"`
+	Total         uint64            `protobuf:"varint,8,opt,name=total,proto3" json:"total,omitempty"`
+	Blocked       *commands.Problem `protobuf:"bytes,9,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Build) Reset() {
+	*x = Build{}
+	mi := &file_keyload_state_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Build) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Build) ProtoMessage() {}
+
+func (x *Build) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Build.ProtoReflect.Descriptor instead.
+func (*Build) Descriptor() ([]byte, []int) {
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Build) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Build) GetUnique() string {
+	if x != nil {
+		return x.Unique
+	}
+	return ""
+}
+
+func (x *Build) GetPartition() uint64 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Build) GetPartitionName() string {
+	if x != nil {
+		return x.PartitionName
+	}
+	return ""
+}
+
+func (x *Build) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+func (x *Build) GetThrough() string {
+	if x != nil {
+		return x.Through
+	}
+	return ""
+}
+
+func (x *Build) GetDone() uint64 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *Build) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *Build) GetBlocked() *commands.Problem {
+	if x != nil {
+		return x.Blocked
+	}
+	return nil
+}
+
+// The command that takes a build a step further.
+type BuildStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Collection    uint64                 `protobuf:"varint,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Number        uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildStep) Reset() {
+	*x = BuildStep{}
+	mi := &file_keyload_state_state_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildStep) ProtoMessage() {}
+
+func (x *BuildStep) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_state_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildStep.ProtoReflect.Descriptor instead.
+func (*BuildStep) Descriptor() ([]byte, []int) {
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BuildStep) GetCollection() uint64 {
+	if x != nil {
+		return x.Collection
+	}
+	return 0
+}
+
+func (x *BuildStep) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 // Permissions that a command needed on a resource.
 type Need struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1020,7 +1203,7 @@ type Need struct {
 
 func (x *Need) Reset() {
 	*x = Need{}
-	mi := &file_keyload_state_state_proto_msgTypes[14]
+	mi := &file_keyload_state_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1215,7 @@ func (x *Need) String() string {
 func (*Need) ProtoMessage() {}
 
 func (x *Need) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[14]
+	mi := &file_keyload_state_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1228,7 @@ func (x *Need) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Need.ProtoReflect.Descriptor instead.
 func (*Need) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{14}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Need) GetKind() uint32 {
@@ -1093,7 +1276,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_keyload_state_state_proto_msgTypes[15]
+	mi := &file_keyload_state_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1288,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[15]
+	mi := &file_keyload_state_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1301,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{15}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Receipt) GetFingerprint() []byte {
@@ -1215,7 +1398,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_keyload_state_state_proto_msgTypes[16]
+	mi := &file_keyload_state_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1227,7 +1410,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[16]
+	mi := &file_keyload_state_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1240,7 +1423,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{16}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Cursor) GetIssued() int64 {
@@ -1297,7 +1480,7 @@ type Founding struct {
 
 func (x *Founding) Reset() {
 	*x = Founding{}
-	mi := &file_keyload_state_state_proto_msgTypes[17]
+	mi := &file_keyload_state_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1492,7 @@ func (x *Founding) String() string {
 func (*Founding) ProtoMessage() {}
 
 func (x *Founding) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[17]
+	mi := &file_keyload_state_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1505,7 @@ func (x *Founding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Founding.ProtoReflect.Descriptor instead.
 func (*Founding) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{17}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Founding) GetIncarnation() string {
@@ -1357,7 +1540,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_keyload_state_state_proto_msgTypes[18]
+	mi := &file_keyload_state_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1552,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[18]
+	mi := &file_keyload_state_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1565,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{18}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Expiry) GetTopic() uint64 {
@@ -1418,10 +1601,12 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x03Key\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x18\n" +
-	"\acreated\x18\x03 \x01(\x03R\acreated\"L\n" +
+	"\acreated\x18\x03 \x01(\x03R\acreated\"\x9f\x01\n" +
 	"\bResource\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
-	"\bsettings\x18\x02 \x01(\v2\x14.keyload.v1.SettingsR\bsettings\"j\n" +
+	"\bsettings\x18\x02 \x01(\v2\x14.keyload.v1.SettingsR\bsettings\x12#\n" +
+	"\rindex_numbers\x18\x03 \x03(\x04R\findexNumbers\x12,\n" +
+	"\x06builds\x18\x04 \x03(\v2\x14.keyload.state.BuildR\x06builds\"j\n" +
 	"\fResourceName\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
 	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x12\n" +
@@ -1438,8 +1623,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x06events\x18\x04 \x01(\x04R\x06events\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12'\n" +
 	"\x0fpurged_sequence\x18\x06 \x01(\x04R\x0epurgedSequence\x12\x16\n" +
-	"\x06erased\x18\n" +
-	" \x01(\x04R\x06erased\"A\n" +
+	"\x06erased\x18\a \x01(\x04R\x06erased\"A\n" +
 	"\tOccupancy\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x16\n" +
 	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xa8\x01\n" +
@@ -1478,7 +1662,22 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x16\n" +
-	"\x06unique\x18\x04 \x03(\fR\x06unique\"P\n" +
+	"\x06unique\x18\x04 \x03(\fR\x06unique\"\x85\x02\n" +
+	"\x05Build\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06unique\x18\x02 \x01(\tR\x06unique\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x04R\tpartition\x12%\n" +
+	"\x0epartition_name\x18\x04 \x01(\tR\rpartitionName\x12\x14\n" +
+	"\x05after\x18\x05 \x01(\tR\x05after\x12\x18\n" +
+	"\athrough\x18\x06 \x01(\tR\athrough\x12\x12\n" +
+	"\x04done\x18\a \x01(\x04R\x04done\x12\x14\n" +
+	"\x05total\x18\b \x01(\x04R\x05total\x12-\n" +
+	"\ablocked\x18\t \x01(\v2\x13.keyload.v1.ProblemR\ablocked\"C\n" +
+	"\tBuildStep\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\x04R\n" +
+	"collection\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"P\n" +
 	"\x04Need\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
@@ -1523,7 +1722,7 @@ func file_keyload_state_state_proto_rawDescGZIP() []byte {
 	return file_keyload_state_state_proto_rawDescData
 }
 
-var file_keyload_state_state_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_keyload_state_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_keyload_state_state_proto_goTypes = []any{
 	(*Cluster)(nil),           // 0: keyload.state.Cluster
 	(*Counter)(nil),           // 1: keyload.state.Counter
@@ -1539,30 +1738,34 @@ var file_keyload_state_state_proto_goTypes = []any{
 	(*Stub)(nil),              // 11: keyload.state.Stub
 	(*Snapshot)(nil),          // 12: keyload.state.Snapshot
 	(*Document)(nil),          // 13: keyload.state.Document
-	(*Need)(nil),              // 14: keyload.state.Need
-	(*Receipt)(nil),           // 15: keyload.state.Receipt
-	(*Cursor)(nil),            // 16: keyload.state.Cursor
-	(*Founding)(nil),          // 17: keyload.state.Founding
-	(*Expiry)(nil),            // 18: keyload.state.Expiry
-	(*commands.Grant)(nil),    // 19: keyload.v1.Grant
-	(*commands.Settings)(nil), // 20: keyload.v1.Settings
-	(*commands.Event)(nil),    // 21: keyload.v1.Event
-	(*commands.Problem)(nil),  // 22: keyload.v1.Problem
-	(*commands.Head)(nil),     // 23: keyload.v1.Head
+	(*Build)(nil),             // 14: keyload.state.Build
+	(*BuildStep)(nil),         // 15: keyload.state.BuildStep
+	(*Need)(nil),              // 16: keyload.state.Need
+	(*Receipt)(nil),           // 17: keyload.state.Receipt
+	(*Cursor)(nil),            // 18: keyload.state.Cursor
+	(*Founding)(nil),          // 19: keyload.state.Founding
+	(*Expiry)(nil),            // 20: keyload.state.Expiry
+	(*commands.Grant)(nil),    // 21: keyload.v1.Grant
+	(*commands.Settings)(nil), // 22: keyload.v1.Settings
+	(*commands.Event)(nil),    // 23: keyload.v1.Event
+	(*commands.Problem)(nil),  // 24: keyload.v1.Problem
+	(*commands.Head)(nil),     // 25: keyload.v1.Head
 }
 var file_keyload_state_state_proto_depIdxs = []int32{
-	19, // 0: keyload.state.Principal.grants:type_name -> keyload.v1.Grant
-	20, // 1: keyload.state.Resource.settings:type_name -> keyload.v1.Settings
-	21, // 2: keyload.state.Event.event:type_name -> keyload.v1.Event
-	12, // 3: keyload.state.Snapshot.others:type_name -> keyload.state.Snapshot
-	22, // 4: keyload.state.Receipt.problem:type_name -> keyload.v1.Problem
-	14, // 5: keyload.state.Receipt.needs:type_name -> keyload.state.Need
-	23, // 6: keyload.state.Cursor.head:type_name -> keyload.v1.Head
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	21, // 0: keyload.state.Principal.grants:type_name -> keyload.v1.Grant
+	22, // 1: keyload.state.Resource.settings:type_name -> keyload.v1.Settings
+	14, // 2: keyload.state.Resource.builds:type_name -> keyload.state.Build
+	23, // 3: keyload.state.Event.event:type_name -> keyload.v1.Event
+	12, // 4: keyload.state.Snapshot.others:type_name -> keyload.state.Snapshot
+	24, // 5: keyload.state.Build.blocked:type_name -> keyload.v1.Problem
+	24, // 6: keyload.state.Receipt.problem:type_name -> keyload.v1.Problem
+	16, // 7: keyload.state.Receipt.needs:type_name -> keyload.state.Need
+	25, // 8: keyload.state.Cursor.head:type_name -> keyload.v1.Head
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_keyload_state_state_proto_init() }
@@ -1577,7 +1780,7 @@ func file_keyload_state_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_state_state_proto_rawDesc), len(file_keyload_state_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -58,7 +58,9 @@ func writeFieldCheck(g *protogen.GeneratedFile, field *protogen.Field) {
 	if field.Desc.IsList() {
 		g.P(passOn(fmt.Sprintf("checkLength(len(%s), %d)", value, rule.Max), at(field)))
 		rule.Max = 0
-		if call := checkCall(field, rule, "item"); call != "" {
+		if field.Desc.Kind() == protoreflect.BytesKind { // It is changed in place.
+			g.P("for i := range ", value, " {\n", passOn(checkCall(field, rule, value+"[i]"), atIndex(field)), "\n}")
+		} else if call := checkCall(field, rule, "item"); call != "" {
 			g.P("for i, item := range ", value, " {")
 			if field.Message != nil {
 				g.P("if item == nil {\nreturn missing()", atIndex(field), "\n}")

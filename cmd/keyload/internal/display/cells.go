@@ -1,6 +1,7 @@
 package display
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -35,7 +36,7 @@ func flatten(m protoreflect.Message, nested func(name string, list protoreflect.
 		field := fields.Get(i)
 		name, value := string(field.Name()), m.Get(field)
 		switch compound := isCompound(field); {
-		case compound && field.IsList() && nested != nil:
+		case compound && field.IsList() && nested != nil && name != "indexes" && name != "builds":
 			nested(name, value.List())
 		case compound && !field.IsList():
 			for _, c := range flatten(value.Message(), nested) {
@@ -92,6 +93,15 @@ func scalarText(field protoreflect.FieldDescriptor, value protoreflect.Value) st
 		return m.AsDuration().Round(time.Millisecond).String()
 	case *commands.Grant:
 		return strings.TrimSuffix(m.Kind+":"+m.Resource+"="+strings.Join(m.Permissions, ",")+"@"+m.Database, "@")
+	case *commands.Index:
+		return m.Name + "=" + strings.Join(m.Fields, ",")
+	case *commands.Build:
+		if m.Blocked != nil {
+			return m.Index + m.Unique + " (blocked: " + m.Blocked.Detail + ")"
+		} else if m.Done != nil {
+			return fmt.Sprintf("%s (%d of %d)", m.Index+m.Unique, m.GetDone(), m.GetTotal())
+		}
+		return m.Index + m.Unique
 	case *commands.Coverage:
 		return m.Partition + "/" + m.Source.GetSet() + m.Source.GetTopic() + "@" + strconv.FormatUint(m.Checkpoint, 10)
 	}

@@ -165,6 +165,12 @@ var shorthands = map[protoreflect.Name]struct {
 		}
 		return nil
 	}},
+	"Index": {"NAME=POINTER,…", func(text string) commands.Message {
+		if name, pointers, ok := strings.Cut(text, "="); ok {
+			return &commands.Index{Name: name, Fields: strings.Split(pointers, ",")}
+		}
+		return nil
+	}},
 	"UniqueValue": {`POINTER=VALUE, where VALUE is JSON`, func(text string) commands.Message {
 		if pointer, value, _ := strings.Cut(text, "="); jsontext.Value(value).IsValid() {
 			return &commands.UniqueValue{Pointer: pointer, Value: []byte(value)}

@@ -78,6 +78,9 @@ func (c call) perform(ctx context.Context, request commands.Request) error {
 		return err
 	}
 	c.printer.Finish()
+	if put, ok := request.(*commands.PutResourceRequest); ok && len(put.Settings.Unique)+len(put.Settings.Indexes)+len(put.AddIndexes) > 0 {
+		return c.awaitBuilds(ctx, put)
+	}
 	return nil
 }
 

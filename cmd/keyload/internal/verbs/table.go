@@ -11,7 +11,7 @@ type wording struct {
 
 // nouns are in the order in which help lists them.
 var nouns = []struct{ name, summary string }{
-	{"documents", "Put, read and delete documents"},
+	{"documents", "Put, read, query and delete documents"},
 	{"streams", "Append to, read and trim the streams of a set"},
 	{"topics", "Publish to, read and trim topics"},
 	{"events", "Read or follow all events of a partition"},
@@ -55,7 +55,9 @@ var wordings = map[string]wording{
 	"documents/get":      {"collection id", "orders order-1\n" + `users --unique '/email="ada@example.com"'`},
 	"documents/get-many": {"", "orders order-1 order-2"},
 	"documents/erase":    {"", "users user-7"},
-	"documents/list":     {"", "orders --prefix order- --all"},
+	"documents/list":     {"", "orders --prefix order- --all\norders --direction backward --after order-9"},
+	"documents/query":    {"", `orders by_status --equal '"open"' --direction backward --limit 20` + "\n" + `orders by_status --equal '"paid"' --from '"2027-01-01T00:00:00Z"' --all`},
+	"documents/count":    {"", `orders by_status --equal '"open"'`},
 	"documents/delete":   {"", "orders order-1 --expected-revision 1"},
 
 	"streams/append": {"set stream type data", `orders order-1 OrderPlaced '{"total": 42}' --id e1 --expected-revision 0
@@ -120,7 +122,7 @@ sync '*/10 * * * * *' imports '{}' --skip-overlap`},
 	"event-feeds/get":     {"", "audit"},
 	"event-feeds/tail":    {"", "audit --limit 1"},
 
-	"resources/put":  {"", "queue emails --max-attempts 5 --lease 2m\ncollection users --unique /email --protected /data/email"},
+	"resources/put":  {"", "queue emails --max-attempts 5 --lease 2m\ncollection users --unique /email --protected /data/email\ncollection orders --add-indexes by_status=/status,/placed"},
 	"resources/get":  {"", "queue emails"},
 	"resources/list": {"kind", "\nqueue"},
 

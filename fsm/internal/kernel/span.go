@@ -1,0 +1,49 @@
+package kernel
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/keyload/keyload/internal/store"
+)
+
+// Span is the keys under a prefix whose rest is at least From and below To, in a direction.
+type Span struct {
+	Prefix   Key
+	From, To Key // Nil is no bound.
+	Backward bool
+}
+
+// Narrow leaves out the keys whose rest is before from, or not before to.
+func (s *Span) Narrow(from, to Key) {
+	if bytes.Compare(from, s.From) > 0 {
+		s.From = from
+	}
+	if to != nil && (s.To == nil || bytes.Compare(to, s.To) < 0) {
+		s.To = to
+	}
+}
+
+// Skip leaves out the keys that come no later than one, in the span's direction.
+func (s *Span) Skip(rest Key) {
+	if s.Backward {
+		s.Narrow(nil, rest)
+	} else {
+		s.Narrow(append(slices.Clip(rest), 0), nil)
+	}
+}
+
+// ScanSpan visits the keys of a span, giving each without the prefix.
+func (v *View) ScanSpan(s Span, visit func(rest, value []byte) bool) {
+	from, to, scan := slices.Concat(s.Prefix, s.From), slices.Concat(s.Prefix, s.To), store.Reader.Scan
+	if s.To == nil {
+		to = s.Prefix.end()
+	}
+	if s.Backward {
+		scan = store.Reader.ScanBackward
+	}
+	v.Fail(scan(v.Store, from, to, func(k, value []byte) bool { return visit(k[len(s.Prefix):], value) && v.Err == nil }))
+}
+
+// DeleteAllUnder deletes the keys that start with prefix, however many they are.
+func (tx *Txn) DeleteAllUnder(prefix Key) { tx.Writes.DeleteRange(prefix, prefix.end()) }

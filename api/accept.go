@@ -113,8 +113,8 @@ func countFields(body []byte, message protoreflect.MessageDescriptor, parts *int
 	return true
 }
 
-// payloadFields are the names of the requests' fields that hold a caller's own JSON.
-var payloadFields = map[string]bool{"data": true, "headers": true, "state": true, "value": true}
+// payloadFields are the names of the requests' fields that hold one value of a caller's own JSON.
+var payloadFields = map[string]bool{"data": true, "headers": true, "state": true, "value": true, "from": true, "before": true}
 
 // jsonParts counts list items, up to the first fault or a little past maxParts.
 func jsonParts(body []byte) (parts int) {

@@ -14,7 +14,7 @@ func TestPayloadFieldsAreThoseOfTheCatalog(t *testing.T) {
 	visit = func(message protoreflect.MessageDescriptor) {
 		for _, field := range schema.Fields(message) {
 			skipped := payloadFields[string(field.Name())]
-			if !skipped && field.Kind() == protoreflect.BytesKind || skipped && (field.IsList() || field.Message() != nil) {
+			if !skipped && field.Kind() == protoreflect.BytesKind && !field.IsList() || skipped && (field.IsList() || field.Message() != nil) {
 				t.Errorf("payloadFields is wrong about %s", field.FullName())
 			}
 			if field.Message() != nil {

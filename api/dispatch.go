@@ -13,9 +13,10 @@ import (
 // dispatcher serves a receive, a claim or an offer over all its tries.
 type dispatcher struct {
 	*Request
-	current bool             // The node has applied all that was committed before the request.
-	receipt commands.Message // Of the last try, if that went through the log.
-	misses  int              // Tries in a row that went through the log for nothing.
+	current  bool             // The node has applied all that was committed before the request.
+	receipt  commands.Message // Of the last try, if that went through the log.
+	lastWait fsm.Wait         // Of the last try, if that did not.
+	misses   int              // Tries in a row that went through the log for nothing.
 }
 
 func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
@@ -30,7 +31,7 @@ func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
 	case d.receipt != nil:
 		return r.handOver(ctx, d.receipt)
 	}
-	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Empty(r.call, r.service.node.Now()) })
+	return r.build(ctx, func() ([]byte, error) { return r.service.machine.Empty(r.call, d.lastWait, r.service.node.Now()) })
 }
 
 // source is a queue or a group.
@@ -55,8 +56,14 @@ func (r *Request) waitsFor() (from source, wait time.Duration) {
 	case *commands.OfferRequest: // Every caller gets the same page, so none waits its turn.
 		from.name, wait = meta.CommandId, request.Wait.AsDuration()
 	}
+	if receive, ok := r.call.Request.(interface{ GetClaiming() *commands.Claiming }); ok && receive.GetClaiming().AllPartitions {
+		from.partition = allPartitions
+	}
 	return from, wait
 }
+
+// allPartitions is no partition's name.
+const allPartitions = "\x00"
 
 // wait tries whenever something may have fallen due, and once more at the deadline.
 func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) (err error) {
@@ -85,7 +92,7 @@ func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err err
 	ready, wait, err := d.peek(ctx)
 	// INVARIANT(idle-receive-writes-nothing): With nothing to claim, nothing enters the log.
 	if !ready {
-		d.receipt, d.misses = nil, 0
+		d.receipt, d.misses, d.lastWait = nil, 0, wait
 		return false, wait, err
 	}
 	for began := time.Now(); ; {

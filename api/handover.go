@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -97,13 +98,13 @@ func (r *Request) Undelivered() bool {
 // Releases returns the commits that, in this order, give back what a receive or a claim has leased,
 // with no attempt counted. Each has one token, since a stale one would undo its whole commit.
 func Releases(scope *commands.Meta, reply commands.Message) (commits []*commands.CommitRequest) {
-	released := map[string]bool{}
-	add := func(token, key string) {
+	released := map[[2]string]bool{}
+	add := func(token, partition, key string) {
 		// Releasing the first job of a key releases those after it.
-		if token != "" && (key == "" || !released[key]) {
-			released[key] = true
+		if line := [2]string{partition, key}; token != "" && (key == "" || !released[line]) {
+			released[line] = true
 			commits = append(commits, &commands.CommitRequest{
-				Meta:      &commands.Meta{Tenant: scope.GetTenant(), Database: scope.GetDatabase(), Partition: scope.GetPartition(), CommandId: rand.Text()},
+				Meta:      &commands.Meta{Tenant: scope.GetTenant(), Database: scope.GetDatabase(), Partition: cmp.Or(partition, scope.GetPartition()), CommandId: rand.Text()},
 				Mutations: []*commands.Mutation{{Nack: &commands.Nack{Token: token, Release: true}}},
 			})
 		}
@@ -111,14 +112,14 @@ func Releases(scope *commands.Meta, reply commands.Message) (commits []*commands
 	switch reply := reply.(type) {
 	case *commands.Deliveries:
 		for _, d := range reply.Deliveries {
-			add(d.Token, d.Key)
+			add(d.Token, d.Partition, d.Key)
 		}
 	case *commands.EventDeliveries:
 		for _, d := range reply.Deliveries {
-			add(d.Token, "") // A receipt does not have an event's key.
+			add(d.Token, d.Partition, "") // A receipt does not have an event's key.
 		}
 	case *commands.Claim:
-		add(reply.Delivery.GetToken(), "")
+		add(reply.Delivery.GetToken(), "", "")
 	}
 	return commits
 }

@@ -2,11 +2,10 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
+	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
 )
 
@@ -121,30 +120,10 @@ func (k keyloadStore) importFile(ctx context.Context, path string) error {
 	return err
 }
 
-var claiming = &commands.Claiming{Max: batchSize, Wait: durationpb.New(time.Minute)}
+type keyloadQueue struct{ keyloadStore }
 
-// work runs workers that each receive a batch, and acknowledge it in one commit.
-func (k keyloadStore) work(ctx context.Context, workers int, receive func(context.Context) (acks []*commands.Mutation, err error)) error {
-	return together(ctx, workers, func(ctx context.Context, _ int) error {
-		for {
-			acks, err := receive(ctx)
-			if len(acks) > 0 {
-				err = k.transport.commit(ctx, acks...)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	})
-}
-
-type keyloadQueue struct {
-	keyloadStore
-	lowLatency bool
-}
-
-func (k keyloadStore) openQueue(_ context.Context, lowLatency bool) (queue, error) {
-	return keyloadQueue{k, lowLatency}, nil
+func (k keyloadStore) openQueue(context.Context, bool) (queue, error) {
+	return keyloadQueue{k}, nil
 }
 
 func (q keyloadQueue) enqueue(ctx context.Context, e event) error {
@@ -152,13 +131,9 @@ func (q keyloadQueue) enqueue(ctx context.Context, e event) error {
 }
 
 func (q keyloadQueue) work(ctx context.Context, handle visitor) error {
-	return q.keyloadStore.work(ctx, workersFor(q.lowLatency), func(ctx context.Context) (acks []*commands.Mutation, err error) {
-		reply, err := call(ctx, q.transport, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: emails, Claiming: claiming})
-		for _, delivery := range reply.GetDeliveries() {
-			handle(delivery.Data)
-			acks = append(acks, ackOf(delivery.Token))
-		}
-		return acks, err
+	return client.NewQueue[json.RawMessage](q.cluster.client, emails).Work(ctx, func(_ context.Context, job *client.Job[json.RawMessage]) error {
+		handle(job.Data)
+		return nil
 	})
 }
 
@@ -178,13 +153,9 @@ func (k keyloadStore) openGroup(ctx context.Context) (consumer, error) {
 }
 
 func (g keyloadGroup) work(ctx context.Context, handle visitor) error {
-	return g.keyloadStore.work(ctx, workers, func(ctx context.Context) (acks []*commands.Mutation, err error) {
-		reply, err := call(ctx, g.transport, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: projector, Claiming: claiming})
-		for _, delivery := range reply.GetDeliveries() {
-			handle(delivery.Event.Data)
-			acks = append(acks, ackOf(delivery.Token))
-		}
-		return acks, err
+	return client.NewSet[client.RawEvent](g.cluster.client, orders).Group(projector).Work(ctx, func(_ context.Context, job *client.Job[client.RawEvent]) error {
+		handle(job.Data.JSON)
+		return nil
 	})
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/localcluster"
 	"github.com/keyload/keyload/jepsen/disk"
@@ -166,6 +168,7 @@ func idleGroups(ctx context.Context, c *cluster) (operation, error) {
 		return d.createGroup(ctx, ownName(i), &commands.GroupSource{Topic: ownName(i)})
 	})
 	return c.beside(ctx, readerCount, repeatedly(func(ctx context.Context, i int) (int, error) {
+		claiming := &commands.Claiming{Max: batchSize, Wait: durationpb.New(time.Minute)}
 		return 0, send(ctx, d, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: ownName(i), Claiming: claiming})
 	}), appendRandom(d, 1, payload, streamCount)), err
 }

@@ -35,7 +35,7 @@ func TestLinksNeitherRaftNorBbolt(t *testing.T) {
 			own = append(own, name)
 		}
 	}
-	same(t, own, []string{"client/internal/turns", "internal/optionspb", "commands", "internal/watch", "internal/wire", "client/internal/conn", "client/internal/worker", "client", "client/outbox", "client/protocodec"})
+	same(t, own, []string{"client/internal/turns", "internal/optionspb", "commands", "internal/watch", "internal/wire", "client/internal/conn", "client/internal/worker", "client", "internal/idempotency", "client/outbox", "client/protocodec"})
 }
 
 func TestAReceiveThatIsCancelledAtItsClaimGetsTheJobs(t *testing.T) {

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/keyload/keyload/client/internal/conn"
@@ -37,6 +38,9 @@ type Job[T any] struct {
 	Redacted bool
 	// Event is the whole event, for a group. If it is erased, Data is the zero T.
 	Event *commands.Event
+	// IdempotencyKey is the same in each attempt of a queue's message, and no other message of any queue
+	// has it. Give it to systems that drop repeats.
+	IdempotencyKey string
 	// Client acts in the job's partition.
 	Client *Client
 
@@ -63,7 +67,7 @@ func work[T any](ctx context.Context, c *Client, config worker.Config, source wo
 			if err != nil {
 				return nil, err
 			}
-			job := &Job[T]{ID: j.ID, Key: j.Key, Data: data, Headers: j.Headers, Attempt: j.Attempt, Redacted: j.Redacted, Event: j.Event, Client: client}
+			job := &Job[T]{ID: j.ID, Key: j.Key, Data: data, Headers: j.Headers, Attempt: j.Attempt, Redacted: j.Redacted, Event: j.Event, IdempotencyKey: j.IdempotencyKey, Client: client}
 			if err := handle(ctx, job); err != nil {
 				return nil, err
 			}
@@ -85,5 +89,11 @@ func RetryAfter(delay time.Duration, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &worker.Failure{Err: err, Delay: min(max(delay, 0), commands.MaxDuration)}
+	return &worker.Failure{Err: err, Delay: min(delay, commands.MaxDuration)}
+}
+
+// Snooze is the error by which a handler has its job come back after delay, with no attempt counted.
+// If it is wrapped, the whole text is listed with the job.
+func Snooze(delay time.Duration) error {
+	return &worker.Failure{Err: errors.New("snoozed"), Snooze: true, Delay: min(delay, commands.MaxDuration)}
 }

@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -32,7 +34,8 @@ type PublishOption interface {
 	appliesToPublish()
 }
 
-// An EnqueueOption refines Queue.Enqueue: ID, SkipKnown, Key, Headers, Delay, Due and Expires.
+// An EnqueueOption refines Queue.Enqueue: ID, SkipKnown, Key, Headers, Delay, Due, Expires, Priority
+// and Unique.
 type EnqueueOption interface {
 	mutationOption
 	appliesToEnqueue()
@@ -108,7 +111,7 @@ func Occurred(t time.Time) EventOption {
 	return option(func(o *mutationOptions) { o.occurred = timestamppb.New(t) })
 }
 
-// Delay holds a message back for this long. By default it is due at once.
+// Delay holds a message back for this long. By default, or if d is negative, it is due at once.
 func Delay(d time.Duration) EnqueueOption {
 	return option(func(o *mutationOptions) { o.delay = durationpb.New(d) })
 }
@@ -123,6 +126,26 @@ func Expires(t time.Time) EnqueueOption {
 	return option(func(o *mutationOptions) { o.expires = timestamppb.New(t) })
 }
 
+// Priority is from -9 to 9. Higher goes out first, but never ahead of an earlier message of its key. Default: 0.
+func Priority(priority int) EnqueueOption {
+	return option(func(o *mutationOptions) { o.priority = int32(min(max(priority, math.MinInt32), math.MaxInt32)) })
+}
+
+// OnDuplicate says what becomes of a message whose unique key another unfinished one has.
+type OnDuplicate string
+
+// The choices.
+const (
+	Refuse  OnDuplicate = "refuse"  // The commit fails with DuplicateMessage.
+	Skip    OnDuplicate = "skip"    // The new message is left out.
+	Replace OnDuplicate = "replace" // The other is removed, or if it is leased, the new one waits behind it.
+)
+
+// Unique gives a message a key that only one unfinished message of the queue has in a partition.
+func Unique(key string, onDuplicate OnDuplicate) EnqueueOption {
+	return option(func(o *mutationOptions) { o.uniqueKey, o.onDuplicate = key, cmp.Or(onDuplicate, Refuse) })
+}
+
 // mutationOptions is what the options of one mutation have set.
 type mutationOptions struct {
 	revision, generation   *uint64
@@ -132,6 +155,9 @@ type mutationOptions struct {
 	headers                []byte
 	delay                  *durationpb.Duration
 	occurred, due, expires *timestamppb.Timestamp
+	priority               int32
+	uniqueKey              string
+	onDuplicate            OnDuplicate
 	err                    error
 }
 

@@ -21,6 +21,7 @@ func takes(method any) string {
 	for name, constructor := range map[string]any{
 		"Expect": client.Expect, "Generation": client.Generation, "ID": client.ID, "SkipKnown": client.SkipKnown, "Key": client.Key,
 		"Headers": client.Headers[int], "Occurred": client.Occurred, "Delay": client.Delay, "Due": client.Due, "Expires": client.Expires,
+		"Priority": client.Priority, "Unique": client.Unique,
 		"Concurrency": client.Concurrency, "Lease": client.Lease, "Grace": client.Grace, "Logger": client.Logger,
 		"UntilIdle": client.UntilIdle, "AllPartitions": client.AllPartitions, "SingleClaims": client.SingleClaims,
 	} {
@@ -45,8 +46,8 @@ func TestAnOptionCompilesOnlyWhereItApplies(t *testing.T) {
 		"Generation": {stream.Purge, stream.Erase, topic.Purge, topic.Erase},
 		"Expect Generation Headers ID Key Occurred SkipKnown":                 {stream.Append, stream.AppendAll},
 		"Generation Headers ID Key Occurred SkipKnown":                        {topic.Publish, topic.PublishAll},
-		"Delay Due Expires Headers ID Key SkipKnown":                          {queue.Enqueue},
-		"Concurrency Grace Lease Logger UntilIdle":                            {group.Work},
+		"Delay Due Expires Headers ID Key Priority SkipKnown Unique":          {queue.Enqueue},
+		"AllPartitions Concurrency Grace Lease Logger UntilIdle":              {group.Work},
 		"AllPartitions Concurrency Grace Lease Logger SingleClaims UntilIdle": {queue.Work, outbox.Drain},
 	} {
 		for _, method := range methods {

@@ -59,9 +59,9 @@ func Logger(log *slog.Logger) WorkOption { return workOption(func(o *workOptions
 // UntilIdle stops the worker once it holds no job and none is due. By default it waits for more.
 func UntilIdle() WorkOption { return workOption(func(o *workOptions) { o.UntilIdle = true }) }
 
-// AllPartitions works the queue in every partition of the database, new ones included, instead of
-// in the client's own. The concurrency is shared among them.
-func AllPartitions() QueueWorkOption {
+// AllPartitions works every partition of the database in turn, new ones included, instead of the
+// client's own. A group must have been created for that, and then needs it only if the client names a partition.
+func AllPartitions() WorkOption {
 	return workOption(func(o *workOptions) { o.AllPartitions = true })
 }
 

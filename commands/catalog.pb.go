@@ -55,7 +55,16 @@ var (
 	OpRedriveQueue = declare[DeadMessagesRequest, Count]("RedriveQueue")
 	// Removes dead messages for good.
 	OpDiscardQueue = declare[DeadMessagesRequest, Count]("DiscardQueue")
-	// Creates a durable reader of a topic, a stream or a set, whose members share the work.
+	// Shows one message: its state, its last errors, and what it waits behind.
+	OpInspectMessage = declare[InspectMessageRequest, InspectedMessage]("InspectMessage")
+	// Makes scheduled messages due now.
+	OpRetryMessages = declare[RetryMessagesRequest, Count]("RetryMessages")
+	// Stops a queue's deliveries in the partition that is named, or with none in all.
+	OpPauseQueue = declare[QueueRequest, Done]("PauseQueue")
+	// Undoes a pause of the same scope.
+	OpResumeQueue = declare[QueueRequest, Done]("ResumeQueue")
+	// Creates a durable reader of a topic, a stream or a set, whose members share the work. If it
+	// exists, it takes the settings that are given, and adds the types.
 	OpCreateGroup = declare[CreateGroupRequest, Done]("CreateGroup")
 	// Claims a group's next events, in order per key. Finish each with an ack mutation.
 	OpReceiveGroup = declare[GroupReceiveRequest, EventDeliveries]("ReceiveGroup")
@@ -77,6 +86,16 @@ var (
 	OpRedriveGroup = declare[DeadEventsRequest, Count]("RedriveGroup")
 	// Finishes a group's dead events without delivering them.
 	OpDiscardGroup = declare[DeadEventsRequest, Count]("DiscardGroup")
+	// Changes a group's types, retry settings and limits, and keeps its place.
+	OpUpdateGroup = declare[UpdateGroupRequest, Done]("UpdateGroup")
+	// Lists a group's unfinished events in one state, without claiming any.
+	OpListGroupEvents = declare[ListGroupEventsRequest, PendingEventList]("ListGroupEvents")
+	// Shows how one event stands in a group: its state, its last errors, and what it waits behind.
+	OpInspectEvent = declare[InspectEventRequest, InspectedEvent]("InspectEvent")
+	// Makes a group's events that are backing off or snoozed due now.
+	OpRetryEvents = declare[RetryEventsRequest, Count]("RetryEvents")
+	// Counts the unfinished work of each queue and group, in every partition of a database.
+	OpListBacklogs = declare[ListBacklogsRequest, BacklogList]("ListBacklogs")
 	// Lists the groups and feeds that keep the events of a set, stream or topic from being purged.
 	OpListPins = declare[ListPinsRequest, PinList]("ListPins")
 	// Creates or replaces a schedule, which enqueues a message at each tick of a cron line. Putting it

@@ -113,6 +113,19 @@ func checkText(text string) *flaw {
 	return nil
 }
 
+// clampString cuts a text to its limit, between characters.
+func clampString(text string) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	return strings.ToValidUTF8(text[:min(len(text), MaxTextBytes)], "")
+}
+
+func clampDuration(d *durationpb.Duration) *durationpb.Duration {
+	if d.AsDuration() < 0 {
+		return new(durationpb.Duration)
+	}
+	return d
+}
+
 func checkOneOf(value string, allowed []string) *flaw {
 	if !slices.Contains(allowed, value) {
 		return invalid("must be one of: %s", strings.Join(allowed, ", "))

@@ -372,6 +372,7 @@ func (m *Enqueue) check() *flaw {
 			return f.at("headers")
 		}
 	}
+	m.Delay = clampDuration(m.Delay)
 	if m.Delay != nil {
 		if f := checkDuration(m.Delay, 0); f != nil {
 			return f.at("delay")
@@ -385,6 +386,16 @@ func (m *Enqueue) check() *flaw {
 	if m.Expires != nil {
 		if f := checkTime(m.Expires); f != nil {
 			return f.at("expires")
+		}
+	}
+	if len(m.UniqueKey) != 0 {
+		if f := checkName(m.UniqueKey); f != nil {
+			return f.at("unique_key")
+		}
+	}
+	if len(m.OnDuplicate) != 0 {
+		if f := checkOneOf(m.OnDuplicate, []string{"refuse", "skip", "replace"}); f != nil {
+			return f.at("on_duplicate")
 		}
 	}
 	return refine(m)
@@ -425,6 +436,9 @@ func (m *Ack) check() *flaw {
 			return f.at("token")
 		}
 	}
+	if f := checkLength(len(m.Sequences), 1000); f != nil {
+		return f.at("sequences")
+	}
 	return refine(m)
 }
 
@@ -440,15 +454,20 @@ func (m *Nack) check() *flaw {
 			return f.at("token")
 		}
 	}
+	m.Error = clampString(m.Error)
 	if len(m.Error) != 0 {
 		if f := checkText(m.Error); f != nil {
 			return f.at("error")
 		}
 	}
+	m.Delay = clampDuration(m.Delay)
 	if m.Delay != nil {
 		if f := checkDuration(m.Delay, 0); f != nil {
 			return f.at("delay")
 		}
+	}
+	if f := checkLength(len(m.Sequences), 1000); f != nil {
+		return f.at("sequences")
 	}
 	return refine(m)
 }
@@ -472,6 +491,9 @@ func (m *Extend) check() *flaw {
 		if f := checkDuration(m.Lease, 43200); f != nil {
 			return f.at("lease")
 		}
+	}
+	if f := checkLength(len(m.Sequences), 1000); f != nil {
+		return f.at("sequences")
 	}
 	return refine(m)
 }
@@ -1217,11 +1239,11 @@ func (m *PutResourceRequest) check() *flaw {
 	if f := m.Settings.check(); f != nil {
 		return f
 	}
-	if f := checkLength(len(m.Reset_), 10); f != nil {
+	if f := checkLength(len(m.Reset_), 14); f != nil {
 		return f.at("reset")
 	}
 	for i, item := range m.Reset_ {
-		if f := checkOneOf(item, []string{"domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "indexes"}); f != nil {
+		if f := checkOneOf(item, []string{"domain", "protected", "unique", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "indexes", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased"}); f != nil {
 			return f.atIndex("reset", i)
 		}
 	}
@@ -1294,6 +1316,14 @@ func (m *Settings) check() *flaw {
 	if f := m.Retry.check(); f != nil {
 		return f
 	}
+	if m.Limits != nil {
+		if f := m.Limits.check(); f != nil {
+			return f
+		}
+		if m.Limits.SizeVT() == 0 {
+			m.Limits = nil
+		}
+	}
 	return refine(m)
 }
 
@@ -1340,6 +1370,38 @@ func (m *Retry) check() *flaw {
 	if m.MaxBackoff != nil {
 		if f := checkDuration(m.MaxBackoff, 0); f != nil {
 			return f.at("max_backoff")
+		}
+	}
+	return refine(m)
+}
+
+func (m *Limits) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.RateLimit != nil {
+		if f := m.RateLimit.check(); f != nil {
+			return f.at("rate_limit")
+		}
+	}
+	if m.PartitionRateLimit != nil {
+		if f := m.PartitionRateLimit.check(); f != nil {
+			return f.at("partition_rate_limit")
+		}
+	}
+	return refine(m)
+}
+
+func (m *RateLimit) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(m.Per != nil) {
+		return missing().at("per")
+	}
+	if m.Per != nil {
+		if f := checkDuration(m.Per, 0); f != nil {
+			return f.at("per")
 		}
 	}
 	return refine(m)
@@ -1509,7 +1571,7 @@ func (m *ListMessagesRequest) check() *flaw {
 		return missing().at("state")
 	}
 	if len(m.State) != 0 {
-		if f := checkOneOf(m.State, []string{"ready", "scheduled", "leased", "dead"}); f != nil {
+		if f := checkOneOf(m.State, []string{"ready", "scheduled", "leased", "dead", "blocked"}); f != nil {
 			return f.at("state")
 		}
 	}
@@ -1599,6 +1661,72 @@ func (m *DeadMessagesRequest) check() *flaw {
 			return f.atIndex("ids", i)
 		}
 	}
+	if m.DiedBy != nil {
+		if f := checkTime(m.DiedBy); f != nil {
+			return f.at("died_by")
+		}
+	}
+	return refine(m)
+}
+
+func (m *InspectMessageRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Queue) != 0) {
+		return missing().at("queue")
+	}
+	if len(m.Queue) != 0 {
+		if f := checkName(m.Queue); f != nil {
+			return f.at("queue")
+		}
+	}
+	if !(len(m.Id) != 0) {
+		return missing().at("id")
+	}
+	if len(m.Id) != 0 {
+		if f := checkName(m.Id); f != nil {
+			return f.at("id")
+		}
+	}
+	return refine(m)
+}
+
+func (m *RetryMessagesRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Queue) != 0) {
+		return missing().at("queue")
+	}
+	if len(m.Queue) != 0 {
+		if f := checkName(m.Queue); f != nil {
+			return f.at("queue")
+		}
+	}
+	if !(len(m.Ids) != 0) {
+		return missing().at("ids")
+	}
+	if f := checkLength(len(m.Ids), 1000); f != nil {
+		return f.at("ids")
+	}
+	for i, item := range m.Ids {
+		if f := checkName(item); f != nil {
+			return f.atIndex("ids", i)
+		}
+	}
 	return refine(m)
 }
 
@@ -1631,6 +1759,14 @@ func (m *CreateGroupRequest) check() *flaw {
 	}
 	if f := m.Retry.check(); f != nil {
 		return f
+	}
+	if m.Limits != nil {
+		if f := m.Limits.check(); f != nil {
+			return f
+		}
+		if m.Limits.SizeVT() == 0 {
+			m.Limits = nil
+		}
 	}
 	return refine(m)
 }
@@ -1793,6 +1929,197 @@ func (m *DeadEventsRequest) check() *flaw {
 	}
 	if f := checkLength(len(m.Sequences), 1000); f != nil {
 		return f.at("sequences")
+	}
+	if m.DiedBy != nil {
+		if f := checkTime(m.DiedBy); f != nil {
+			return f.at("died_by")
+		}
+	}
+	return refine(m)
+}
+
+func (m *UpdateGroupRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Group) != 0) {
+		return missing().at("group")
+	}
+	if len(m.Group) != 0 {
+		if f := checkName(m.Group); f != nil {
+			return f.at("group")
+		}
+	}
+	if m.Settings == nil {
+		m.Settings = new(GroupSettings)
+	}
+	if f := m.Settings.check(); f != nil {
+		return f
+	}
+	if f := checkLength(len(m.Reset_), 9); f != nil {
+		return f.at("reset")
+	}
+	for i, item := range m.Reset_ {
+		if f := checkOneOf(item, []string{"types", "lease", "max_attempts", "backoff", "max_backoff", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased"}); f != nil {
+			return f.atIndex("reset", i)
+		}
+	}
+	return refine(m)
+}
+
+func (m *GroupSettings) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if f := checkLength(len(m.Types), 100); f != nil {
+		return f.at("types")
+	}
+	for i, item := range m.Types {
+		if f := checkName(item); f != nil {
+			return f.atIndex("types", i)
+		}
+	}
+	if m.Retry == nil {
+		m.Retry = new(Retry)
+	}
+	if f := m.Retry.check(); f != nil {
+		return f
+	}
+	if m.Limits == nil {
+		m.Limits = new(Limits)
+	}
+	if f := m.Limits.check(); f != nil {
+		return f
+	}
+	return refine(m)
+}
+
+func (m *ListGroupEventsRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Group) != 0) {
+		return missing().at("group")
+	}
+	if len(m.Group) != 0 {
+		if f := checkName(m.Group); f != nil {
+			return f.at("group")
+		}
+	}
+	if !(len(m.State) != 0) {
+		return missing().at("state")
+	}
+	if len(m.State) != 0 {
+		if f := checkOneOf(m.State, []string{"ready", "scheduled", "leased", "dead", "blocked"}); f != nil {
+			return f.at("state")
+		}
+	}
+	if m.Limit != 0 {
+		if f := checkMax(uint64(m.Limit), 1000); f != nil {
+			return f.at("limit")
+		}
+	}
+	if len(m.Cursor) != 0 {
+		if f := checkText(m.Cursor); f != nil {
+			return f.at("cursor")
+		}
+	}
+	return refine(m)
+}
+
+func (m *InspectEventRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Group) != 0) {
+		return missing().at("group")
+	}
+	if len(m.Group) != 0 {
+		if f := checkName(m.Group); f != nil {
+			return f.at("group")
+		}
+	}
+	if !(m.Sequence != 0) {
+		return missing().at("sequence")
+	}
+	return refine(m)
+}
+
+func (m *RetryEventsRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Group) != 0) {
+		return missing().at("group")
+	}
+	if len(m.Group) != 0 {
+		if f := checkName(m.Group); f != nil {
+			return f.at("group")
+		}
+	}
+	if !(len(m.Sequences) != 0) {
+		return missing().at("sequences")
+	}
+	if f := checkLength(len(m.Sequences), 1000); f != nil {
+		return f.at("sequences")
+	}
+	return refine(m)
+}
+
+func (m *ListBacklogsRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if len(m.Queue) != 0 {
+		if f := checkName(m.Queue); f != nil {
+			return f.at("queue")
+		}
+	}
+	if len(m.Group) != 0 {
+		if f := checkName(m.Group); f != nil {
+			return f.at("group")
+		}
+	}
+	if m.StuckFor != nil {
+		if f := checkDuration(m.StuckFor, 0); f != nil {
+			return f.at("stuck_for")
+		}
+	}
+	if m.Paging == nil {
+		m.Paging = new(Paging)
+	}
+	if f := m.Paging.check(); f != nil {
+		return f
 	}
 	return refine(m)
 }

@@ -305,15 +305,15 @@ type Result struct {
 	Revision *uint64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	// The sequence of the last event of the stream or topic.
 	Sequence *uint64 `protobuf:"varint,3,opt,name=sequence,proto3,oneof" json:"sequence,omitempty"`
-	// The ID of the enqueued message.
+	// The ID of the enqueued message, or of the one whose unique_key made it be skipped.
 	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
-	// Whether cancel found the message.
+	// Whether cancel found the message, or an enqueue that replaces removed one.
 	Cancelled *bool `protobuf:"varint,5,opt,name=cancelled,proto3,oneof" json:"cancelled,omitempty"`
 	// The version of the stored snapshot.
 	Version *uint64 `protobuf:"varint,6,opt,name=version,proto3,oneof" json:"version,omitempty"`
 	// The first revision that a purge left.
 	FirstRevision *uint64 `protobuf:"varint,7,opt,name=first_revision,json=firstRevision,proto3,oneof" json:"first_revision,omitempty"`
-	// How many events or messages skip_known left out, if any.
+	// How many events or messages skip_known or on_duplicate left out, if any.
 	Skipped       *uint32 `protobuf:"varint,8,opt,name=skipped,proto3,oneof" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -976,14 +976,20 @@ type Enqueue struct {
 	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	// A JSON object.
 	Headers []byte `protobuf:"bytes,5,opt,name=headers,proto3" json:"headers,omitempty"`
-	// Holds the message back for this long.
+	// Holds the message back for this long. Less than zero is due now.
 	Delay *durationpb.Duration `protobuf:"bytes,6,opt,name=delay,proto3" json:"delay,omitempty"`
 	// Holds the message back until this time, instead of delay.
 	Due *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=due,proto3" json:"due,omitempty"`
 	// After this time the message is dead.
 	Expires *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=expires,proto3" json:"expires,omitempty"`
 	// Adds nothing if the queue has held the ID, instead of refusing.
-	SkipKnown     bool `protobuf:"varint,9,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known,omitempty"`
+	SkipKnown bool `protobuf:"varint,9,opt,name=skip_known,json=skipKnown,proto3" json:"skip_known,omitempty"`
+	// From -9 to 9. Higher goes out first, but never ahead of an earlier message of its key. Default: 0.
+	Priority int32 `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
+	// Only one unfinished message of the queue has it in a partition.
+	UniqueKey string `protobuf:"bytes,11,opt,name=unique_key,json=uniqueKey,proto3" json:"unique_key,omitempty"`
+	// What to do if another has the unique_key: "refuse", the default, "skip" this one, or "replace" that one.
+	OnDuplicate   string `protobuf:"bytes,12,opt,name=on_duplicate,json=onDuplicate,proto3" json:"on_duplicate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1081,6 +1087,27 @@ func (x *Enqueue) GetSkipKnown() bool {
 	return false
 }
 
+func (x *Enqueue) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Enqueue) GetUniqueKey() string {
+	if x != nil {
+		return x.UniqueKey
+	}
+	return ""
+}
+
+func (x *Enqueue) GetOnDuplicate() string {
+	if x != nil {
+		return x.OnDuplicate
+	}
+	return ""
+}
+
 // Removes a message in any state. One that is gone is no error.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1136,8 +1163,10 @@ func (x *Cancel) GetId() string {
 
 // Finishes a delivery.
 type Ack struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// With the token of a group's batch: only these of its events. Default: all.
+	Sequences     []uint64 `protobuf:"varint,2,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1179,18 +1208,27 @@ func (x *Ack) GetToken() string {
 	return ""
 }
 
+func (x *Ack) GetSequences() []uint64 {
+	if x != nil {
+		return x.Sequences
+	}
+	return nil
+}
+
 // Gives a delivery back, to be tried again after a backoff.
 type Nack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	// Why it failed, for those who list the row.
+	// Why it failed, for those who list the item. It is cut to 4 KiB.
 	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
-	// Tries again after this long, instead of the backoff.
+	// Tries again after exactly this long, instead of the backoff. Less than zero is now.
 	Delay *durationpb.Duration `protobuf:"bytes,3,opt,name=delay,proto3" json:"delay,omitempty"`
-	// Makes the row dead at once.
+	// Makes the item dead at once.
 	Final bool `protobuf:"varint,4,opt,name=final,proto3" json:"final,omitempty"`
-	// Makes the row due now, and does not count the attempt.
-	Release       bool `protobuf:"varint,5,opt,name=release,proto3" json:"release,omitempty"`
+	// Does not count the attempt. The item is due now, or snoozed for the delay.
+	Release bool `protobuf:"varint,5,opt,name=release,proto3" json:"release,omitempty"`
+	// With the token of a group's batch: only these of its events. Default: all.
+	Sequences     []uint64 `protobuf:"varint,6,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1260,12 +1298,21 @@ func (x *Nack) GetRelease() bool {
 	return false
 }
 
+func (x *Nack) GetSequences() []uint64 {
+	if x != nil {
+		return x.Sequences
+	}
+	return nil
+}
+
 // Renews the lease of a delivery. The token stays good.
 type Extend struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// From now.
-	Lease         *durationpb.Duration `protobuf:"bytes,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease *durationpb.Duration `protobuf:"bytes,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	// With the token of a group's batch: only these of its events. Default: all.
+	Sequences     []uint64 `protobuf:"varint,3,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1310,6 +1357,13 @@ func (x *Extend) GetToken() string {
 func (x *Extend) GetLease() *durationpb.Duration {
 	if x != nil {
 		return x.Lease
+	}
+	return nil
+}
+
+func (x *Extend) GetSequences() []uint64 {
+	if x != nil {
+		return x.Sequences
 	}
 	return nil
 }
@@ -1848,33 +1902,42 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x124\n" +
 	"\x06checks\x18\x02 \x03(\v2\x11.keyload.v1.CheckB\t\u0083\x1c\x05\b\x01 \xe8\aR\x06checks\";\n" +
 	"\x0eVerifiedChecks\x12)\n" +
-	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\"\xb3\x02\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\"\xc8\x03\n" +
 	"\aEnqueue\x12\x1c\n" +
 	"\x05queue\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x1a\n" +
 	"\x04data\x18\x02 \x01(\fB\x06\u0083\x1c\x02\b\x01R\x04data\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\tR\x02id\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\tR\x03key\x12\x18\n" +
-	"\aheaders\x18\x05 \x01(\fR\aheaders\x12/\n" +
-	"\x05delay\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12,\n" +
+	"\aheaders\x18\x05 \x01(\fR\aheaders\x127\n" +
+	"\x05delay\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\x06\u0083\x1c\x02H\x01R\x05delay\x12,\n" +
 	"\x03due\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x124\n" +
 	"\aexpires\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1d\n" +
 	"\n" +
-	"skip_known\x18\t \x01(\bR\tskipKnown\">\n" +
+	"skip_known\x18\t \x01(\bR\tskipKnown\x12\"\n" +
+	"\bpriority\x18\n" +
+	" \x01(\x05B\x06\u0083\x1c\x020\x02R\bpriority\x12%\n" +
+	"\n" +
+	"unique_key\x18\v \x01(\tB\x06\u0083\x1c\x020\x02R\tuniqueKey\x12@\n" +
+	"\fon_duplicate\x18\f \x01(\tB\x1d\u0083\x1c\x19\x1a\x06refuse\x1a\x04skip\x1a\areplace0\x02R\vonDuplicate\">\n" +
 	"\x06Cancel\x12\x1c\n" +
 	"\x05queue\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x16\n" +
-	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\"%\n" +
+	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\"N\n" +
 	"\x03Ack\x12\x1e\n" +
-	"\x05token\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05token\"\xa5\x01\n" +
+	"\x05token\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05token\x12'\n" +
+	"\tsequences\x18\x02 \x03(\x04B\t\u0083\x1c\x05 \xe8\a0\x02R\tsequences\"\xe9\x01\n" +
 	"\x04Nack\x12\x1e\n" +
-	"\x05token\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05token\x12\x1c\n" +
-	"\x05error\x18\x02 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x05error\x12/\n" +
-	"\x05delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12\x14\n" +
-	"\x05final\x18\x04 \x01(\bR\x05final\x12\x18\n" +
-	"\arelease\x18\x05 \x01(\bR\arelease\"e\n" +
+	"\x05token\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05token\x12\x1e\n" +
+	"\x05error\x18\x02 \x01(\tB\b\u0083\x1c\x04\x10\x01H\x01R\x05error\x127\n" +
+	"\x05delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\x06\u0083\x1c\x02H\x01R\x05delay\x12\x14\n" +
+	"\x05final\x18\x04 \x01(\bR\x05final\x12)\n" +
+	"\arelease\x18\x05 \x01(\bB\x0f\u0083\x1c\vB\t\n" +
+	"\x05delay\x10\x02R\arelease\x12'\n" +
+	"\tsequences\x18\x06 \x03(\x04B\t\u0083\x1c\x05 \xe8\a0\x02R\tsequences\"\x8e\x01\n" +
 	"\x06Extend\x12\x1e\n" +
 	"\x05token\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05token\x12;\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationB\n" +
-	"\u0083\x1c\x06\b\x01 \xc0\xd1\x02R\x05lease\"R\n" +
+	"\u0083\x1c\x06\b\x01 \xc0\xd1\x02R\x05lease\x12'\n" +
+	"\tsequences\x18\x03 \x03(\x04B\t\u0083\x1c\x05 \xe8\a0\x02R\tsequences\"R\n" +
 	"\x05Inbox\x12\"\n" +
 	"\bconsumer\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\bconsumer\x12%\n" +
 	"\n" +

@@ -1153,6 +1153,132 @@ func (x *Retry) GetMaxBackoff() *durationpb.Duration {
 	return nil
 }
 
+// How fast a queue or a group hands out work, to all its workers together.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Over all partitions. Default: no limit.
+	RateLimit *RateLimit `protobuf:"bytes,1,opt,name=rate_limit,json=rateLimit,proto3" json:"rate_limit,omitempty"`
+	// The most items that are leased at once, over all partitions. Default: no limit.
+	MaxLeased *uint32 `protobuf:"varint,2,opt,name=max_leased,json=maxLeased,proto3,oneof" json:"max_leased,omitempty"`
+	// In each partition. Default: no limit.
+	PartitionRateLimit *RateLimit `protobuf:"bytes,3,opt,name=partition_rate_limit,json=partitionRateLimit,proto3" json:"partition_rate_limit,omitempty"`
+	// The most items that are leased at once in each partition. Default: no limit.
+	PartitionMaxLeased *uint32 `protobuf:"varint,4,opt,name=partition_max_leased,json=partitionMaxLeased,proto3,oneof" json:"partition_max_leased,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_keyload_v1_common_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_common_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Limits) GetRateLimit() *RateLimit {
+	if x != nil {
+		return x.RateLimit
+	}
+	return nil
+}
+
+func (x *Limits) GetMaxLeased() uint32 {
+	if x != nil && x.MaxLeased != nil {
+		return *x.MaxLeased
+	}
+	return 0
+}
+
+func (x *Limits) GetPartitionRateLimit() *RateLimit {
+	if x != nil {
+		return x.PartitionRateLimit
+	}
+	return nil
+}
+
+func (x *Limits) GetPartitionMaxLeased() uint32 {
+	if x != nil && x.PartitionMaxLeased != nil {
+		return *x.PartitionMaxLeased
+	}
+	return 0
+}
+
+// At most count deliveries in any span of time that is per long.
+type RateLimit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         uint32                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Per           *durationpb.Duration   `protobuf:"bytes,2,opt,name=per,proto3" json:"per,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RateLimit) Reset() {
+	*x = RateLimit{}
+	mi := &file_keyload_v1_common_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RateLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RateLimit) ProtoMessage() {}
+
+func (x *RateLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_common_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RateLimit.ProtoReflect.Descriptor instead.
+func (*RateLimit) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RateLimit) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *RateLimit) GetPer() *durationpb.Duration {
+	if x != nil {
+		return x.Per
+	}
+	return nil
+}
+
 var File_keyload_v1_common_proto protoreflect.FileDescriptor
 
 const file_keyload_v1_common_proto_rawDesc = "" +
@@ -1257,7 +1383,19 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\abackoff\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12:\n" +
 	"\vmax_backoff\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"maxBackoffB\x0f\n" +
-	"\r_max_attemptsB%Z#github.com/keyload/keyload/commandsb\x06proto3"
+	"\r_max_attempts\"\x8a\x02\n" +
+	"\x06Limits\x124\n" +
+	"\n" +
+	"rate_limit\x18\x01 \x01(\v2\x15.keyload.v1.RateLimitR\trateLimit\x12\"\n" +
+	"\n" +
+	"max_leased\x18\x02 \x01(\rH\x00R\tmaxLeased\x88\x01\x01\x12G\n" +
+	"\x14partition_rate_limit\x18\x03 \x01(\v2\x15.keyload.v1.RateLimitR\x12partitionRateLimit\x125\n" +
+	"\x14partition_max_leased\x18\x04 \x01(\rH\x01R\x12partitionMaxLeased\x88\x01\x01B\r\n" +
+	"\v_max_leasedB\x17\n" +
+	"\x15_partition_max_leased\"V\n" +
+	"\tRateLimit\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\rR\x05count\x123\n" +
+	"\x03per\x18\x02 \x01(\v2\x19.google.protobuf.DurationB\x06\u0083\x1c\x02\b\x01R\x03perB%Z#github.com/keyload/keyload/commandsb\x06proto3"
 
 var (
 	file_keyload_v1_common_proto_rawDescOnce sync.Once
@@ -1271,7 +1409,7 @@ func file_keyload_v1_common_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_common_proto_rawDescData
 }
 
-var file_keyload_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_keyload_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_keyload_v1_common_proto_goTypes = []any{
 	(*Meta)(nil),                  // 0: keyload.v1.Meta
 	(*Stamp)(nil),                 // 1: keyload.v1.Stamp
@@ -1287,27 +1425,32 @@ var file_keyload_v1_common_proto_goTypes = []any{
 	(*NewEvent)(nil),              // 11: keyload.v1.NewEvent
 	(*Event)(nil),                 // 12: keyload.v1.Event
 	(*Retry)(nil),                 // 13: keyload.v1.Retry
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*Limits)(nil),                // 14: keyload.v1.Limits
+	(*RateLimit)(nil),             // 15: keyload.v1.RateLimit
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
 }
 var file_keyload_v1_common_proto_depIdxs = []int32{
-	14, // 0: keyload.v1.Stamp.time:type_name -> google.protobuf.Timestamp
+	16, // 0: keyload.v1.Stamp.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: keyload.v1.PlainRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 2: keyload.v1.ListRequest.meta:type_name -> keyload.v1.Meta
 	5,  // 3: keyload.v1.ListRequest.paging:type_name -> keyload.v1.Paging
 	1,  // 4: keyload.v1.Done.stamp:type_name -> keyload.v1.Stamp
 	8,  // 5: keyload.v1.End.error:type_name -> keyload.v1.Problem
-	14, // 6: keyload.v1.NewEvent.occurred:type_name -> google.protobuf.Timestamp
-	14, // 7: keyload.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 8: keyload.v1.Event.occurred:type_name -> google.protobuf.Timestamp
-	15, // 9: keyload.v1.Retry.lease:type_name -> google.protobuf.Duration
-	15, // 10: keyload.v1.Retry.backoff:type_name -> google.protobuf.Duration
-	15, // 11: keyload.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	16, // 6: keyload.v1.NewEvent.occurred:type_name -> google.protobuf.Timestamp
+	16, // 7: keyload.v1.Event.time:type_name -> google.protobuf.Timestamp
+	16, // 8: keyload.v1.Event.occurred:type_name -> google.protobuf.Timestamp
+	17, // 9: keyload.v1.Retry.lease:type_name -> google.protobuf.Duration
+	17, // 10: keyload.v1.Retry.backoff:type_name -> google.protobuf.Duration
+	17, // 11: keyload.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
+	15, // 12: keyload.v1.Limits.rate_limit:type_name -> keyload.v1.RateLimit
+	15, // 13: keyload.v1.Limits.partition_rate_limit:type_name -> keyload.v1.RateLimit
+	17, // 14: keyload.v1.RateLimit.per:type_name -> google.protobuf.Duration
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_common_proto_init() }
@@ -1319,13 +1462,14 @@ func file_keyload_v1_common_proto_init() {
 	file_keyload_v1_common_proto_msgTypes[9].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[10].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[13].OneofWrappers = []any{}
+	file_keyload_v1_common_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_common_proto_rawDesc), len(file_keyload_v1_common_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

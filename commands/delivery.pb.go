@@ -32,7 +32,11 @@ type Claiming struct {
 	// Waits this long for something to fall due. Default: no wait.
 	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	// How long the claims last. Default: the lease of the queue or group.
-	Lease         *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Serves the partitions of the database in turn. Settle each delivery in the partition that it names.
+	AllPartitions bool `protobuf:"varint,4,opt,name=all_partitions,json=allPartitions,proto3" json:"all_partitions,omitempty"`
+	// The caller is at work on other deliveries, and so gets none that must run alone.
+	Busy          bool `protobuf:"varint,5,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -86,6 +90,20 @@ func (x *Claiming) GetLease() *durationpb.Duration {
 		return x.Lease
 	}
 	return nil
+}
+
+func (x *Claiming) GetAllPartitions() bool {
+	if x != nil {
+		return x.AllPartitions
+	}
+	return false
+}
+
+func (x *Claiming) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
 }
 
 type ReceiveRequest struct {
@@ -160,9 +178,14 @@ type Delivery struct {
 	// For ack, nack and extend.
 	Token string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,7,opt,name=redacted,proto3" json:"redacted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Redacted bool `protobuf:"varint,7,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	// Only with all_partitions.
+	Partition string `protobuf:"bytes,8,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The same in every attempt, and unlike that of any other message of any queue. Give it to
+	// systems that drop repeats.
+	IdempotencyKey string `protobuf:"bytes,9,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
@@ -244,6 +267,20 @@ func (x *Delivery) GetRedacted() bool {
 	return false
 }
 
+func (x *Delivery) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *Delivery) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
 type Deliveries struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
@@ -251,7 +288,13 @@ type Deliveries struct {
 	// How long the claims last, from the reply's time.
 	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Present if the reply is empty only because the search reached its limit of work. Ask again.
-	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
+	Incomplete *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
+	// The delivery is a last attempt after a lapsed lease. Run nothing beside it.
+	Alone bool `protobuf:"varint,5,opt,name=alone,proto3" json:"alone,omitempty"`
+	// Such a delivery waits for a caller that is not busy.
+	AloneWaiting bool `protobuf:"varint,6,opt,name=alone_waiting,json=aloneWaiting,proto3" json:"alone_waiting,omitempty"`
+	// Nothing was claimed, though something is due: a limit holds it back.
+	Limited       bool `protobuf:"varint,7,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +353,27 @@ func (x *Deliveries) GetLease() *durationpb.Duration {
 func (x *Deliveries) GetIncomplete() bool {
 	if x != nil && x.Incomplete != nil {
 		return *x.Incomplete
+	}
+	return false
+}
+
+func (x *Deliveries) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *Deliveries) GetAloneWaiting() bool {
+	if x != nil {
+		return x.AloneWaiting
+	}
+	return false
+}
+
+func (x *Deliveries) GetLimited() bool {
+	if x != nil {
+		return x.Limited
 	}
 	return false
 }
@@ -379,9 +443,14 @@ type QueueInfo struct {
 	// Out of attempts, or expired.
 	Dead uint64 `protobuf:"varint,5,opt,name=dead,proto3" json:"dead,omitempty"`
 	// How long the oldest ready message has been due.
-	Oldest        *durationpb.Duration `protobuf:"bytes,6,opt,name=oldest,proto3" json:"oldest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Oldest *durationpb.Duration `protobuf:"bytes,6,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	// Those of the ready that wait behind a dead or backing-off message of their key.
+	Blocked *uint64 `protobuf:"varint,7,opt,name=blocked,proto3,oneof" json:"blocked,omitempty"`
+	// There were too many messages to count the blocked exactly.
+	BlockedEstimated bool  `protobuf:"varint,8,opt,name=blocked_estimated,json=blockedEstimated,proto3" json:"blocked_estimated,omitempty"`
+	Paused           *bool `protobuf:"varint,9,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *QueueInfo) Reset() {
@@ -454,6 +523,27 @@ func (x *QueueInfo) GetOldest() *durationpb.Duration {
 		return x.Oldest
 	}
 	return nil
+}
+
+func (x *QueueInfo) GetBlocked() uint64 {
+	if x != nil && x.Blocked != nil {
+		return *x.Blocked
+	}
+	return 0
+}
+
+func (x *QueueInfo) GetBlockedEstimated() bool {
+	if x != nil {
+		return x.BlockedEstimated
+	}
+	return false
+}
+
+func (x *QueueInfo) GetPaused() bool {
+	if x != nil && x.Paused != nil {
+		return *x.Paused
+	}
+	return false
 }
 
 type ListMessagesRequest struct {
@@ -554,10 +644,18 @@ type QueuedMessage struct {
 	Due *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=due,proto3" json:"due,omitempty"`
 	// How many times it has been claimed.
 	Attempt uint32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// From its last nack, or why it is dead.
+	// Why it is dead, or else from its last nack.
 	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,8,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	Redacted  bool   `protobuf:"varint,8,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	Priority  int32  `protobuf:"varint,9,opt,name=priority,proto3" json:"priority,omitempty"`
+	UniqueKey string `protobuf:"bytes,10,opt,name=unique_key,json=uniqueKey,proto3" json:"unique_key,omitempty"`
+	// The ID of the dead or backing-off message that it waits behind.
+	BlockedBy string `protobuf:"bytes,11,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
+	// When it died.
+	Died *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=died,proto3" json:"died,omitempty"`
+	// What it died of: "failed", "lapsed" or "expired".
+	Cause         string `protobuf:"bytes,13,opt,name=cause,proto3" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -648,6 +746,301 @@ func (x *QueuedMessage) GetRedacted() bool {
 	return false
 }
 
+func (x *QueuedMessage) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *QueuedMessage) GetUniqueKey() string {
+	if x != nil {
+		return x.UniqueKey
+	}
+	return ""
+}
+
+func (x *QueuedMessage) GetBlockedBy() string {
+	if x != nil {
+		return x.BlockedBy
+	}
+	return ""
+}
+
+func (x *QueuedMessage) GetDied() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Died
+	}
+	return nil
+}
+
+func (x *QueuedMessage) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type InspectMessageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Id            string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectMessageRequest) Reset() {
+	*x = InspectMessageRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectMessageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectMessageRequest) ProtoMessage() {}
+
+func (x *InspectMessageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectMessageRequest.ProtoReflect.Descriptor instead.
+func (*InspectMessageRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *InspectMessageRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *InspectMessageRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *InspectMessageRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type FailedAttempt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent if it was before the cluster was upgraded to version 2.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Attempt       uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Error         string                 `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FailedAttempt) Reset() {
+	*x = FailedAttempt{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FailedAttempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FailedAttempt) ProtoMessage() {}
+
+func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FailedAttempt.ProtoReflect.Descriptor instead.
+func (*FailedAttempt) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *FailedAttempt) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *FailedAttempt) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *FailedAttempt) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type InspectedMessage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	// "ready", "blocked", "scheduled", "leased", "dead", or "finished", of which only the ID is left.
+	State   string         `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Message *QueuedMessage `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The ID of the first message of its key, in whatever state, unless that is this one.
+	Behind string `protobuf:"bytes,4,opt,name=behind,proto3" json:"behind,omitempty"`
+	// The last five or so, the latest first.
+	Errors        []*FailedAttempt `protobuf:"bytes,5,rep,name=errors,proto3" json:"errors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectedMessage) Reset() {
+	*x = InspectedMessage{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectedMessage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectedMessage) ProtoMessage() {}
+
+func (x *InspectedMessage) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectedMessage.ProtoReflect.Descriptor instead.
+func (*InspectedMessage) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *InspectedMessage) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *InspectedMessage) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *InspectedMessage) GetMessage() *QueuedMessage {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *InspectedMessage) GetBehind() string {
+	if x != nil {
+		return x.Behind
+	}
+	return ""
+}
+
+func (x *InspectedMessage) GetErrors() []*FailedAttempt {
+	if x != nil {
+		return x.Errors
+	}
+	return nil
+}
+
+type RetryMessagesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Ids           []string               `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryMessagesRequest) Reset() {
+	*x = RetryMessagesRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryMessagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryMessagesRequest) ProtoMessage() {}
+
+func (x *RetryMessagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryMessagesRequest.ProtoReflect.Descriptor instead.
+func (*RetryMessagesRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RetryMessagesRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *RetryMessagesRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *RetryMessagesRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type MessageList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
@@ -659,7 +1052,7 @@ type MessageList struct {
 
 func (x *MessageList) Reset() {
 	*x = MessageList{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[8]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +1064,7 @@ func (x *MessageList) String() string {
 func (*MessageList) ProtoMessage() {}
 
 func (x *MessageList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[8]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +1077,7 @@ func (x *MessageList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageList.ProtoReflect.Descriptor instead.
 func (*MessageList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{8}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MessageList) GetCut() *Cut {
@@ -716,14 +1109,16 @@ type ClaimRequest struct {
 	// The message's due time, exactly as queues/list showed it.
 	Due *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitempty"`
 	// How long the claim lasts. Default: the queue's lease.
-	Lease         *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	// The caller is at work on other deliveries, and so is denied one that must run alone.
+	Busy          bool `protobuf:"varint,6,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[9]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +1130,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[9]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +1143,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{9}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ClaimRequest) GetMeta() *Meta {
@@ -786,6 +1181,13 @@ func (x *ClaimRequest) GetLease() *durationpb.Duration {
 	return nil
 }
 
+func (x *ClaimRequest) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
 type Claim struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Stamp   *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
@@ -793,14 +1195,20 @@ type Claim struct {
 	// Present if granted.
 	Delivery *Delivery `protobuf:"bytes,3,opt,name=delivery,proto3" json:"delivery,omitempty"`
 	// How long the claim lasts, from the reply's time.
-	Lease         *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	// The delivery is a last attempt after a lapsed lease. Run nothing beside it.
+	Alone bool `protobuf:"varint,5,opt,name=alone,proto3" json:"alone,omitempty"`
+	// Such a delivery waits for a caller that is not busy.
+	AloneWaiting bool `protobuf:"varint,6,opt,name=alone_waiting,json=aloneWaiting,proto3" json:"alone_waiting,omitempty"`
+	// Nothing was claimed, though something is due: a limit holds it back.
+	Limited       bool `protobuf:"varint,7,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[10]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +1220,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[10]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +1233,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{10}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Claim) GetStamp() *Stamp {
@@ -856,6 +1264,27 @@ func (x *Claim) GetLease() *durationpb.Duration {
 	return nil
 }
 
+func (x *Claim) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *Claim) GetAloneWaiting() bool {
+	if x != nil {
+		return x.AloneWaiting
+	}
+	return false
+}
+
+func (x *Claim) GetLimited() bool {
+	if x != nil {
+		return x.Limited
+	}
+	return false
+}
+
 type DeadMessagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -863,14 +1292,16 @@ type DeadMessagesRequest struct {
 	// Either these messages or all.
 	Ids []string `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids,omitempty"`
 	// Every dead message. Repeat while has_more.
-	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	// With all: takes only those that had died by this time. Default: when the first of the repeats was sent.
+	DiedBy        *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=died_by,json=diedBy,proto3" json:"died_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeadMessagesRequest) Reset() {
 	*x = DeadMessagesRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[11]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1313,7 @@ func (x *DeadMessagesRequest) String() string {
 func (*DeadMessagesRequest) ProtoMessage() {}
 
 func (x *DeadMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[11]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1326,7 @@ func (x *DeadMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadMessagesRequest.ProtoReflect.Descriptor instead.
 func (*DeadMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{11}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeadMessagesRequest) GetMeta() *Meta {
@@ -926,19 +1357,28 @@ func (x *DeadMessagesRequest) GetAll() bool {
 	return false
 }
 
-// How many dead rows a command dealt with.
+func (x *DeadMessagesRequest) GetDiedBy() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DiedBy
+	}
+	return nil
+}
+
+// How many items a command dealt with.
 type Count struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stamp         *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
-	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	HasMore       bool                   `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Stamp   *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Count   uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	HasMore bool                   `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
+	// With has_more: what to give as died_by in the repeat.
+	DiedBy        *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=died_by,json=diedBy,proto3" json:"died_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Count) Reset() {
 	*x = Count{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[12]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1390,7 @@ func (x *Count) String() string {
 func (*Count) ProtoMessage() {}
 
 func (x *Count) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[12]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1403,7 @@ func (x *Count) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Count.ProtoReflect.Descriptor instead.
 func (*Count) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{12}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Count) GetStamp() *Stamp {
@@ -987,6 +1427,13 @@ func (x *Count) GetHasMore() bool {
 	return false
 }
 
+func (x *Count) GetDiedBy() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DiedBy
+	}
+	return nil
+}
+
 // What a group reads.
 type GroupSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -998,14 +1445,16 @@ type GroupSource struct {
 	// Delivers only events of these types.
 	Types []string `protobuf:"bytes,4,rep,name=types,proto3" json:"types,omitempty"`
 	// "first", the default, starts at the first retained event; "now", after the latest.
-	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
+	Start string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
+	// Reads every partition of the database, later ones too, instead of the request's.
+	AllPartitions bool `protobuf:"varint,6,opt,name=all_partitions,json=allPartitions,proto3" json:"all_partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupSource) Reset() {
 	*x = GroupSource{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[13]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1466,7 @@ func (x *GroupSource) String() string {
 func (*GroupSource) ProtoMessage() {}
 
 func (x *GroupSource) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[13]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1479,7 @@ func (x *GroupSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSource.ProtoReflect.Descriptor instead.
 func (*GroupSource) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{13}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GroupSource) GetTopic() string {
@@ -1068,19 +1517,27 @@ func (x *GroupSource) GetStart() string {
 	return ""
 }
 
+func (x *GroupSource) GetAllPartitions() bool {
+	if x != nil {
+		return x.AllPartitions
+	}
+	return false
+}
+
 type CreateGroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Source        *GroupSource           `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
 	Retry         *Retry                 `protobuf:"bytes,4,opt,name=retry,proto3" json:"retry,omitempty"`
+	Limits        *Limits                `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[14]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1549,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[14]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1562,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{14}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CreateGroupRequest) GetMeta() *Meta {
@@ -1136,6 +1593,144 @@ func (x *CreateGroupRequest) GetRetry() *Retry {
 	return nil
 }
 
+func (x *CreateGroupRequest) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// The settings of a group that can be changed.
+type GroupSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Delivers only events of these types from now on.
+	Types         []string `protobuf:"bytes,1,rep,name=types,proto3" json:"types,omitempty"`
+	Retry         *Retry   `protobuf:"bytes,2,opt,name=retry,proto3" json:"retry,omitempty"`
+	Limits        *Limits  `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupSettings) Reset() {
+	*x = GroupSettings{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupSettings) ProtoMessage() {}
+
+func (x *GroupSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupSettings.ProtoReflect.Descriptor instead.
+func (*GroupSettings) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *GroupSettings) GetTypes() []string {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetRetry() *Retry {
+	if x != nil {
+		return x.Retry
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+type UpdateGroupRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Meta     *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Settings *GroupSettings         `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
+	// The settings to return to their defaults.
+	Reset_        []string `protobuf:"bytes,4,rep,name=reset,proto3" json:"reset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateGroupRequest) Reset() {
+	*x = UpdateGroupRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateGroupRequest) ProtoMessage() {}
+
+func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
+func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *UpdateGroupRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *UpdateGroupRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *UpdateGroupRequest) GetSettings() *GroupSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *UpdateGroupRequest) GetReset_() []string {
+	if x != nil {
+		return x.Reset_
+	}
+	return nil
+}
+
 type GroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -1146,7 +1741,7 @@ type GroupRequest struct {
 
 func (x *GroupRequest) Reset() {
 	*x = GroupRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[15]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1753,7 @@ func (x *GroupRequest) String() string {
 func (*GroupRequest) ProtoMessage() {}
 
 func (x *GroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[15]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1766,7 @@ func (x *GroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupRequest.ProtoReflect.Descriptor instead.
 func (*GroupRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{15}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GroupRequest) GetMeta() *Meta {
@@ -1189,17 +1784,20 @@ func (x *GroupRequest) GetGroup() string {
 }
 
 type GroupReceiveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	Claiming      *Claiming              `protobuf:"bytes,3,opt,name=claiming,proto3" json:"claiming,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Meta     *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Claiming *Claiming              `protobuf:"bytes,3,opt,name=claiming,proto3" json:"claiming,omitempty"`
+	// Gives few tokens, which is much faster. Each stands for a batch: its own delivery, and those
+	// just before it that have none.
+	Batch         bool `protobuf:"varint,4,opt,name=batch,proto3" json:"batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupReceiveRequest) Reset() {
 	*x = GroupReceiveRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[16]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1809,7 @@ func (x *GroupReceiveRequest) String() string {
 func (*GroupReceiveRequest) ProtoMessage() {}
 
 func (x *GroupReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[16]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1822,7 @@ func (x *GroupReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupReceiveRequest.ProtoReflect.Descriptor instead.
 func (*GroupReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{16}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GroupReceiveRequest) GetMeta() *Meta {
@@ -1248,6 +1846,13 @@ func (x *GroupReceiveRequest) GetClaiming() *Claiming {
 	return nil
 }
 
+func (x *GroupReceiveRequest) GetBatch() bool {
+	if x != nil {
+		return x.Batch
+	}
+	return false
+}
+
 // A claimed event.
 type EventDelivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1255,14 +1860,16 @@ type EventDelivery struct {
 	// Counts the claims of this event, from 1.
 	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// For ack, nack and extend.
-	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	// Only with all_partitions.
+	Partition     string `protobuf:"bytes,4,opt,name=partition,proto3" json:"partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EventDelivery) Reset() {
 	*x = EventDelivery{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[17]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1881,7 @@ func (x *EventDelivery) String() string {
 func (*EventDelivery) ProtoMessage() {}
 
 func (x *EventDelivery) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[17]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1894,7 @@ func (x *EventDelivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventDelivery.ProtoReflect.Descriptor instead.
 func (*EventDelivery) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{17}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *EventDelivery) GetEvent() *Event {
@@ -1311,6 +1918,13 @@ func (x *EventDelivery) GetToken() string {
 	return ""
 }
 
+func (x *EventDelivery) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
 type EventDeliveries struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Stamp      *Stamp                 `protobuf:"bytes,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
@@ -1318,14 +1932,20 @@ type EventDeliveries struct {
 	// How long the claims last, from the reply's time.
 	Lease *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Present if the reply is empty only because the search reached its limit of work. Ask again.
-	Incomplete    *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
+	Incomplete *bool `protobuf:"varint,4,opt,name=incomplete,proto3,oneof" json:"incomplete,omitempty"`
+	// The delivery is a last attempt after a lapsed lease. Run nothing beside it.
+	Alone bool `protobuf:"varint,5,opt,name=alone,proto3" json:"alone,omitempty"`
+	// Such a delivery waits for a caller that is not busy.
+	AloneWaiting bool `protobuf:"varint,6,opt,name=alone_waiting,json=aloneWaiting,proto3" json:"alone_waiting,omitempty"`
+	// Nothing was claimed, though something is due: a limit holds it back.
+	Limited       bool `protobuf:"varint,7,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EventDeliveries) Reset() {
 	*x = EventDeliveries{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[18]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1957,7 @@ func (x *EventDeliveries) String() string {
 func (*EventDeliveries) ProtoMessage() {}
 
 func (x *EventDeliveries) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[18]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1970,7 @@ func (x *EventDeliveries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventDeliveries.ProtoReflect.Descriptor instead.
 func (*EventDeliveries) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{18}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *EventDeliveries) GetStamp() *Stamp {
@@ -1381,6 +2001,27 @@ func (x *EventDeliveries) GetIncomplete() bool {
 	return false
 }
 
+func (x *EventDeliveries) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *EventDeliveries) GetAloneWaiting() bool {
+	if x != nil {
+		return x.AloneWaiting
+	}
+	return false
+}
+
+func (x *EventDeliveries) GetLimited() bool {
+	if x != nil {
+		return x.Limited
+	}
+	return false
+}
+
 type Group struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Group  string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1388,18 +2029,27 @@ type Group struct {
 	// The highest sequence up to which every event is finished.
 	Checkpoint uint64 `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// How many events are not finished.
-	Lag           uint64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
-	Leased        uint64 `protobuf:"varint,5,opt,name=leased,proto3" json:"leased,omitempty"`
-	Dead          uint64 `protobuf:"varint,6,opt,name=dead,proto3" json:"dead,omitempty"`
-	Paused        bool   `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
-	Retry         *Retry `protobuf:"bytes,8,opt,name=retry,proto3" json:"retry,omitempty"`
+	Lag    uint64  `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
+	Leased uint64  `protobuf:"varint,5,opt,name=leased,proto3" json:"leased,omitempty"`
+	Dead   uint64  `protobuf:"varint,6,opt,name=dead,proto3" json:"dead,omitempty"`
+	Paused bool    `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	Retry  *Retry  `protobuf:"bytes,8,opt,name=retry,proto3" json:"retry,omitempty"`
+	Limits *Limits `protobuf:"bytes,9,opt,name=limits,proto3" json:"limits,omitempty"`
+	// Backing off, or snoozed.
+	Scheduled *uint64 `protobuf:"varint,10,opt,name=scheduled,proto3,oneof" json:"scheduled,omitempty"`
+	// Those that wait behind a dead or backing-off event of their key.
+	Blocked *uint64 `protobuf:"varint,11,opt,name=blocked,proto3,oneof" json:"blocked,omitempty"`
+	// There were too many events to count the blocked exactly.
+	BlockedEstimated bool `protobuf:"varint,12,opt,name=blocked_estimated,json=blockedEstimated,proto3" json:"blocked_estimated,omitempty"`
+	// How long the oldest ready event has been due.
+	Oldest        *durationpb.Duration `protobuf:"bytes,13,opt,name=oldest,proto3" json:"oldest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[19]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +2061,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[19]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +2074,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{19}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Group) GetGroup() string {
@@ -1483,6 +2133,41 @@ func (x *Group) GetRetry() *Retry {
 	return nil
 }
 
+func (x *Group) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Group) GetScheduled() uint64 {
+	if x != nil && x.Scheduled != nil {
+		return *x.Scheduled
+	}
+	return 0
+}
+
+func (x *Group) GetBlocked() uint64 {
+	if x != nil && x.Blocked != nil {
+		return *x.Blocked
+	}
+	return 0
+}
+
+func (x *Group) GetBlockedEstimated() bool {
+	if x != nil {
+		return x.BlockedEstimated
+	}
+	return false
+}
+
+func (x *Group) GetOldest() *durationpb.Duration {
+	if x != nil {
+		return x.Oldest
+	}
+	return nil
+}
+
 type FoundGroup struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
@@ -1493,7 +2178,7 @@ type FoundGroup struct {
 
 func (x *FoundGroup) Reset() {
 	*x = FoundGroup{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[20]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +2190,7 @@ func (x *FoundGroup) String() string {
 func (*FoundGroup) ProtoMessage() {}
 
 func (x *FoundGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[20]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +2203,7 @@ func (x *FoundGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundGroup.ProtoReflect.Descriptor instead.
 func (*FoundGroup) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{20}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FoundGroup) GetCut() *Cut {
@@ -1546,7 +2231,7 @@ type GroupList struct {
 
 func (x *GroupList) Reset() {
 	*x = GroupList{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[21]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +2243,7 @@ func (x *GroupList) String() string {
 func (*GroupList) ProtoMessage() {}
 
 func (x *GroupList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[21]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +2256,7 @@ func (x *GroupList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupList.ProtoReflect.Descriptor instead.
 func (*GroupList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{21}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GroupList) GetCut() *Cut {
@@ -1609,7 +2294,7 @@ type SeekRequest struct {
 
 func (x *SeekRequest) Reset() {
 	*x = SeekRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[22]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +2306,7 @@ func (x *SeekRequest) String() string {
 func (*SeekRequest) ProtoMessage() {}
 
 func (x *SeekRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[22]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +2319,7 @@ func (x *SeekRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekRequest.ProtoReflect.Descriptor instead.
 func (*SeekRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{22}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SeekRequest) GetMeta() *Meta {
@@ -1679,7 +2364,7 @@ type ListDeadEventsRequest struct {
 
 func (x *ListDeadEventsRequest) Reset() {
 	*x = ListDeadEventsRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[23]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +2376,7 @@ func (x *ListDeadEventsRequest) String() string {
 func (*ListDeadEventsRequest) ProtoMessage() {}
 
 func (x *ListDeadEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[23]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +2389,7 @@ func (x *ListDeadEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadEventsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{23}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListDeadEventsRequest) GetMeta() *Meta {
@@ -1740,15 +2425,19 @@ type DeadEvent struct {
 	Event *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
 	// How many times it was claimed.
 	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// From its last nack, or why it is dead.
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// Why it is dead.
+	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// When it died.
+	Died *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=died,proto3" json:"died,omitempty"`
+	// What it died of: "failed", "lapsed" or "expired".
+	Cause         string `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeadEvent) Reset() {
 	*x = DeadEvent{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[24]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +2449,7 @@ func (x *DeadEvent) String() string {
 func (*DeadEvent) ProtoMessage() {}
 
 func (x *DeadEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[24]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +2462,7 @@ func (x *DeadEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadEvent.ProtoReflect.Descriptor instead.
 func (*DeadEvent) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{24}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeadEvent) GetEvent() *Event {
@@ -1797,6 +2486,20 @@ func (x *DeadEvent) GetError() string {
 	return ""
 }
 
+func (x *DeadEvent) GetDied() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Died
+	}
+	return nil
+}
+
+func (x *DeadEvent) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
 type DeadEventList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
@@ -1808,7 +2511,7 @@ type DeadEventList struct {
 
 func (x *DeadEventList) Reset() {
 	*x = DeadEventList{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[25]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +2523,7 @@ func (x *DeadEventList) String() string {
 func (*DeadEventList) ProtoMessage() {}
 
 func (x *DeadEventList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[25]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +2536,7 @@ func (x *DeadEventList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadEventList.ProtoReflect.Descriptor instead.
 func (*DeadEventList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{25}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DeadEventList) GetCut() *Cut {
@@ -1864,14 +2567,16 @@ type DeadEventsRequest struct {
 	// Either these events or all.
 	Sequences []uint64 `protobuf:"varint,3,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	// Every dead event. Repeat while has_more.
-	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	// With all: takes only those that had died by this time. Default: when the first of the repeats was sent.
+	DiedBy        *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=died_by,json=diedBy,proto3" json:"died_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeadEventsRequest) Reset() {
 	*x = DeadEventsRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[26]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1883,7 +2588,7 @@ func (x *DeadEventsRequest) String() string {
 func (*DeadEventsRequest) ProtoMessage() {}
 
 func (x *DeadEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[26]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1896,7 +2601,7 @@ func (x *DeadEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadEventsRequest.ProtoReflect.Descriptor instead.
 func (*DeadEventsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{26}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeadEventsRequest) GetMeta() *Meta {
@@ -1927,6 +2632,765 @@ func (x *DeadEventsRequest) GetAll() bool {
 	return false
 }
 
+func (x *DeadEventsRequest) GetDiedBy() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DiedBy
+	}
+	return nil
+}
+
+type ListGroupEventsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	State string                 `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	// How many to return at most. Default: 100.
+	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// From the previous page.
+	Cursor        string `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGroupEventsRequest) Reset() {
+	*x = ListGroupEventsRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGroupEventsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGroupEventsRequest) ProtoMessage() {}
+
+func (x *ListGroupEventsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGroupEventsRequest.ProtoReflect.Descriptor instead.
+func (*ListGroupEventsRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ListGroupEventsRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *ListGroupEventsRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListGroupEventsRequest) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *ListGroupEventsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ListGroupEventsRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+// An event that a group has not finished.
+type PendingEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Event *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
+	// When it can next be claimed.
+	Due *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due,proto3" json:"due,omitempty"`
+	// How many times it has been claimed.
+	Attempt uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Why it is dead, or else from its last nack.
+	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	// The sequence of the dead or backing-off event that it waits behind.
+	BlockedBy *uint64 `protobuf:"varint,5,opt,name=blocked_by,json=blockedBy,proto3,oneof" json:"blocked_by,omitempty"`
+	// When it died.
+	Died *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=died,proto3" json:"died,omitempty"`
+	// What it died of: "failed", "lapsed" or "expired".
+	Cause         string `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PendingEvent) Reset() {
+	*x = PendingEvent{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PendingEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PendingEvent) ProtoMessage() {}
+
+func (x *PendingEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PendingEvent.ProtoReflect.Descriptor instead.
+func (*PendingEvent) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *PendingEvent) GetEvent() *Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *PendingEvent) GetDue() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *PendingEvent) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *PendingEvent) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *PendingEvent) GetBlockedBy() uint64 {
+	if x != nil && x.BlockedBy != nil {
+		return *x.BlockedBy
+	}
+	return 0
+}
+
+func (x *PendingEvent) GetDied() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Died
+	}
+	return nil
+}
+
+func (x *PendingEvent) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type PendingEventList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cut           *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Events        []*PendingEvent        `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
+	More          *More                  `protobuf:"bytes,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PendingEventList) Reset() {
+	*x = PendingEventList{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PendingEventList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PendingEventList) ProtoMessage() {}
+
+func (x *PendingEventList) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PendingEventList.ProtoReflect.Descriptor instead.
+func (*PendingEventList) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *PendingEventList) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *PendingEventList) GetEvents() []*PendingEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *PendingEventList) GetMore() *More {
+	if x != nil {
+		return x.More
+	}
+	return nil
+}
+
+type InspectEventRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Sequence      uint64                 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectEventRequest) Reset() {
+	*x = InspectEventRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectEventRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectEventRequest) ProtoMessage() {}
+
+func (x *InspectEventRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectEventRequest.ProtoReflect.Descriptor instead.
+func (*InspectEventRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *InspectEventRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *InspectEventRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *InspectEventRequest) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+type InspectedEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	// "ready", "blocked", "scheduled", "leased", "dead", or "finished" for one that was acknowledged,
+	// discarded or left out.
+	State   string        `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Pending *PendingEvent `protobuf:"bytes,3,opt,name=pending,proto3" json:"pending,omitempty"`
+	// The sequence of the first unfinished event of its key, if that is another and a receive has reached it.
+	Behind *uint64 `protobuf:"varint,4,opt,name=behind,proto3,oneof" json:"behind,omitempty"`
+	// The last five or so, the latest first.
+	Errors        []*FailedAttempt `protobuf:"bytes,5,rep,name=errors,proto3" json:"errors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectedEvent) Reset() {
+	*x = InspectedEvent{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectedEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectedEvent) ProtoMessage() {}
+
+func (x *InspectedEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectedEvent.ProtoReflect.Descriptor instead.
+func (*InspectedEvent) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *InspectedEvent) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *InspectedEvent) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *InspectedEvent) GetPending() *PendingEvent {
+	if x != nil {
+		return x.Pending
+	}
+	return nil
+}
+
+func (x *InspectedEvent) GetBehind() uint64 {
+	if x != nil && x.Behind != nil {
+		return *x.Behind
+	}
+	return 0
+}
+
+func (x *InspectedEvent) GetErrors() []*FailedAttempt {
+	if x != nil {
+		return x.Errors
+	}
+	return nil
+}
+
+type RetryEventsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Sequences     []uint64               `protobuf:"varint,3,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryEventsRequest) Reset() {
+	*x = RetryEventsRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryEventsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryEventsRequest) ProtoMessage() {}
+
+func (x *RetryEventsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryEventsRequest.ProtoReflect.Descriptor instead.
+func (*RetryEventsRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *RetryEventsRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *RetryEventsRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RetryEventsRequest) GetSequences() []uint64 {
+	if x != nil {
+		return x.Sequences
+	}
+	return nil
+}
+
+type ListBacklogsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	// Lists only this queue.
+	Queue string `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Lists only this group.
+	Group string `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	// Lists only those with dead or blocked items, or with one that has been ready for this long.
+	StuckFor *durationpb.Duration `protobuf:"bytes,4,opt,name=stuck_for,json=stuckFor,proto3" json:"stuck_for,omitempty"`
+	// It selects and counts partitions.
+	Paging        *Paging `protobuf:"bytes,5,opt,name=paging,proto3" json:"paging,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBacklogsRequest) Reset() {
+	*x = ListBacklogsRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBacklogsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBacklogsRequest) ProtoMessage() {}
+
+func (x *ListBacklogsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBacklogsRequest.ProtoReflect.Descriptor instead.
+func (*ListBacklogsRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ListBacklogsRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *ListBacklogsRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *ListBacklogsRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListBacklogsRequest) GetStuckFor() *durationpb.Duration {
+	if x != nil {
+		return x.StuckFor
+	}
+	return nil
+}
+
+func (x *ListBacklogsRequest) GetPaging() *Paging {
+	if x != nil {
+		return x.Paging
+	}
+	return nil
+}
+
+// Unfinished items, by state.
+type Tally struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Due, and not claimed.
+	Ready uint64 `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Those of the ready that wait behind a dead or backing-off item of their key.
+	Blocked   uint64 `protobuf:"varint,2,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	Scheduled uint64 `protobuf:"varint,3,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
+	Leased    uint64 `protobuf:"varint,4,opt,name=leased,proto3" json:"leased,omitempty"`
+	Dead      uint64 `protobuf:"varint,5,opt,name=dead,proto3" json:"dead,omitempty"`
+	// How long the oldest ready item has been due.
+	Oldest        *durationpb.Duration `protobuf:"bytes,6,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *Tally) GetReady() uint64 {
+	if x != nil {
+		return x.Ready
+	}
+	return 0
+}
+
+func (x *Tally) GetBlocked() uint64 {
+	if x != nil {
+		return x.Blocked
+	}
+	return 0
+}
+
+func (x *Tally) GetScheduled() uint64 {
+	if x != nil {
+		return x.Scheduled
+	}
+	return 0
+}
+
+func (x *Tally) GetLeased() uint64 {
+	if x != nil {
+		return x.Leased
+	}
+	return 0
+}
+
+func (x *Tally) GetDead() uint64 {
+	if x != nil {
+		return x.Dead
+	}
+	return 0
+}
+
+func (x *Tally) GetOldest() *durationpb.Duration {
+	if x != nil {
+		return x.Oldest
+	}
+	return nil
+}
+
+// The unfinished work of a queue or a group in one partition.
+type Backlog struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition string                 `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Either this or group.
+	Queue         string `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Group         string `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	Tally         *Tally `protobuf:"bytes,4,opt,name=tally,proto3" json:"tally,omitempty"`
+	Paused        bool   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Backlog) Reset() {
+	*x = Backlog{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backlog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backlog) ProtoMessage() {}
+
+func (x *Backlog) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
+func (*Backlog) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *Backlog) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *Backlog) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *Backlog) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Backlog) GetTally() *Tally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
+}
+
+func (x *Backlog) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+type BacklogList struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Cut      *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	Backlogs []*Backlog             `protobuf:"bytes,2,rep,name=backlogs,proto3" json:"backlogs,omitempty"`
+	// Of the backlogs of this page.
+	Total         *Tally `protobuf:"bytes,3,opt,name=total,proto3" json:"total,omitempty"`
+	More          *More  `protobuf:"bytes,4,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BacklogList) Reset() {
+	*x = BacklogList{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BacklogList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BacklogList) ProtoMessage() {}
+
+func (x *BacklogList) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BacklogList.ProtoReflect.Descriptor instead.
+func (*BacklogList) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *BacklogList) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *BacklogList) GetBacklogs() []*Backlog {
+	if x != nil {
+		return x.Backlogs
+	}
+	return nil
+}
+
+func (x *BacklogList) GetTotal() *Tally {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *BacklogList) GetMore() *More {
+	if x != nil {
+		return x.More
+	}
+	return nil
+}
+
 type ListPinsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -1941,7 +3405,7 @@ type ListPinsRequest struct {
 
 func (x *ListPinsRequest) Reset() {
 	*x = ListPinsRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[27]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +3417,7 @@ func (x *ListPinsRequest) String() string {
 func (*ListPinsRequest) ProtoMessage() {}
 
 func (x *ListPinsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[27]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +3430,7 @@ func (x *ListPinsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPinsRequest.ProtoReflect.Descriptor instead.
 func (*ListPinsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{27}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListPinsRequest) GetMeta() *Meta {
@@ -2013,7 +3477,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[28]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +3489,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[28]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +3502,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{28}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Pin) GetGroup() string {
@@ -2080,7 +3544,7 @@ type PinList struct {
 
 func (x *PinList) Reset() {
 	*x = PinList{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[29]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2092,7 +3556,7 @@ func (x *PinList) String() string {
 func (*PinList) ProtoMessage() {}
 
 func (x *PinList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[29]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2105,7 +3569,7 @@ func (x *PinList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PinList.ProtoReflect.Descriptor instead.
 func (*PinList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{29}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PinList) GetCut() *Cut {
@@ -2127,15 +3591,17 @@ var File_keyload_v1_delivery_proto protoreflect.FileDescriptor
 const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\n" +
 	"\x19keyload/v1/delivery.proto\x12\n" +
-	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\x97\x01\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\xe2\x01\n" +
 	"\bClaiming\x12\x19\n" +
 	"\x03max\x18\x01 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x03max\x125\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationB\x06\u0083\x1c\x02 <R\x04wait\x129\n" +
-	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\b\u0083\x1c\x04 \xc0\xd1\x02R\x05lease\"\x96\x01\n" +
+	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\b\u0083\x1c\x04 \xc0\xd1\x02R\x05lease\x12-\n" +
+	"\x0eall_partitions\x18\x04 \x01(\bB\x06\u0083\x1c\x020\x02R\rallPartitions\x12\x1a\n" +
+	"\x04busy\x18\x05 \x01(\bB\x06\u0083\x1c\x020\x02R\x04busy\"\x96\x01\n" +
 	"\x0eReceiveRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x128\n" +
-	"\bclaiming\x18\x03 \x01(\v2\x14.keyload.v1.ClaimingB\x06\u0083\x1c\x02(\x01R\bclaiming\"\xae\x01\n" +
+	"\bclaiming\x18\x03 \x01(\v2\x14.keyload.v1.ClaimingB\x06\u0083\x1c\x02(\x01R\bclaiming\"\x85\x02\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\x03key\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x03key\x12\x12\n" +
@@ -2143,7 +3609,9 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x01(\fR\aheaders\x12\x18\n" +
 	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x14\n" +
 	"\x05token\x18\x06 \x01(\tR\x05token\x12\x1a\n" +
-	"\bredacted\x18\a \x01(\bR\bredacted\"\xd8\x01\n" +
+	"\bredacted\x18\a \x01(\bR\bredacted\x12$\n" +
+	"\tpartition\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\tpartition\x12/\n" +
+	"\x0fidempotency_key\x18\t \x01(\tB\x06\u0083\x1c\x020\x02R\x0eidempotencyKey\"\xc5\x02\n" +
 	"\n" +
 	"Deliveries\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x124\n" +
@@ -2153,25 +3621,35 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12#\n" +
 	"\n" +
 	"incomplete\x18\x04 \x01(\bH\x00R\n" +
-	"incomplete\x88\x01\x01B\r\n" +
+	"incomplete\x88\x01\x01\x12\x1c\n" +
+	"\x05alone\x18\x05 \x01(\bB\x06\u0083\x1c\x020\x02R\x05alone\x12+\n" +
+	"\ralone_waiting\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02R\faloneWaiting\x12 \n" +
+	"\alimited\x18\a \x01(\bB\x06\u0083\x1c\x020\x02R\alimitedB\r\n" +
 	"\v_incomplete\"Z\n" +
 	"\fQueueRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
-	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\"\xc9\x01\n" +
+	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\"\xe1\x02\n" +
 	"\tQueueInfo\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\x04R\x05ready\x12\x1c\n" +
 	"\tscheduled\x18\x03 \x01(\x04R\tscheduled\x12\x16\n" +
 	"\x06leased\x18\x04 \x01(\x04R\x06leased\x12\x12\n" +
 	"\x04dead\x18\x05 \x01(\x04R\x04dead\x121\n" +
-	"\x06oldest\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x06oldest\"\xf0\x01\n" +
+	"\x06oldest\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x06oldest\x12%\n" +
+	"\ablocked\x18\a \x01(\x04B\x06\u0083\x1c\x020\x02H\x00R\ablocked\x88\x01\x01\x123\n" +
+	"\x11blocked_estimated\x18\b \x01(\bB\x06\u0083\x1c\x020\x02R\x10blockedEstimated\x12#\n" +
+	"\x06paused\x18\t \x01(\bB\x06\u0083\x1c\x020\x02H\x01R\x06paused\x88\x01\x01B\n" +
+	"\n" +
+	"\b_blockedB\t\n" +
+	"\a_paused\"\x86\x02\n" +
 	"\x13ListMessagesRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
-	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12<\n" +
-	"\x05state\x18\x03 \x01(\tB&\u0083\x1c\"\b\x01\x1a\x05ready\x1a\tscheduled\x1a\x06leased\x1a\x04deadR\x05state\x12\x10\n" +
+	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12R\n" +
+	"\x05state\x18\x03 \x01(\tB<\u0083\x1c8\b\x01\x1a\x05ready\x1a\tscheduled\x1a\x06leased\x1a\x04dead\x1a\ablocked:\v\n" +
+	"\ablocked\x10\x02R\x05state\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\tR\x03key\x12\x1d\n" +
 	"\x05limit\x18\x05 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limit\x12\x1e\n" +
-	"\x06cursor\x18\x06 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x06cursor\"\xe9\x01\n" +
+	"\x06cursor\x18\x06 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x06cursor\"\xb1\x03\n" +
 	"\rQueuedMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\x03key\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x03key\x12\x12\n" +
@@ -2180,53 +3658,100 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\x03due\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12\x18\n" +
 	"\aattempt\x18\x06 \x01(\rR\aattempt\x12\x1c\n" +
 	"\x05error\x18\a \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05error\x12\x1a\n" +
-	"\bredacted\x18\b \x01(\bR\bredacted\"\x9d\x01\n" +
+	"\bredacted\x18\b \x01(\bR\bredacted\x12\"\n" +
+	"\bpriority\x18\t \x01(\x05B\x06\u0083\x1c\x020\x02R\bpriority\x12%\n" +
+	"\n" +
+	"unique_key\x18\n" +
+	" \x01(\tB\x06\u0083\x1c\x020\x02R\tuniqueKey\x12%\n" +
+	"\n" +
+	"blocked_by\x18\v \x01(\tB\x06\u0083\x1c\x020\x02R\tblockedBy\x126\n" +
+	"\x04died\x18\f \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x020\x02R\x04died\x12\x1c\n" +
+	"\x05cause\x18\r \x01(\tB\x06\u0083\x1c\x020\x02R\x05cause\"{\n" +
+	"\x15InspectMessageRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x16\n" +
+	"\x02id\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\"w\n" +
+	"\rFailedAttempt\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
+	"\x05error\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05error\"\xdb\x01\n" +
+	"\x10InspectedMessage\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12;\n" +
+	"\amessage\x18\x03 \x01(\v2\x19.keyload.v1.QueuedMessageB\x06\u0083\x1c\x02(\x01R\amessage\x12\x16\n" +
+	"\x06behind\x18\x04 \x01(\tR\x06behind\x121\n" +
+	"\x06errors\x18\x05 \x03(\v2\x19.keyload.v1.FailedAttemptR\x06errors\"\x7f\n" +
+	"\x14RetryMessagesRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x1b\n" +
+	"\x03ids\x18\x03 \x03(\tB\t\u0083\x1c\x05\b\x01 \xe8\aR\x03ids\"\x9d\x01\n" +
 	"\vMessageList\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x125\n" +
 	"\bmessages\x18\x02 \x03(\v2\x19.keyload.v1.QueuedMessageR\bmessages\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xe3\x01\n" +
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xff\x01\n" +
 	"\fClaimRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x16\n" +
 	"\x02id\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\x124\n" +
 	"\x03due\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x02\b\x01R\x03due\x129\n" +
-	"\x05lease\x18\x05 \x01(\v2\x19.google.protobuf.DurationB\b\u0083\x1c\x04 \xc0\xd1\x02R\x05lease\"\xb5\x01\n" +
+	"\x05lease\x18\x05 \x01(\v2\x19.google.protobuf.DurationB\b\u0083\x1c\x04 \xc0\xd1\x02R\x05lease\x12\x1a\n" +
+	"\x04busy\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02R\x04busy\"\xa2\x02\n" +
 	"\x05Claim\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12\x18\n" +
 	"\agranted\x18\x02 \x01(\bR\agranted\x120\n" +
 	"\bdelivery\x18\x03 \x01(\v2\x14.keyload.v1.DeliveryR\bdelivery\x12/\n" +
-	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"\x8e\x01\n" +
+	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1c\n" +
+	"\x05alone\x18\x05 \x01(\bB\x06\u0083\x1c\x020\x02R\x05alone\x12+\n" +
+	"\ralone_waiting\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02R\faloneWaiting\x12 \n" +
+	"\alimited\x18\a \x01(\bB\x06\u0083\x1c\x020\x02R\alimited\"\xcb\x01\n" +
 	"\x13DeadMessagesRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05queue\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x19\n" +
 	"\x03ids\x18\x03 \x03(\tB\a\u0083\x1c\x03 \xe8\aR\x03ids\x12\x10\n" +
-	"\x03all\x18\x04 \x01(\bR\x03all\"i\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\x12;\n" +
+	"\adied_by\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x020\x02R\x06diedBy\"\xa6\x01\n" +
 	"\x05Count\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x19\n" +
-	"\bhas_more\x18\x03 \x01(\bR\ahasMore\"\x93\x01\n" +
+	"\bhas_more\x18\x03 \x01(\bR\ahasMore\x12;\n" +
+	"\adied_by\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x020\x02R\x06diedBy\"\xc2\x01\n" +
 	"\vGroupSource\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03set\x18\x02 \x01(\tR\x03set\x12\x16\n" +
 	"\x06stream\x18\x03 \x01(\tR\x06stream\x12\x1c\n" +
 	"\x05types\x18\x04 \x03(\tB\x06\u0083\x1c\x02 dR\x05types\x12&\n" +
-	"\x05start\x18\x05 \x01(\tB\x10\u0083\x1c\f\x1a\x05first\x1a\x03nowR\x05start\"\xca\x01\n" +
+	"\x05start\x18\x05 \x01(\tB\x10\u0083\x1c\f\x1a\x05first\x1a\x03nowR\x05start\x12-\n" +
+	"\x0eall_partitions\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02R\rallPartitions\"\x80\x02\n" +
 	"\x12CreateGroupRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x127\n" +
 	"\x06source\x18\x03 \x01(\v2\x17.keyload.v1.GroupSourceB\x06\u0083\x1c\x02(\x01R\x06source\x12/\n" +
-	"\x05retry\x18\x04 \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\"Z\n" +
+	"\x05retry\x18\x04 \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\x124\n" +
+	"\x06limits\x18\x05 \x01(\v2\x12.keyload.v1.LimitsB\b\u0083\x1c\x04(\x010\x02R\x06limits\"\x92\x01\n" +
+	"\rGroupSettings\x12\x1c\n" +
+	"\x05types\x18\x01 \x03(\tB\x06\u0083\x1c\x02 dR\x05types\x12/\n" +
+	"\x05retry\x18\x02 \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\x122\n" +
+	"\x06limits\x18\x03 \x01(\v2\x12.keyload.v1.LimitsB\x06\u0083\x1c\x02(\x01R\x06limits\"\xb4\x02\n" +
+	"\x12UpdateGroupRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12=\n" +
+	"\bsettings\x18\x03 \x01(\v2\x19.keyload.v1.GroupSettingsB\x06\u0083\x1c\x02(\x01R\bsettings\x12\x92\x01\n" +
+	"\x05reset\x18\x04 \x03(\tB|\u0083\x1cx\x1a\x05types\x1a\x05lease\x1a\fmax_attempts\x1a\abackoff\x1a\vmax_backoff\x1a\n" +
+	"rate_limit\x1a\n" +
+	"max_leased\x1a\x14partition_rate_limit\x1a\x14partition_max_leased \tR\x05reset\"Z\n" +
 	"\fGroupRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
-	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\"\x9b\x01\n" +
+	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\"\xb9\x01\n" +
 	"\x13GroupReceiveRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x128\n" +
-	"\bclaiming\x18\x03 \x01(\v2\x14.keyload.v1.ClaimingB\x06\u0083\x1c\x02(\x01R\bclaiming\"h\n" +
+	"\bclaiming\x18\x03 \x01(\v2\x14.keyload.v1.ClaimingB\x06\u0083\x1c\x02(\x01R\bclaiming\x12\x1c\n" +
+	"\x05batch\x18\x04 \x01(\bB\x06\u0083\x1c\x020\x02R\x05batch\"\x8e\x01\n" +
 	"\rEventDelivery\x12'\n" +
 	"\x05event\x18\x01 \x01(\v2\x11.keyload.v1.EventR\x05event\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\tR\x05token\"\xe2\x01\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\x12$\n" +
+	"\tpartition\x18\x04 \x01(\tB\x06\u0083\x1c\x020\x02R\tpartition\"\xcf\x02\n" +
 	"\x0fEventDeliveries\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x129\n" +
 	"\n" +
@@ -2235,8 +3760,11 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12#\n" +
 	"\n" +
 	"incomplete\x18\x04 \x01(\bH\x00R\n" +
-	"incomplete\x88\x01\x01B\r\n" +
-	"\v_incomplete\"\xfd\x01\n" +
+	"incomplete\x88\x01\x01\x12\x1c\n" +
+	"\x05alone\x18\x05 \x01(\bB\x06\u0083\x1c\x020\x02R\x05alone\x12+\n" +
+	"\ralone_waiting\x18\x06 \x01(\bB\x06\u0083\x1c\x020\x02R\faloneWaiting\x12 \n" +
+	"\alimited\x18\a \x01(\bB\x06\u0083\x1c\x020\x02R\alimitedB\r\n" +
+	"\v_incomplete\"\x8f\x04\n" +
 	"\x05Group\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x127\n" +
 	"\x06source\x18\x02 \x01(\v2\x17.keyload.v1.GroupSourceB\x06\u0083\x1c\x02(\x01R\x06source\x12\x1e\n" +
@@ -2247,7 +3775,17 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\x06leased\x18\x05 \x01(\x04R\x06leased\x12\x12\n" +
 	"\x04dead\x18\x06 \x01(\x04R\x04dead\x12\x16\n" +
 	"\x06paused\x18\a \x01(\bR\x06paused\x12/\n" +
-	"\x05retry\x18\b \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\"f\n" +
+	"\x05retry\x18\b \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\x124\n" +
+	"\x06limits\x18\t \x01(\v2\x12.keyload.v1.LimitsB\b\u0083\x1c\x04(\x010\x02R\x06limits\x12)\n" +
+	"\tscheduled\x18\n" +
+	" \x01(\x04B\x06\u0083\x1c\x020\x02H\x00R\tscheduled\x88\x01\x01\x12%\n" +
+	"\ablocked\x18\v \x01(\x04B\x06\u0083\x1c\x020\x02H\x01R\ablocked\x88\x01\x01\x123\n" +
+	"\x11blocked_estimated\x18\f \x01(\bB\x06\u0083\x1c\x020\x02R\x10blockedEstimated\x129\n" +
+	"\x06oldest\x18\r \x01(\v2\x19.google.protobuf.DurationB\x06\u0083\x1c\x020\x02R\x06oldestB\f\n" +
+	"\n" +
+	"_scheduledB\n" +
+	"\n" +
+	"\b_blocked\"f\n" +
 	"\n" +
 	"FoundGroup\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12-\n" +
@@ -2267,20 +3805,82 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12\x1d\n" +
 	"\x05limit\x18\x03 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limit\x12\x1e\n" +
-	"\x06cursor\x18\x04 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x06cursor\"l\n" +
+	"\x06cursor\x18\x04 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x06cursor\"\xc2\x01\n" +
 	"\tDeadEvent\x12'\n" +
 	"\x05event\x18\x01 \x01(\v2\x11.keyload.v1.EventR\x05event\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
-	"\x05error\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05error\"\x93\x01\n" +
+	"\x05error\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05error\x126\n" +
+	"\x04died\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x020\x02R\x04died\x12\x1c\n" +
+	"\x05cause\x18\x05 \x01(\tB\x06\u0083\x1c\x020\x02R\x05cause\"\x93\x01\n" +
 	"\rDeadEventList\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12)\n" +
 	"\x04dead\x18\x02 \x03(\v2\x15.keyload.v1.DeadEventR\x04dead\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\x98\x01\n" +
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xd5\x01\n" +
 	"\x11DeadEventsRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12%\n" +
 	"\tsequences\x18\x03 \x03(\x04B\a\u0083\x1c\x03 \xe8\aR\tsequences\x12\x10\n" +
-	"\x03all\x18\x04 \x01(\bR\x03all\"\x7f\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\x12;\n" +
+	"\adied_by\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x020\x02R\x06diedBy\"\xea\x01\n" +
+	"\x16ListGroupEventsRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12E\n" +
+	"\x05state\x18\x03 \x01(\tB/\u0083\x1c+\b\x01\x1a\x05ready\x1a\tscheduled\x1a\x06leased\x1a\x04dead\x1a\ablockedR\x05state\x12\x1d\n" +
+	"\x05limit\x18\x04 \x01(\rB\a\u0083\x1c\x03 \xe8\aR\x05limit\x12\x1e\n" +
+	"\x06cursor\x18\x05 \x01(\tB\x06\u0083\x1c\x02\x10\x01R\x06cursor\"\x96\x02\n" +
+	"\fPendingEvent\x12'\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.keyload.v1.EventR\x05event\x12,\n" +
+	"\x03due\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\rR\aattempt\x12\x1c\n" +
+	"\x05error\x18\x04 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05error\x12\"\n" +
+	"\n" +
+	"blocked_by\x18\x05 \x01(\x04H\x00R\tblockedBy\x88\x01\x01\x12.\n" +
+	"\x04died\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04died\x12\x14\n" +
+	"\x05cause\x18\a \x01(\tR\x05causeB\r\n" +
+	"\v_blocked_by\"\x9d\x01\n" +
+	"\x10PendingEventList\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x120\n" +
+	"\x06events\x18\x02 \x03(\v2\x18.keyload.v1.PendingEventR\x06events\x12,\n" +
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\x85\x01\n" +
+	"\x13InspectEventRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12\"\n" +
+	"\bsequence\x18\x03 \x01(\x04B\x06\u0083\x1c\x02\b\x01R\bsequence\"\xe8\x01\n" +
+	"\x0eInspectedEvent\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12:\n" +
+	"\apending\x18\x03 \x01(\v2\x18.keyload.v1.PendingEventB\x06\u0083\x1c\x02(\x01R\apending\x12\x1b\n" +
+	"\x06behind\x18\x04 \x01(\x04H\x00R\x06behind\x88\x01\x01\x121\n" +
+	"\x06errors\x18\x05 \x03(\v2\x19.keyload.v1.FailedAttemptR\x06errorsB\t\n" +
+	"\a_behind\"\x89\x01\n" +
+	"\x12RetryEventsRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12'\n" +
+	"\tsequences\x18\x03 \x03(\x04B\t\u0083\x1c\x05\b\x01 \xe8\aR\tsequences\"\xdb\x01\n" +
+	"\x13ListBacklogsRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x126\n" +
+	"\tstuck_for\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bstuckFor\x122\n" +
+	"\x06paging\x18\x05 \x01(\v2\x12.keyload.v1.PagingB\x06\u0083\x1c\x02(\x01R\x06paging\"\xb4\x01\n" +
+	"\x05Tally\x12\x14\n" +
+	"\x05ready\x18\x01 \x01(\x04R\x05ready\x12\x18\n" +
+	"\ablocked\x18\x02 \x01(\x04R\ablocked\x12\x1c\n" +
+	"\tscheduled\x18\x03 \x01(\x04R\tscheduled\x12\x16\n" +
+	"\x06leased\x18\x04 \x01(\x04R\x06leased\x12\x12\n" +
+	"\x04dead\x18\x05 \x01(\x04R\x04dead\x121\n" +
+	"\x06oldest\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x06oldest\"\x9c\x01\n" +
+	"\aBacklog\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12/\n" +
+	"\x05tally\x18\x04 \x01(\v2\x11.keyload.v1.TallyB\x06\u0083\x1c\x02(\x01R\x05tally\x12\x16\n" +
+	"\x06paused\x18\x05 \x01(\bR\x06paused\"\xc0\x01\n" +
+	"\vBacklogList\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12/\n" +
+	"\bbacklogs\x18\x02 \x03(\v2\x13.keyload.v1.BacklogR\bbacklogs\x12'\n" +
+	"\x05total\x18\x03 \x01(\v2\x11.keyload.v1.TallyR\x05total\x12,\n" +
+	"\x04more\x18\x04 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\x7f\n" +
 	"\x0fListPinsRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x10\n" +
 	"\x03set\x18\x02 \x01(\tR\x03set\x12\x16\n" +
@@ -2309,103 +3909,160 @@ func file_keyload_v1_delivery_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_delivery_proto_rawDescData
 }
 
-var file_keyload_v1_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_keyload_v1_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_keyload_v1_delivery_proto_goTypes = []any{
-	(*Claiming)(nil),              // 0: keyload.v1.Claiming
-	(*ReceiveRequest)(nil),        // 1: keyload.v1.ReceiveRequest
-	(*Delivery)(nil),              // 2: keyload.v1.Delivery
-	(*Deliveries)(nil),            // 3: keyload.v1.Deliveries
-	(*QueueRequest)(nil),          // 4: keyload.v1.QueueRequest
-	(*QueueInfo)(nil),             // 5: keyload.v1.QueueInfo
-	(*ListMessagesRequest)(nil),   // 6: keyload.v1.ListMessagesRequest
-	(*QueuedMessage)(nil),         // 7: keyload.v1.QueuedMessage
-	(*MessageList)(nil),           // 8: keyload.v1.MessageList
-	(*ClaimRequest)(nil),          // 9: keyload.v1.ClaimRequest
-	(*Claim)(nil),                 // 10: keyload.v1.Claim
-	(*DeadMessagesRequest)(nil),   // 11: keyload.v1.DeadMessagesRequest
-	(*Count)(nil),                 // 12: keyload.v1.Count
-	(*GroupSource)(nil),           // 13: keyload.v1.GroupSource
-	(*CreateGroupRequest)(nil),    // 14: keyload.v1.CreateGroupRequest
-	(*GroupRequest)(nil),          // 15: keyload.v1.GroupRequest
-	(*GroupReceiveRequest)(nil),   // 16: keyload.v1.GroupReceiveRequest
-	(*EventDelivery)(nil),         // 17: keyload.v1.EventDelivery
-	(*EventDeliveries)(nil),       // 18: keyload.v1.EventDeliveries
-	(*Group)(nil),                 // 19: keyload.v1.Group
-	(*FoundGroup)(nil),            // 20: keyload.v1.FoundGroup
-	(*GroupList)(nil),             // 21: keyload.v1.GroupList
-	(*SeekRequest)(nil),           // 22: keyload.v1.SeekRequest
-	(*ListDeadEventsRequest)(nil), // 23: keyload.v1.ListDeadEventsRequest
-	(*DeadEvent)(nil),             // 24: keyload.v1.DeadEvent
-	(*DeadEventList)(nil),         // 25: keyload.v1.DeadEventList
-	(*DeadEventsRequest)(nil),     // 26: keyload.v1.DeadEventsRequest
-	(*ListPinsRequest)(nil),       // 27: keyload.v1.ListPinsRequest
-	(*Pin)(nil),                   // 28: keyload.v1.Pin
-	(*PinList)(nil),               // 29: keyload.v1.PinList
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(*Meta)(nil),                  // 31: keyload.v1.Meta
-	(*Stamp)(nil),                 // 32: keyload.v1.Stamp
-	(*Cut)(nil),                   // 33: keyload.v1.Cut
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
-	(*More)(nil),                  // 35: keyload.v1.More
-	(*Retry)(nil),                 // 36: keyload.v1.Retry
-	(*Event)(nil),                 // 37: keyload.v1.Event
+	(*Claiming)(nil),               // 0: keyload.v1.Claiming
+	(*ReceiveRequest)(nil),         // 1: keyload.v1.ReceiveRequest
+	(*Delivery)(nil),               // 2: keyload.v1.Delivery
+	(*Deliveries)(nil),             // 3: keyload.v1.Deliveries
+	(*QueueRequest)(nil),           // 4: keyload.v1.QueueRequest
+	(*QueueInfo)(nil),              // 5: keyload.v1.QueueInfo
+	(*ListMessagesRequest)(nil),    // 6: keyload.v1.ListMessagesRequest
+	(*QueuedMessage)(nil),          // 7: keyload.v1.QueuedMessage
+	(*InspectMessageRequest)(nil),  // 8: keyload.v1.InspectMessageRequest
+	(*FailedAttempt)(nil),          // 9: keyload.v1.FailedAttempt
+	(*InspectedMessage)(nil),       // 10: keyload.v1.InspectedMessage
+	(*RetryMessagesRequest)(nil),   // 11: keyload.v1.RetryMessagesRequest
+	(*MessageList)(nil),            // 12: keyload.v1.MessageList
+	(*ClaimRequest)(nil),           // 13: keyload.v1.ClaimRequest
+	(*Claim)(nil),                  // 14: keyload.v1.Claim
+	(*DeadMessagesRequest)(nil),    // 15: keyload.v1.DeadMessagesRequest
+	(*Count)(nil),                  // 16: keyload.v1.Count
+	(*GroupSource)(nil),            // 17: keyload.v1.GroupSource
+	(*CreateGroupRequest)(nil),     // 18: keyload.v1.CreateGroupRequest
+	(*GroupSettings)(nil),          // 19: keyload.v1.GroupSettings
+	(*UpdateGroupRequest)(nil),     // 20: keyload.v1.UpdateGroupRequest
+	(*GroupRequest)(nil),           // 21: keyload.v1.GroupRequest
+	(*GroupReceiveRequest)(nil),    // 22: keyload.v1.GroupReceiveRequest
+	(*EventDelivery)(nil),          // 23: keyload.v1.EventDelivery
+	(*EventDeliveries)(nil),        // 24: keyload.v1.EventDeliveries
+	(*Group)(nil),                  // 25: keyload.v1.Group
+	(*FoundGroup)(nil),             // 26: keyload.v1.FoundGroup
+	(*GroupList)(nil),              // 27: keyload.v1.GroupList
+	(*SeekRequest)(nil),            // 28: keyload.v1.SeekRequest
+	(*ListDeadEventsRequest)(nil),  // 29: keyload.v1.ListDeadEventsRequest
+	(*DeadEvent)(nil),              // 30: keyload.v1.DeadEvent
+	(*DeadEventList)(nil),          // 31: keyload.v1.DeadEventList
+	(*DeadEventsRequest)(nil),      // 32: keyload.v1.DeadEventsRequest
+	(*ListGroupEventsRequest)(nil), // 33: keyload.v1.ListGroupEventsRequest
+	(*PendingEvent)(nil),           // 34: keyload.v1.PendingEvent
+	(*PendingEventList)(nil),       // 35: keyload.v1.PendingEventList
+	(*InspectEventRequest)(nil),    // 36: keyload.v1.InspectEventRequest
+	(*InspectedEvent)(nil),         // 37: keyload.v1.InspectedEvent
+	(*RetryEventsRequest)(nil),     // 38: keyload.v1.RetryEventsRequest
+	(*ListBacklogsRequest)(nil),    // 39: keyload.v1.ListBacklogsRequest
+	(*Tally)(nil),                  // 40: keyload.v1.Tally
+	(*Backlog)(nil),                // 41: keyload.v1.Backlog
+	(*BacklogList)(nil),            // 42: keyload.v1.BacklogList
+	(*ListPinsRequest)(nil),        // 43: keyload.v1.ListPinsRequest
+	(*Pin)(nil),                    // 44: keyload.v1.Pin
+	(*PinList)(nil),                // 45: keyload.v1.PinList
+	(*durationpb.Duration)(nil),    // 46: google.protobuf.Duration
+	(*Meta)(nil),                   // 47: keyload.v1.Meta
+	(*Stamp)(nil),                  // 48: keyload.v1.Stamp
+	(*Cut)(nil),                    // 49: keyload.v1.Cut
+	(*timestamppb.Timestamp)(nil),  // 50: google.protobuf.Timestamp
+	(*More)(nil),                   // 51: keyload.v1.More
+	(*Retry)(nil),                  // 52: keyload.v1.Retry
+	(*Limits)(nil),                 // 53: keyload.v1.Limits
+	(*Event)(nil),                  // 54: keyload.v1.Event
+	(*Paging)(nil),                 // 55: keyload.v1.Paging
 }
 var file_keyload_v1_delivery_proto_depIdxs = []int32{
-	30, // 0: keyload.v1.Claiming.wait:type_name -> google.protobuf.Duration
-	30, // 1: keyload.v1.Claiming.lease:type_name -> google.protobuf.Duration
-	31, // 2: keyload.v1.ReceiveRequest.meta:type_name -> keyload.v1.Meta
+	46, // 0: keyload.v1.Claiming.wait:type_name -> google.protobuf.Duration
+	46, // 1: keyload.v1.Claiming.lease:type_name -> google.protobuf.Duration
+	47, // 2: keyload.v1.ReceiveRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 3: keyload.v1.ReceiveRequest.claiming:type_name -> keyload.v1.Claiming
-	32, // 4: keyload.v1.Deliveries.stamp:type_name -> keyload.v1.Stamp
+	48, // 4: keyload.v1.Deliveries.stamp:type_name -> keyload.v1.Stamp
 	2,  // 5: keyload.v1.Deliveries.deliveries:type_name -> keyload.v1.Delivery
-	30, // 6: keyload.v1.Deliveries.lease:type_name -> google.protobuf.Duration
-	31, // 7: keyload.v1.QueueRequest.meta:type_name -> keyload.v1.Meta
-	33, // 8: keyload.v1.QueueInfo.cut:type_name -> keyload.v1.Cut
-	30, // 9: keyload.v1.QueueInfo.oldest:type_name -> google.protobuf.Duration
-	31, // 10: keyload.v1.ListMessagesRequest.meta:type_name -> keyload.v1.Meta
-	34, // 11: keyload.v1.QueuedMessage.due:type_name -> google.protobuf.Timestamp
-	33, // 12: keyload.v1.MessageList.cut:type_name -> keyload.v1.Cut
-	7,  // 13: keyload.v1.MessageList.messages:type_name -> keyload.v1.QueuedMessage
-	35, // 14: keyload.v1.MessageList.more:type_name -> keyload.v1.More
-	31, // 15: keyload.v1.ClaimRequest.meta:type_name -> keyload.v1.Meta
-	34, // 16: keyload.v1.ClaimRequest.due:type_name -> google.protobuf.Timestamp
-	30, // 17: keyload.v1.ClaimRequest.lease:type_name -> google.protobuf.Duration
-	32, // 18: keyload.v1.Claim.stamp:type_name -> keyload.v1.Stamp
-	2,  // 19: keyload.v1.Claim.delivery:type_name -> keyload.v1.Delivery
-	30, // 20: keyload.v1.Claim.lease:type_name -> google.protobuf.Duration
-	31, // 21: keyload.v1.DeadMessagesRequest.meta:type_name -> keyload.v1.Meta
-	32, // 22: keyload.v1.Count.stamp:type_name -> keyload.v1.Stamp
-	31, // 23: keyload.v1.CreateGroupRequest.meta:type_name -> keyload.v1.Meta
-	13, // 24: keyload.v1.CreateGroupRequest.source:type_name -> keyload.v1.GroupSource
-	36, // 25: keyload.v1.CreateGroupRequest.retry:type_name -> keyload.v1.Retry
-	31, // 26: keyload.v1.GroupRequest.meta:type_name -> keyload.v1.Meta
-	31, // 27: keyload.v1.GroupReceiveRequest.meta:type_name -> keyload.v1.Meta
-	0,  // 28: keyload.v1.GroupReceiveRequest.claiming:type_name -> keyload.v1.Claiming
-	37, // 29: keyload.v1.EventDelivery.event:type_name -> keyload.v1.Event
-	32, // 30: keyload.v1.EventDeliveries.stamp:type_name -> keyload.v1.Stamp
-	17, // 31: keyload.v1.EventDeliveries.deliveries:type_name -> keyload.v1.EventDelivery
-	30, // 32: keyload.v1.EventDeliveries.lease:type_name -> google.protobuf.Duration
-	13, // 33: keyload.v1.Group.source:type_name -> keyload.v1.GroupSource
-	36, // 34: keyload.v1.Group.retry:type_name -> keyload.v1.Retry
-	33, // 35: keyload.v1.FoundGroup.cut:type_name -> keyload.v1.Cut
-	19, // 36: keyload.v1.FoundGroup.info:type_name -> keyload.v1.Group
-	33, // 37: keyload.v1.GroupList.cut:type_name -> keyload.v1.Cut
-	19, // 38: keyload.v1.GroupList.groups:type_name -> keyload.v1.Group
-	35, // 39: keyload.v1.GroupList.more:type_name -> keyload.v1.More
-	31, // 40: keyload.v1.SeekRequest.meta:type_name -> keyload.v1.Meta
-	31, // 41: keyload.v1.ListDeadEventsRequest.meta:type_name -> keyload.v1.Meta
-	37, // 42: keyload.v1.DeadEvent.event:type_name -> keyload.v1.Event
-	33, // 43: keyload.v1.DeadEventList.cut:type_name -> keyload.v1.Cut
-	24, // 44: keyload.v1.DeadEventList.dead:type_name -> keyload.v1.DeadEvent
-	35, // 45: keyload.v1.DeadEventList.more:type_name -> keyload.v1.More
-	31, // 46: keyload.v1.DeadEventsRequest.meta:type_name -> keyload.v1.Meta
-	31, // 47: keyload.v1.ListPinsRequest.meta:type_name -> keyload.v1.Meta
-	33, // 48: keyload.v1.PinList.cut:type_name -> keyload.v1.Cut
-	28, // 49: keyload.v1.PinList.pins:type_name -> keyload.v1.Pin
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	46, // 6: keyload.v1.Deliveries.lease:type_name -> google.protobuf.Duration
+	47, // 7: keyload.v1.QueueRequest.meta:type_name -> keyload.v1.Meta
+	49, // 8: keyload.v1.QueueInfo.cut:type_name -> keyload.v1.Cut
+	46, // 9: keyload.v1.QueueInfo.oldest:type_name -> google.protobuf.Duration
+	47, // 10: keyload.v1.ListMessagesRequest.meta:type_name -> keyload.v1.Meta
+	50, // 11: keyload.v1.QueuedMessage.due:type_name -> google.protobuf.Timestamp
+	50, // 12: keyload.v1.QueuedMessage.died:type_name -> google.protobuf.Timestamp
+	47, // 13: keyload.v1.InspectMessageRequest.meta:type_name -> keyload.v1.Meta
+	50, // 14: keyload.v1.FailedAttempt.time:type_name -> google.protobuf.Timestamp
+	49, // 15: keyload.v1.InspectedMessage.cut:type_name -> keyload.v1.Cut
+	7,  // 16: keyload.v1.InspectedMessage.message:type_name -> keyload.v1.QueuedMessage
+	9,  // 17: keyload.v1.InspectedMessage.errors:type_name -> keyload.v1.FailedAttempt
+	47, // 18: keyload.v1.RetryMessagesRequest.meta:type_name -> keyload.v1.Meta
+	49, // 19: keyload.v1.MessageList.cut:type_name -> keyload.v1.Cut
+	7,  // 20: keyload.v1.MessageList.messages:type_name -> keyload.v1.QueuedMessage
+	51, // 21: keyload.v1.MessageList.more:type_name -> keyload.v1.More
+	47, // 22: keyload.v1.ClaimRequest.meta:type_name -> keyload.v1.Meta
+	50, // 23: keyload.v1.ClaimRequest.due:type_name -> google.protobuf.Timestamp
+	46, // 24: keyload.v1.ClaimRequest.lease:type_name -> google.protobuf.Duration
+	48, // 25: keyload.v1.Claim.stamp:type_name -> keyload.v1.Stamp
+	2,  // 26: keyload.v1.Claim.delivery:type_name -> keyload.v1.Delivery
+	46, // 27: keyload.v1.Claim.lease:type_name -> google.protobuf.Duration
+	47, // 28: keyload.v1.DeadMessagesRequest.meta:type_name -> keyload.v1.Meta
+	50, // 29: keyload.v1.DeadMessagesRequest.died_by:type_name -> google.protobuf.Timestamp
+	48, // 30: keyload.v1.Count.stamp:type_name -> keyload.v1.Stamp
+	50, // 31: keyload.v1.Count.died_by:type_name -> google.protobuf.Timestamp
+	47, // 32: keyload.v1.CreateGroupRequest.meta:type_name -> keyload.v1.Meta
+	17, // 33: keyload.v1.CreateGroupRequest.source:type_name -> keyload.v1.GroupSource
+	52, // 34: keyload.v1.CreateGroupRequest.retry:type_name -> keyload.v1.Retry
+	53, // 35: keyload.v1.CreateGroupRequest.limits:type_name -> keyload.v1.Limits
+	52, // 36: keyload.v1.GroupSettings.retry:type_name -> keyload.v1.Retry
+	53, // 37: keyload.v1.GroupSettings.limits:type_name -> keyload.v1.Limits
+	47, // 38: keyload.v1.UpdateGroupRequest.meta:type_name -> keyload.v1.Meta
+	19, // 39: keyload.v1.UpdateGroupRequest.settings:type_name -> keyload.v1.GroupSettings
+	47, // 40: keyload.v1.GroupRequest.meta:type_name -> keyload.v1.Meta
+	47, // 41: keyload.v1.GroupReceiveRequest.meta:type_name -> keyload.v1.Meta
+	0,  // 42: keyload.v1.GroupReceiveRequest.claiming:type_name -> keyload.v1.Claiming
+	54, // 43: keyload.v1.EventDelivery.event:type_name -> keyload.v1.Event
+	48, // 44: keyload.v1.EventDeliveries.stamp:type_name -> keyload.v1.Stamp
+	23, // 45: keyload.v1.EventDeliveries.deliveries:type_name -> keyload.v1.EventDelivery
+	46, // 46: keyload.v1.EventDeliveries.lease:type_name -> google.protobuf.Duration
+	17, // 47: keyload.v1.Group.source:type_name -> keyload.v1.GroupSource
+	52, // 48: keyload.v1.Group.retry:type_name -> keyload.v1.Retry
+	53, // 49: keyload.v1.Group.limits:type_name -> keyload.v1.Limits
+	46, // 50: keyload.v1.Group.oldest:type_name -> google.protobuf.Duration
+	49, // 51: keyload.v1.FoundGroup.cut:type_name -> keyload.v1.Cut
+	25, // 52: keyload.v1.FoundGroup.info:type_name -> keyload.v1.Group
+	49, // 53: keyload.v1.GroupList.cut:type_name -> keyload.v1.Cut
+	25, // 54: keyload.v1.GroupList.groups:type_name -> keyload.v1.Group
+	51, // 55: keyload.v1.GroupList.more:type_name -> keyload.v1.More
+	47, // 56: keyload.v1.SeekRequest.meta:type_name -> keyload.v1.Meta
+	47, // 57: keyload.v1.ListDeadEventsRequest.meta:type_name -> keyload.v1.Meta
+	54, // 58: keyload.v1.DeadEvent.event:type_name -> keyload.v1.Event
+	50, // 59: keyload.v1.DeadEvent.died:type_name -> google.protobuf.Timestamp
+	49, // 60: keyload.v1.DeadEventList.cut:type_name -> keyload.v1.Cut
+	30, // 61: keyload.v1.DeadEventList.dead:type_name -> keyload.v1.DeadEvent
+	51, // 62: keyload.v1.DeadEventList.more:type_name -> keyload.v1.More
+	47, // 63: keyload.v1.DeadEventsRequest.meta:type_name -> keyload.v1.Meta
+	50, // 64: keyload.v1.DeadEventsRequest.died_by:type_name -> google.protobuf.Timestamp
+	47, // 65: keyload.v1.ListGroupEventsRequest.meta:type_name -> keyload.v1.Meta
+	54, // 66: keyload.v1.PendingEvent.event:type_name -> keyload.v1.Event
+	50, // 67: keyload.v1.PendingEvent.due:type_name -> google.protobuf.Timestamp
+	50, // 68: keyload.v1.PendingEvent.died:type_name -> google.protobuf.Timestamp
+	49, // 69: keyload.v1.PendingEventList.cut:type_name -> keyload.v1.Cut
+	34, // 70: keyload.v1.PendingEventList.events:type_name -> keyload.v1.PendingEvent
+	51, // 71: keyload.v1.PendingEventList.more:type_name -> keyload.v1.More
+	47, // 72: keyload.v1.InspectEventRequest.meta:type_name -> keyload.v1.Meta
+	49, // 73: keyload.v1.InspectedEvent.cut:type_name -> keyload.v1.Cut
+	34, // 74: keyload.v1.InspectedEvent.pending:type_name -> keyload.v1.PendingEvent
+	9,  // 75: keyload.v1.InspectedEvent.errors:type_name -> keyload.v1.FailedAttempt
+	47, // 76: keyload.v1.RetryEventsRequest.meta:type_name -> keyload.v1.Meta
+	47, // 77: keyload.v1.ListBacklogsRequest.meta:type_name -> keyload.v1.Meta
+	46, // 78: keyload.v1.ListBacklogsRequest.stuck_for:type_name -> google.protobuf.Duration
+	55, // 79: keyload.v1.ListBacklogsRequest.paging:type_name -> keyload.v1.Paging
+	46, // 80: keyload.v1.Tally.oldest:type_name -> google.protobuf.Duration
+	40, // 81: keyload.v1.Backlog.tally:type_name -> keyload.v1.Tally
+	49, // 82: keyload.v1.BacklogList.cut:type_name -> keyload.v1.Cut
+	41, // 83: keyload.v1.BacklogList.backlogs:type_name -> keyload.v1.Backlog
+	40, // 84: keyload.v1.BacklogList.total:type_name -> keyload.v1.Tally
+	51, // 85: keyload.v1.BacklogList.more:type_name -> keyload.v1.More
+	47, // 86: keyload.v1.ListPinsRequest.meta:type_name -> keyload.v1.Meta
+	49, // 87: keyload.v1.PinList.cut:type_name -> keyload.v1.Cut
+	44, // 88: keyload.v1.PinList.pins:type_name -> keyload.v1.Pin
+	89, // [89:89] is the sub-list for method output_type
+	89, // [89:89] is the sub-list for method input_type
+	89, // [89:89] is the sub-list for extension type_name
+	89, // [89:89] is the sub-list for extension extendee
+	0,  // [0:89] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_delivery_proto_init() }
@@ -2415,15 +4072,19 @@ func file_keyload_v1_delivery_proto_init() {
 	}
 	file_keyload_v1_common_proto_init()
 	file_keyload_v1_delivery_proto_msgTypes[3].OneofWrappers = []any{}
-	file_keyload_v1_delivery_proto_msgTypes[18].OneofWrappers = []any{}
-	file_keyload_v1_delivery_proto_msgTypes[22].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[5].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[24].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[25].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[28].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[34].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_delivery_proto_rawDesc), len(file_keyload_v1_delivery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -694,6 +694,78 @@ func (m *Retry) readMember(d *jsontext.Decoder, name []byte) error {
 	return unknownMember(d)
 }
 
+func (m *Limits) appendMembers(b []byte) []byte {
+	if m.RateLimit != nil {
+		b = append(appendObject(append(b, `"rate_limit":`...), m.RateLimit), ',')
+	}
+	if m.MaxLeased != nil {
+		b = append(appendUint(append(b, `"max_leased":`...), *m.MaxLeased), ',')
+	}
+	if m.PartitionRateLimit != nil {
+		b = append(appendObject(append(b, `"partition_rate_limit":`...), m.PartitionRateLimit), ',')
+	}
+	if m.PartitionMaxLeased != nil {
+		b = append(appendUint(append(b, `"partition_max_leased":`...), *m.PartitionMaxLeased), ',')
+	}
+	return b
+}
+
+func (m *Limits) sizeMembers() (n int) {
+	if m.RateLimit != nil {
+		n += 14 + sizeObject(m.RateLimit)
+	}
+	if m.MaxLeased != nil {
+		n += 14 + sizeUint(*m.MaxLeased)
+	}
+	if m.PartitionRateLimit != nil {
+		n += 24 + sizeObject(m.PartitionRateLimit)
+	}
+	if m.PartitionMaxLeased != nil {
+		n += 24 + sizeUint(*m.PartitionMaxLeased)
+	}
+	return n
+}
+
+func (m *Limits) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "rate_limit":
+		return readObject(d, &m.RateLimit)
+	case "max_leased":
+		return readOptional(d, &m.MaxLeased, readUint)
+	case "partition_rate_limit":
+		return readObject(d, &m.PartitionRateLimit)
+	case "partition_max_leased":
+		return readOptional(d, &m.PartitionMaxLeased, readUint)
+	}
+	return unknownMember(d)
+}
+
+func (m *RateLimit) appendMembers(b []byte) []byte {
+	b = append(appendUint(append(b, `"count":`...), m.Count), ',')
+	if m.Per != nil {
+		b = append(appendDuration(append(b, `"per":`...), m.Per), ',')
+	}
+	return b
+}
+
+func (m *RateLimit) sizeMembers() (n int) {
+	n += 9 + sizeUint(m.Count)
+	if m.Per != nil {
+		n += 7 + sizeDuration(m.Per)
+	}
+	return n
+}
+
+func (m *RateLimit) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "count":
+		return readUint(d, &m.Count)
+	case "per":
+		return readDuration(d, &m.Per)
+	}
+	return unknownMember(d)
+}
+
 func (m *Grant) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"kind":`...), m.Kind), ',')
 	b = append(appendString(append(b, `"resource":`...), m.Resource), ',')
@@ -2440,6 +2512,15 @@ func (m *Enqueue) appendMembers(b []byte) []byte {
 		b = append(appendTime(append(b, `"expires":`...), m.Expires), ',')
 	}
 	b = append(appendBool(append(b, `"skip_known":`...), m.SkipKnown), ',')
+	if m.Priority != 0 {
+		b = append(appendInt(append(b, `"priority":`...), m.Priority), ',')
+	}
+	if len(m.UniqueKey) != 0 {
+		b = append(appendString(append(b, `"unique_key":`...), m.UniqueKey), ',')
+	}
+	if len(m.OnDuplicate) != 0 {
+		b = append(appendString(append(b, `"on_duplicate":`...), m.OnDuplicate), ',')
+	}
 	return b
 }
 
@@ -2467,6 +2548,15 @@ func (m *Enqueue) sizeMembers() (n int) {
 		n += 11 + sizeTime(m.Expires)
 	}
 	n += 14 + sizeBool(m.SkipKnown)
+	if m.Priority != 0 {
+		n += 12 + sizeInt(m.Priority)
+	}
+	if len(m.UniqueKey) != 0 {
+		n += 14 + sizeString(m.UniqueKey)
+	}
+	if len(m.OnDuplicate) != 0 {
+		n += 16 + sizeString(m.OnDuplicate)
+	}
 	return n
 }
 
@@ -2490,6 +2580,12 @@ func (m *Enqueue) readMember(d *jsontext.Decoder, name []byte) error {
 		return readTime(d, &m.Expires)
 	case "skip_known":
 		return readBool(d, &m.SkipKnown)
+	case "priority":
+		return readInt(d, &m.Priority)
+	case "unique_key":
+		return readString(d, &m.UniqueKey)
+	case "on_duplicate":
+		return readString(d, &m.OnDuplicate)
 	}
 	return unknownMember(d)
 }
@@ -2518,11 +2614,17 @@ func (m *Cancel) readMember(d *jsontext.Decoder, name []byte) error {
 
 func (m *Ack) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"token":`...), m.Token), ',')
+	if len(m.Sequences) != 0 {
+		b = append(appendList(append(b, `"sequences":`...), m.Sequences, appendUint), ',')
+	}
 	return b
 }
 
 func (m *Ack) sizeMembers() (n int) {
 	n += 9 + sizeString(m.Token)
+	if len(m.Sequences) != 0 {
+		n += 13 + sizeList(m.Sequences, sizeUint)
+	}
 	return n
 }
 
@@ -2530,6 +2632,8 @@ func (m *Ack) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "token":
 		return readString(d, &m.Token)
+	case "sequences":
+		return readList(d, &m.Sequences, readUint)
 	}
 	return unknownMember(d)
 }
@@ -2544,6 +2648,9 @@ func (m *Nack) appendMembers(b []byte) []byte {
 	}
 	b = append(appendBool(append(b, `"final":`...), m.Final), ',')
 	b = append(appendBool(append(b, `"release":`...), m.Release), ',')
+	if len(m.Sequences) != 0 {
+		b = append(appendList(append(b, `"sequences":`...), m.Sequences, appendUint), ',')
+	}
 	return b
 }
 
@@ -2557,6 +2664,9 @@ func (m *Nack) sizeMembers() (n int) {
 	}
 	n += 9 + sizeBool(m.Final)
 	n += 11 + sizeBool(m.Release)
+	if len(m.Sequences) != 0 {
+		n += 13 + sizeList(m.Sequences, sizeUint)
+	}
 	return n
 }
 
@@ -2572,6 +2682,8 @@ func (m *Nack) readMember(d *jsontext.Decoder, name []byte) error {
 		return readBool(d, &m.Final)
 	case "release":
 		return readBool(d, &m.Release)
+	case "sequences":
+		return readList(d, &m.Sequences, readUint)
 	}
 	return unknownMember(d)
 }
@@ -2581,6 +2693,9 @@ func (m *Extend) appendMembers(b []byte) []byte {
 	if m.Lease != nil {
 		b = append(appendDuration(append(b, `"lease":`...), m.Lease), ',')
 	}
+	if len(m.Sequences) != 0 {
+		b = append(appendList(append(b, `"sequences":`...), m.Sequences, appendUint), ',')
+	}
 	return b
 }
 
@@ -2588,6 +2703,9 @@ func (m *Extend) sizeMembers() (n int) {
 	n += 9 + sizeString(m.Token)
 	if m.Lease != nil {
 		n += 9 + sizeDuration(m.Lease)
+	}
+	if len(m.Sequences) != 0 {
+		n += 13 + sizeList(m.Sequences, sizeUint)
 	}
 	return n
 }
@@ -2598,6 +2716,8 @@ func (m *Extend) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Token)
 	case "lease":
 		return readDuration(d, &m.Lease)
+	case "sequences":
+		return readList(d, &m.Sequences, readUint)
 	}
 	return unknownMember(d)
 }
@@ -2842,6 +2962,12 @@ func (m *Claiming) appendMembers(b []byte) []byte {
 	if m.Lease != nil {
 		b = append(appendDuration(append(b, `"lease":`...), m.Lease), ',')
 	}
+	if m.AllPartitions {
+		b = append(appendBool(append(b, `"all_partitions":`...), m.AllPartitions), ',')
+	}
+	if m.Busy {
+		b = append(appendBool(append(b, `"busy":`...), m.Busy), ',')
+	}
 	return b
 }
 
@@ -2852,6 +2978,12 @@ func (m *Claiming) sizeMembers() (n int) {
 	}
 	if m.Lease != nil {
 		n += 9 + sizeDuration(m.Lease)
+	}
+	if m.AllPartitions {
+		n += 18 + sizeBool(m.AllPartitions)
+	}
+	if m.Busy {
+		n += 8 + sizeBool(m.Busy)
 	}
 	return n
 }
@@ -2864,6 +2996,10 @@ func (m *Claiming) readMember(d *jsontext.Decoder, name []byte) error {
 		return readDuration(d, &m.Wait)
 	case "lease":
 		return readDuration(d, &m.Lease)
+	case "all_partitions":
+		return readBool(d, &m.AllPartitions)
+	case "busy":
+		return readBool(d, &m.Busy)
 	}
 	return unknownMember(d)
 }
@@ -2896,7 +3032,7 @@ func (m *ReceiveRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return allocated(&m.Meta).readMember(d, name)
 	case "queue":
 		return readString(d, &m.Queue)
-	case "max", "wait", "lease":
+	case "max", "wait", "lease", "all_partitions", "busy":
 		return allocated(&m.Claiming).readMember(d, name)
 	}
 	return unknownMember(d)
@@ -2918,6 +3054,12 @@ func (m *Delivery) appendMembers(b []byte) []byte {
 		b = append(appendString(append(b, `"token":`...), m.Token), ',')
 	}
 	b = append(appendBool(append(b, `"redacted":`...), m.Redacted), ',')
+	if len(m.Partition) != 0 {
+		b = append(appendString(append(b, `"partition":`...), m.Partition), ',')
+	}
+	if len(m.IdempotencyKey) != 0 {
+		b = append(appendString(append(b, `"idempotency_key":`...), m.IdempotencyKey), ',')
+	}
 	return b
 }
 
@@ -2937,6 +3079,12 @@ func (m *Delivery) sizeMembers() (n int) {
 		n += 9 + sizeString(m.Token)
 	}
 	n += 12 + sizeBool(m.Redacted)
+	if len(m.Partition) != 0 {
+		n += 13 + sizeString(m.Partition)
+	}
+	if len(m.IdempotencyKey) != 0 {
+		n += 19 + sizeString(m.IdempotencyKey)
+	}
 	return n
 }
 
@@ -2956,6 +3104,10 @@ func (m *Delivery) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Token)
 	case "redacted":
 		return readBool(d, &m.Redacted)
+	case "partition":
+		return readString(d, &m.Partition)
+	case "idempotency_key":
+		return readString(d, &m.IdempotencyKey)
 	}
 	return unknownMember(d)
 }
@@ -2971,6 +3123,15 @@ func (m *Deliveries) appendMembers(b []byte) []byte {
 	if m.Incomplete != nil {
 		b = append(appendBool(append(b, `"incomplete":`...), *m.Incomplete), ',')
 	}
+	if m.Alone {
+		b = append(appendBool(append(b, `"alone":`...), m.Alone), ',')
+	}
+	if m.AloneWaiting {
+		b = append(appendBool(append(b, `"alone_waiting":`...), m.AloneWaiting), ',')
+	}
+	if m.Limited {
+		b = append(appendBool(append(b, `"limited":`...), m.Limited), ',')
+	}
 	return b
 }
 
@@ -2985,6 +3146,15 @@ func (m *Deliveries) sizeMembers() (n int) {
 	if m.Incomplete != nil {
 		n += 14 + sizeBool(*m.Incomplete)
 	}
+	if m.Alone {
+		n += 9 + sizeBool(m.Alone)
+	}
+	if m.AloneWaiting {
+		n += 17 + sizeBool(m.AloneWaiting)
+	}
+	if m.Limited {
+		n += 11 + sizeBool(m.Limited)
+	}
 	return n
 }
 
@@ -2998,6 +3168,12 @@ func (m *Deliveries) readMember(d *jsontext.Decoder, name []byte) error {
 		return readDuration(d, &m.Lease)
 	case "incomplete":
 		return readOptional(d, &m.Incomplete, readBool)
+	case "alone":
+		return readBool(d, &m.Alone)
+	case "alone_waiting":
+		return readBool(d, &m.AloneWaiting)
+	case "limited":
+		return readBool(d, &m.Limited)
 	}
 	return unknownMember(d)
 }
@@ -3039,6 +3215,15 @@ func (m *QueueInfo) appendMembers(b []byte) []byte {
 	if m.Oldest != nil {
 		b = append(appendDuration(append(b, `"oldest":`...), m.Oldest), ',')
 	}
+	if m.Blocked != nil {
+		b = append(appendUint(append(b, `"blocked":`...), *m.Blocked), ',')
+	}
+	if m.BlockedEstimated {
+		b = append(appendBool(append(b, `"blocked_estimated":`...), m.BlockedEstimated), ',')
+	}
+	if m.Paused != nil {
+		b = append(appendBool(append(b, `"paused":`...), *m.Paused), ',')
+	}
 	return b
 }
 
@@ -3052,6 +3237,15 @@ func (m *QueueInfo) sizeMembers() (n int) {
 	n += 8 + sizeUint(m.Dead)
 	if m.Oldest != nil {
 		n += 10 + sizeDuration(m.Oldest)
+	}
+	if m.Blocked != nil {
+		n += 11 + sizeUint(*m.Blocked)
+	}
+	if m.BlockedEstimated {
+		n += 21 + sizeBool(m.BlockedEstimated)
+	}
+	if m.Paused != nil {
+		n += 10 + sizeBool(*m.Paused)
 	}
 	return n
 }
@@ -3070,6 +3264,12 @@ func (m *QueueInfo) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Dead)
 	case "oldest":
 		return readDuration(d, &m.Oldest)
+	case "blocked":
+		return readOptional(d, &m.Blocked, readUint)
+	case "blocked_estimated":
+		return readBool(d, &m.BlockedEstimated)
+	case "paused":
+		return readOptional(d, &m.Paused, readBool)
 	}
 	return unknownMember(d)
 }
@@ -3141,6 +3341,21 @@ func (m *QueuedMessage) appendMembers(b []byte) []byte {
 	b = append(appendUint(append(b, `"attempt":`...), m.Attempt), ',')
 	b = append(appendString(append(b, `"error":`...), m.Error), ',')
 	b = append(appendBool(append(b, `"redacted":`...), m.Redacted), ',')
+	if m.Priority != 0 {
+		b = append(appendInt(append(b, `"priority":`...), m.Priority), ',')
+	}
+	if len(m.UniqueKey) != 0 {
+		b = append(appendString(append(b, `"unique_key":`...), m.UniqueKey), ',')
+	}
+	if len(m.BlockedBy) != 0 {
+		b = append(appendString(append(b, `"blocked_by":`...), m.BlockedBy), ',')
+	}
+	if m.Died != nil {
+		b = append(appendTime(append(b, `"died":`...), m.Died), ',')
+	}
+	if len(m.Cause) != 0 {
+		b = append(appendString(append(b, `"cause":`...), m.Cause), ',')
+	}
 	return b
 }
 
@@ -3161,6 +3376,21 @@ func (m *QueuedMessage) sizeMembers() (n int) {
 	n += 11 + sizeUint(m.Attempt)
 	n += 9 + sizeString(m.Error)
 	n += 12 + sizeBool(m.Redacted)
+	if m.Priority != 0 {
+		n += 12 + sizeInt(m.Priority)
+	}
+	if len(m.UniqueKey) != 0 {
+		n += 14 + sizeString(m.UniqueKey)
+	}
+	if len(m.BlockedBy) != 0 {
+		n += 14 + sizeString(m.BlockedBy)
+	}
+	if m.Died != nil {
+		n += 8 + sizeTime(m.Died)
+	}
+	if len(m.Cause) != 0 {
+		n += 9 + sizeString(m.Cause)
+	}
 	return n
 }
 
@@ -3182,6 +3412,156 @@ func (m *QueuedMessage) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Error)
 	case "redacted":
 		return readBool(d, &m.Redacted)
+	case "priority":
+		return readInt(d, &m.Priority)
+	case "unique_key":
+		return readString(d, &m.UniqueKey)
+	case "blocked_by":
+		return readString(d, &m.BlockedBy)
+	case "died":
+		return readTime(d, &m.Died)
+	case "cause":
+		return readString(d, &m.Cause)
+	}
+	return unknownMember(d)
+}
+
+func (m *InspectMessageRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	return b
+}
+
+func (m *InspectMessageRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Queue)
+	n += 6 + sizeString(m.Id)
+	return n
+}
+
+func (m *InspectMessageRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "queue":
+		return readString(d, &m.Queue)
+	case "id":
+		return readString(d, &m.Id)
+	}
+	return unknownMember(d)
+}
+
+func (m *FailedAttempt) appendMembers(b []byte) []byte {
+	if m.Time != nil {
+		b = append(appendTime(append(b, `"time":`...), m.Time), ',')
+	}
+	b = append(appendUint(append(b, `"attempt":`...), m.Attempt), ',')
+	b = append(appendString(append(b, `"error":`...), m.Error), ',')
+	return b
+}
+
+func (m *FailedAttempt) sizeMembers() (n int) {
+	if m.Time != nil {
+		n += 8 + sizeTime(m.Time)
+	}
+	n += 11 + sizeUint(m.Attempt)
+	n += 9 + sizeString(m.Error)
+	return n
+}
+
+func (m *FailedAttempt) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "time":
+		return readTime(d, &m.Time)
+	case "attempt":
+		return readUint(d, &m.Attempt)
+	case "error":
+		return readString(d, &m.Error)
+	}
+	return unknownMember(d)
+}
+
+func (m *InspectedMessage) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	if len(m.State) != 0 {
+		b = append(appendString(append(b, `"state":`...), m.State), ',')
+	}
+	if m.Message != nil {
+		b = m.Message.appendMembers(b)
+	}
+	if len(m.Behind) != 0 {
+		b = append(appendString(append(b, `"behind":`...), m.Behind), ',')
+	}
+	b = append(appendList(append(b, `"errors":`...), m.Errors, appendObject), ',')
+	return b
+}
+
+func (m *InspectedMessage) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	if len(m.State) != 0 {
+		n += 9 + sizeString(m.State)
+	}
+	if m.Message != nil {
+		n += m.Message.sizeMembers()
+	}
+	if len(m.Behind) != 0 {
+		n += 10 + sizeString(m.Behind)
+	}
+	n += 10 + sizeList(m.Errors, sizeObject)
+	return n
+}
+
+func (m *InspectedMessage) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "state":
+		return readString(d, &m.State)
+	case "id", "key", "data", "headers", "due", "attempt", "error", "redacted", "priority", "unique_key", "blocked_by", "died", "cause":
+		return allocated(&m.Message).readMember(d, name)
+	case "behind":
+		return readString(d, &m.Behind)
+	case "errors":
+		return readList(d, &m.Errors, readObject)
+	}
+	return unknownMember(d)
+}
+
+func (m *RetryMessagesRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	b = append(appendList(append(b, `"ids":`...), m.Ids, appendString), ',')
+	return b
+}
+
+func (m *RetryMessagesRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Queue)
+	n += 7 + sizeList(m.Ids, sizeString)
+	return n
+}
+
+func (m *RetryMessagesRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "queue":
+		return readString(d, &m.Queue)
+	case "ids":
+		return readList(d, &m.Ids, readString)
 	}
 	return unknownMember(d)
 }
@@ -3232,6 +3612,9 @@ func (m *ClaimRequest) appendMembers(b []byte) []byte {
 	if m.Lease != nil {
 		b = append(appendDuration(append(b, `"lease":`...), m.Lease), ',')
 	}
+	if m.Busy {
+		b = append(appendBool(append(b, `"busy":`...), m.Busy), ',')
+	}
 	return b
 }
 
@@ -3246,6 +3629,9 @@ func (m *ClaimRequest) sizeMembers() (n int) {
 	}
 	if m.Lease != nil {
 		n += 9 + sizeDuration(m.Lease)
+	}
+	if m.Busy {
+		n += 8 + sizeBool(m.Busy)
 	}
 	return n
 }
@@ -3262,6 +3648,8 @@ func (m *ClaimRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return readTime(d, &m.Due)
 	case "lease":
 		return readDuration(d, &m.Lease)
+	case "busy":
+		return readBool(d, &m.Busy)
 	}
 	return unknownMember(d)
 }
@@ -3277,6 +3665,15 @@ func (m *Claim) appendMembers(b []byte) []byte {
 	if m.Lease != nil {
 		b = append(appendDuration(append(b, `"lease":`...), m.Lease), ',')
 	}
+	if m.Alone {
+		b = append(appendBool(append(b, `"alone":`...), m.Alone), ',')
+	}
+	if m.AloneWaiting {
+		b = append(appendBool(append(b, `"alone_waiting":`...), m.AloneWaiting), ',')
+	}
+	if m.Limited {
+		b = append(appendBool(append(b, `"limited":`...), m.Limited), ',')
+	}
 	return b
 }
 
@@ -3291,6 +3688,15 @@ func (m *Claim) sizeMembers() (n int) {
 	if m.Lease != nil {
 		n += 9 + sizeDuration(m.Lease)
 	}
+	if m.Alone {
+		n += 9 + sizeBool(m.Alone)
+	}
+	if m.AloneWaiting {
+		n += 17 + sizeBool(m.AloneWaiting)
+	}
+	if m.Limited {
+		n += 11 + sizeBool(m.Limited)
+	}
 	return n
 }
 
@@ -3304,6 +3710,12 @@ func (m *Claim) readMember(d *jsontext.Decoder, name []byte) error {
 		return readObject(d, &m.Delivery)
 	case "lease":
 		return readDuration(d, &m.Lease)
+	case "alone":
+		return readBool(d, &m.Alone)
+	case "alone_waiting":
+		return readBool(d, &m.AloneWaiting)
+	case "limited":
+		return readBool(d, &m.Limited)
 	}
 	return unknownMember(d)
 }
@@ -3315,6 +3727,9 @@ func (m *DeadMessagesRequest) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
 	b = append(appendList(append(b, `"ids":`...), m.Ids, appendString), ',')
 	b = append(appendBool(append(b, `"all":`...), m.All), ',')
+	if m.DiedBy != nil {
+		b = append(appendTime(append(b, `"died_by":`...), m.DiedBy), ',')
+	}
 	return b
 }
 
@@ -3325,6 +3740,9 @@ func (m *DeadMessagesRequest) sizeMembers() (n int) {
 	n += 9 + sizeString(m.Queue)
 	n += 7 + sizeList(m.Ids, sizeString)
 	n += 7 + sizeBool(m.All)
+	if m.DiedBy != nil {
+		n += 11 + sizeTime(m.DiedBy)
+	}
 	return n
 }
 
@@ -3338,6 +3756,8 @@ func (m *DeadMessagesRequest) readMember(d *jsontext.Decoder, name []byte) error
 		return readList(d, &m.Ids, readString)
 	case "all":
 		return readBool(d, &m.All)
+	case "died_by":
+		return readTime(d, &m.DiedBy)
 	}
 	return unknownMember(d)
 }
@@ -3348,6 +3768,9 @@ func (m *Count) appendMembers(b []byte) []byte {
 	}
 	b = append(appendUint(append(b, `"count":`...), m.Count), ',')
 	b = append(appendBool(append(b, `"has_more":`...), m.HasMore), ',')
+	if m.DiedBy != nil {
+		b = append(appendTime(append(b, `"died_by":`...), m.DiedBy), ',')
+	}
 	return b
 }
 
@@ -3357,6 +3780,9 @@ func (m *Count) sizeMembers() (n int) {
 	}
 	n += 9 + sizeUint(m.Count)
 	n += 12 + sizeBool(m.HasMore)
+	if m.DiedBy != nil {
+		n += 11 + sizeTime(m.DiedBy)
+	}
 	return n
 }
 
@@ -3368,6 +3794,8 @@ func (m *Count) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Count)
 	case "has_more":
 		return readBool(d, &m.HasMore)
+	case "died_by":
+		return readTime(d, &m.DiedBy)
 	}
 	return unknownMember(d)
 }
@@ -3386,6 +3814,9 @@ func (m *GroupSource) appendMembers(b []byte) []byte {
 	if len(m.Start) != 0 {
 		b = append(appendString(append(b, `"start":`...), m.Start), ',')
 	}
+	if m.AllPartitions {
+		b = append(appendBool(append(b, `"all_partitions":`...), m.AllPartitions), ',')
+	}
 	return b
 }
 
@@ -3403,6 +3834,9 @@ func (m *GroupSource) sizeMembers() (n int) {
 	if len(m.Start) != 0 {
 		n += 9 + sizeString(m.Start)
 	}
+	if m.AllPartitions {
+		n += 18 + sizeBool(m.AllPartitions)
+	}
 	return n
 }
 
@@ -3418,6 +3852,8 @@ func (m *GroupSource) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Types, readString)
 	case "start":
 		return readString(d, &m.Start)
+	case "all_partitions":
+		return readBool(d, &m.AllPartitions)
 	}
 	return unknownMember(d)
 }
@@ -3433,6 +3869,9 @@ func (m *CreateGroupRequest) appendMembers(b []byte) []byte {
 	if m.Retry != nil {
 		b = m.Retry.appendMembers(b)
 	}
+	if m.Limits != nil {
+		b = m.Limits.appendMembers(b)
+	}
 	return b
 }
 
@@ -3447,6 +3886,9 @@ func (m *CreateGroupRequest) sizeMembers() (n int) {
 	if m.Retry != nil {
 		n += m.Retry.sizeMembers()
 	}
+	if m.Limits != nil {
+		n += m.Limits.sizeMembers()
+	}
 	return n
 }
 
@@ -3456,10 +3898,84 @@ func (m *CreateGroupRequest) readMember(d *jsontext.Decoder, name []byte) error 
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
-	case "topic", "set", "stream", "types", "start":
+	case "topic", "set", "stream", "types", "start", "all_partitions":
 		return allocated(&m.Source).readMember(d, name)
 	case "lease", "max_attempts", "backoff", "max_backoff":
 		return allocated(&m.Retry).readMember(d, name)
+	case "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
+		return allocated(&m.Limits).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *GroupSettings) appendMembers(b []byte) []byte {
+	b = append(appendList(append(b, `"types":`...), m.Types, appendString), ',')
+	if m.Retry != nil {
+		b = m.Retry.appendMembers(b)
+	}
+	if m.Limits != nil {
+		b = m.Limits.appendMembers(b)
+	}
+	return b
+}
+
+func (m *GroupSettings) sizeMembers() (n int) {
+	n += 9 + sizeList(m.Types, sizeString)
+	if m.Retry != nil {
+		n += m.Retry.sizeMembers()
+	}
+	if m.Limits != nil {
+		n += m.Limits.sizeMembers()
+	}
+	return n
+}
+
+func (m *GroupSettings) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "types":
+		return readList(d, &m.Types, readString)
+	case "lease", "max_attempts", "backoff", "max_backoff":
+		return allocated(&m.Retry).readMember(d, name)
+	case "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
+		return allocated(&m.Limits).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *UpdateGroupRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	if m.Settings != nil {
+		b = m.Settings.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"reset":`...), m.Reset_, appendString), ',')
+	return b
+}
+
+func (m *UpdateGroupRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Group)
+	if m.Settings != nil {
+		n += m.Settings.sizeMembers()
+	}
+	n += 9 + sizeList(m.Reset_, sizeString)
+	return n
+}
+
+func (m *UpdateGroupRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "group":
+		return readString(d, &m.Group)
+	case "types", "lease", "max_attempts", "backoff", "max_backoff", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
+		return allocated(&m.Settings).readMember(d, name)
+	case "reset":
+		return readList(d, &m.Reset_, readString)
 	}
 	return unknownMember(d)
 }
@@ -3498,6 +4014,9 @@ func (m *GroupReceiveRequest) appendMembers(b []byte) []byte {
 	if m.Claiming != nil {
 		b = m.Claiming.appendMembers(b)
 	}
+	if m.Batch {
+		b = append(appendBool(append(b, `"batch":`...), m.Batch), ',')
+	}
 	return b
 }
 
@@ -3509,6 +4028,9 @@ func (m *GroupReceiveRequest) sizeMembers() (n int) {
 	if m.Claiming != nil {
 		n += m.Claiming.sizeMembers()
 	}
+	if m.Batch {
+		n += 9 + sizeBool(m.Batch)
+	}
 	return n
 }
 
@@ -3518,8 +4040,10 @@ func (m *GroupReceiveRequest) readMember(d *jsontext.Decoder, name []byte) error
 		return allocated(&m.Meta).readMember(d, name)
 	case "group":
 		return readString(d, &m.Group)
-	case "max", "wait", "lease":
+	case "max", "wait", "lease", "all_partitions", "busy":
 		return allocated(&m.Claiming).readMember(d, name)
+	case "batch":
+		return readBool(d, &m.Batch)
 	}
 	return unknownMember(d)
 }
@@ -3532,6 +4056,9 @@ func (m *EventDelivery) appendMembers(b []byte) []byte {
 	if len(m.Token) != 0 {
 		b = append(appendString(append(b, `"token":`...), m.Token), ',')
 	}
+	if len(m.Partition) != 0 {
+		b = append(appendString(append(b, `"partition":`...), m.Partition), ',')
+	}
 	return b
 }
 
@@ -3542,6 +4069,9 @@ func (m *EventDelivery) sizeMembers() (n int) {
 	n += 11 + sizeUint(m.Attempt)
 	if len(m.Token) != 0 {
 		n += 9 + sizeString(m.Token)
+	}
+	if len(m.Partition) != 0 {
+		n += 13 + sizeString(m.Partition)
 	}
 	return n
 }
@@ -3554,6 +4084,8 @@ func (m *EventDelivery) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Attempt)
 	case "token":
 		return readString(d, &m.Token)
+	case "partition":
+		return readString(d, &m.Partition)
 	}
 	return unknownMember(d)
 }
@@ -3569,6 +4101,15 @@ func (m *EventDeliveries) appendMembers(b []byte) []byte {
 	if m.Incomplete != nil {
 		b = append(appendBool(append(b, `"incomplete":`...), *m.Incomplete), ',')
 	}
+	if m.Alone {
+		b = append(appendBool(append(b, `"alone":`...), m.Alone), ',')
+	}
+	if m.AloneWaiting {
+		b = append(appendBool(append(b, `"alone_waiting":`...), m.AloneWaiting), ',')
+	}
+	if m.Limited {
+		b = append(appendBool(append(b, `"limited":`...), m.Limited), ',')
+	}
 	return b
 }
 
@@ -3583,6 +4124,15 @@ func (m *EventDeliveries) sizeMembers() (n int) {
 	if m.Incomplete != nil {
 		n += 14 + sizeBool(*m.Incomplete)
 	}
+	if m.Alone {
+		n += 9 + sizeBool(m.Alone)
+	}
+	if m.AloneWaiting {
+		n += 17 + sizeBool(m.AloneWaiting)
+	}
+	if m.Limited {
+		n += 11 + sizeBool(m.Limited)
+	}
 	return n
 }
 
@@ -3596,6 +4146,12 @@ func (m *EventDeliveries) readMember(d *jsontext.Decoder, name []byte) error {
 		return readDuration(d, &m.Lease)
 	case "incomplete":
 		return readOptional(d, &m.Incomplete, readBool)
+	case "alone":
+		return readBool(d, &m.Alone)
+	case "alone_waiting":
+		return readBool(d, &m.AloneWaiting)
+	case "limited":
+		return readBool(d, &m.Limited)
 	}
 	return unknownMember(d)
 }
@@ -3615,6 +4171,21 @@ func (m *Group) appendMembers(b []byte) []byte {
 	if m.Retry != nil {
 		b = m.Retry.appendMembers(b)
 	}
+	if m.Limits != nil {
+		b = m.Limits.appendMembers(b)
+	}
+	if m.Scheduled != nil {
+		b = append(appendUint(append(b, `"scheduled":`...), *m.Scheduled), ',')
+	}
+	if m.Blocked != nil {
+		b = append(appendUint(append(b, `"blocked":`...), *m.Blocked), ',')
+	}
+	if m.BlockedEstimated {
+		b = append(appendBool(append(b, `"blocked_estimated":`...), m.BlockedEstimated), ',')
+	}
+	if m.Oldest != nil {
+		b = append(appendDuration(append(b, `"oldest":`...), m.Oldest), ',')
+	}
 	return b
 }
 
@@ -3633,6 +4204,21 @@ func (m *Group) sizeMembers() (n int) {
 	if m.Retry != nil {
 		n += m.Retry.sizeMembers()
 	}
+	if m.Limits != nil {
+		n += m.Limits.sizeMembers()
+	}
+	if m.Scheduled != nil {
+		n += 13 + sizeUint(*m.Scheduled)
+	}
+	if m.Blocked != nil {
+		n += 11 + sizeUint(*m.Blocked)
+	}
+	if m.BlockedEstimated {
+		n += 21 + sizeBool(m.BlockedEstimated)
+	}
+	if m.Oldest != nil {
+		n += 10 + sizeDuration(m.Oldest)
+	}
 	return n
 }
 
@@ -3640,7 +4226,7 @@ func (m *Group) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "group":
 		return readString(d, &m.Group)
-	case "topic", "set", "stream", "types", "start":
+	case "topic", "set", "stream", "types", "start", "all_partitions":
 		return allocated(&m.Source).readMember(d, name)
 	case "checkpoint":
 		return readUint(d, &m.Checkpoint)
@@ -3654,6 +4240,16 @@ func (m *Group) readMember(d *jsontext.Decoder, name []byte) error {
 		return readBool(d, &m.Paused)
 	case "lease", "max_attempts", "backoff", "max_backoff":
 		return allocated(&m.Retry).readMember(d, name)
+	case "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
+		return allocated(&m.Limits).readMember(d, name)
+	case "scheduled":
+		return readOptional(d, &m.Scheduled, readUint)
+	case "blocked":
+		return readOptional(d, &m.Blocked, readUint)
+	case "blocked_estimated":
+		return readBool(d, &m.BlockedEstimated)
+	case "oldest":
+		return readDuration(d, &m.Oldest)
 	}
 	return unknownMember(d)
 }
@@ -3682,7 +4278,7 @@ func (m *FoundGroup) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "incarnation", "position":
 		return allocated(&m.Cut).readMember(d, name)
-	case "group", "topic", "set", "stream", "types", "start", "checkpoint", "lag", "leased", "dead", "paused", "lease", "max_attempts", "backoff", "max_backoff":
+	case "group", "topic", "set", "stream", "types", "start", "all_partitions", "checkpoint", "lag", "leased", "dead", "paused", "lease", "max_attempts", "backoff", "max_backoff", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased", "scheduled", "blocked", "blocked_estimated", "oldest":
 		return allocated(&m.Info).readMember(d, name)
 	}
 	return unknownMember(d)
@@ -3804,6 +4400,12 @@ func (m *DeadEvent) appendMembers(b []byte) []byte {
 	}
 	b = append(appendUint(append(b, `"attempt":`...), m.Attempt), ',')
 	b = append(appendString(append(b, `"error":`...), m.Error), ',')
+	if m.Died != nil {
+		b = append(appendTime(append(b, `"died":`...), m.Died), ',')
+	}
+	if len(m.Cause) != 0 {
+		b = append(appendString(append(b, `"cause":`...), m.Cause), ',')
+	}
 	return b
 }
 
@@ -3813,6 +4415,12 @@ func (m *DeadEvent) sizeMembers() (n int) {
 	}
 	n += 11 + sizeUint(m.Attempt)
 	n += 9 + sizeString(m.Error)
+	if m.Died != nil {
+		n += 8 + sizeTime(m.Died)
+	}
+	if len(m.Cause) != 0 {
+		n += 9 + sizeString(m.Cause)
+	}
 	return n
 }
 
@@ -3824,6 +4432,10 @@ func (m *DeadEvent) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Attempt)
 	case "error":
 		return readString(d, &m.Error)
+	case "died":
+		return readTime(d, &m.Died)
+	case "cause":
+		return readString(d, &m.Cause)
 	}
 	return unknownMember(d)
 }
@@ -3869,6 +4481,9 @@ func (m *DeadEventsRequest) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"group":`...), m.Group), ',')
 	b = append(appendList(append(b, `"sequences":`...), m.Sequences, appendUint), ',')
 	b = append(appendBool(append(b, `"all":`...), m.All), ',')
+	if m.DiedBy != nil {
+		b = append(appendTime(append(b, `"died_by":`...), m.DiedBy), ',')
+	}
 	return b
 }
 
@@ -3879,6 +4494,9 @@ func (m *DeadEventsRequest) sizeMembers() (n int) {
 	n += 9 + sizeString(m.Group)
 	n += 13 + sizeList(m.Sequences, sizeUint)
 	n += 7 + sizeBool(m.All)
+	if m.DiedBy != nil {
+		n += 11 + sizeTime(m.DiedBy)
+	}
 	return n
 }
 
@@ -3892,6 +4510,444 @@ func (m *DeadEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Sequences, readUint)
 	case "all":
 		return readBool(d, &m.All)
+	case "died_by":
+		return readTime(d, &m.DiedBy)
+	}
+	return unknownMember(d)
+}
+
+func (m *ListGroupEventsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	b = append(appendString(append(b, `"state":`...), m.State), ',')
+	b = append(appendUint(append(b, `"limit":`...), m.Limit), ',')
+	if len(m.Cursor) != 0 {
+		b = append(appendString(append(b, `"cursor":`...), m.Cursor), ',')
+	}
+	return b
+}
+
+func (m *ListGroupEventsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Group)
+	n += 9 + sizeString(m.State)
+	n += 9 + sizeUint(m.Limit)
+	if len(m.Cursor) != 0 {
+		n += 10 + sizeString(m.Cursor)
+	}
+	return n
+}
+
+func (m *ListGroupEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "group":
+		return readString(d, &m.Group)
+	case "state":
+		return readString(d, &m.State)
+	case "limit":
+		return readUint(d, &m.Limit)
+	case "cursor":
+		return readString(d, &m.Cursor)
+	}
+	return unknownMember(d)
+}
+
+func (m *PendingEvent) appendMembers(b []byte) []byte {
+	if m.Event != nil {
+		b = append(appendObject(append(b, `"event":`...), m.Event), ',')
+	}
+	if m.Due != nil {
+		b = append(appendTime(append(b, `"due":`...), m.Due), ',')
+	}
+	b = append(appendUint(append(b, `"attempt":`...), m.Attempt), ',')
+	b = append(appendString(append(b, `"error":`...), m.Error), ',')
+	if m.BlockedBy != nil {
+		b = append(appendUint(append(b, `"blocked_by":`...), *m.BlockedBy), ',')
+	}
+	if m.Died != nil {
+		b = append(appendTime(append(b, `"died":`...), m.Died), ',')
+	}
+	if len(m.Cause) != 0 {
+		b = append(appendString(append(b, `"cause":`...), m.Cause), ',')
+	}
+	return b
+}
+
+func (m *PendingEvent) sizeMembers() (n int) {
+	if m.Event != nil {
+		n += 9 + sizeObject(m.Event)
+	}
+	if m.Due != nil {
+		n += 7 + sizeTime(m.Due)
+	}
+	n += 11 + sizeUint(m.Attempt)
+	n += 9 + sizeString(m.Error)
+	if m.BlockedBy != nil {
+		n += 14 + sizeUint(*m.BlockedBy)
+	}
+	if m.Died != nil {
+		n += 8 + sizeTime(m.Died)
+	}
+	if len(m.Cause) != 0 {
+		n += 9 + sizeString(m.Cause)
+	}
+	return n
+}
+
+func (m *PendingEvent) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "event":
+		return readObject(d, &m.Event)
+	case "due":
+		return readTime(d, &m.Due)
+	case "attempt":
+		return readUint(d, &m.Attempt)
+	case "error":
+		return readString(d, &m.Error)
+	case "blocked_by":
+		return readOptional(d, &m.BlockedBy, readUint)
+	case "died":
+		return readTime(d, &m.Died)
+	case "cause":
+		return readString(d, &m.Cause)
+	}
+	return unknownMember(d)
+}
+
+func (m *PendingEventList) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"events":`...), m.Events, appendObject), ',')
+	if m.More != nil {
+		b = m.More.appendMembers(b)
+	}
+	return b
+}
+
+func (m *PendingEventList) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 10 + sizeList(m.Events, sizeObject)
+	if m.More != nil {
+		n += m.More.sizeMembers()
+	}
+	return n
+}
+
+func (m *PendingEventList) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "events":
+		return readList(d, &m.Events, readObject)
+	case "has_more", "cursor":
+		return allocated(&m.More).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *InspectEventRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	b = append(appendUint(append(b, `"sequence":`...), m.Sequence), ',')
+	return b
+}
+
+func (m *InspectEventRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Group)
+	n += 12 + sizeUint(m.Sequence)
+	return n
+}
+
+func (m *InspectEventRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "group":
+		return readString(d, &m.Group)
+	case "sequence":
+		return readUint(d, &m.Sequence)
+	}
+	return unknownMember(d)
+}
+
+func (m *InspectedEvent) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	if len(m.State) != 0 {
+		b = append(appendString(append(b, `"state":`...), m.State), ',')
+	}
+	if m.Pending != nil {
+		b = m.Pending.appendMembers(b)
+	}
+	if m.Behind != nil {
+		b = append(appendUint(append(b, `"behind":`...), *m.Behind), ',')
+	}
+	b = append(appendList(append(b, `"errors":`...), m.Errors, appendObject), ',')
+	return b
+}
+
+func (m *InspectedEvent) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	if len(m.State) != 0 {
+		n += 9 + sizeString(m.State)
+	}
+	if m.Pending != nil {
+		n += m.Pending.sizeMembers()
+	}
+	if m.Behind != nil {
+		n += 10 + sizeUint(*m.Behind)
+	}
+	n += 10 + sizeList(m.Errors, sizeObject)
+	return n
+}
+
+func (m *InspectedEvent) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "state":
+		return readString(d, &m.State)
+	case "event", "due", "attempt", "error", "blocked_by", "died", "cause":
+		return allocated(&m.Pending).readMember(d, name)
+	case "behind":
+		return readOptional(d, &m.Behind, readUint)
+	case "errors":
+		return readList(d, &m.Errors, readObject)
+	}
+	return unknownMember(d)
+}
+
+func (m *RetryEventsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	b = append(appendList(append(b, `"sequences":`...), m.Sequences, appendUint), ',')
+	return b
+}
+
+func (m *RetryEventsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Group)
+	n += 13 + sizeList(m.Sequences, sizeUint)
+	return n
+}
+
+func (m *RetryEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "group":
+		return readString(d, &m.Group)
+	case "sequences":
+		return readList(d, &m.Sequences, readUint)
+	}
+	return unknownMember(d)
+}
+
+func (m *ListBacklogsRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	if len(m.Queue) != 0 {
+		b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	}
+	if len(m.Group) != 0 {
+		b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	}
+	if m.StuckFor != nil {
+		b = append(appendDuration(append(b, `"stuck_for":`...), m.StuckFor), ',')
+	}
+	if m.Paging != nil {
+		b = m.Paging.appendMembers(b)
+	}
+	return b
+}
+
+func (m *ListBacklogsRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	if len(m.Queue) != 0 {
+		n += 9 + sizeString(m.Queue)
+	}
+	if len(m.Group) != 0 {
+		n += 9 + sizeString(m.Group)
+	}
+	if m.StuckFor != nil {
+		n += 13 + sizeDuration(m.StuckFor)
+	}
+	if m.Paging != nil {
+		n += m.Paging.sizeMembers()
+	}
+	return n
+}
+
+func (m *ListBacklogsRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "queue":
+		return readString(d, &m.Queue)
+	case "group":
+		return readString(d, &m.Group)
+	case "stuck_for":
+		return readDuration(d, &m.StuckFor)
+	case "prefix", "limit", "cursor":
+		return allocated(&m.Paging).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *Tally) appendMembers(b []byte) []byte {
+	b = append(appendUint(append(b, `"ready":`...), m.Ready), ',')
+	b = append(appendUint(append(b, `"blocked":`...), m.Blocked), ',')
+	b = append(appendUint(append(b, `"scheduled":`...), m.Scheduled), ',')
+	b = append(appendUint(append(b, `"leased":`...), m.Leased), ',')
+	b = append(appendUint(append(b, `"dead":`...), m.Dead), ',')
+	if m.Oldest != nil {
+		b = append(appendDuration(append(b, `"oldest":`...), m.Oldest), ',')
+	}
+	return b
+}
+
+func (m *Tally) sizeMembers() (n int) {
+	n += 9 + sizeUint(m.Ready)
+	n += 11 + sizeUint(m.Blocked)
+	n += 13 + sizeUint(m.Scheduled)
+	n += 10 + sizeUint(m.Leased)
+	n += 8 + sizeUint(m.Dead)
+	if m.Oldest != nil {
+		n += 10 + sizeDuration(m.Oldest)
+	}
+	return n
+}
+
+func (m *Tally) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "ready":
+		return readUint(d, &m.Ready)
+	case "blocked":
+		return readUint(d, &m.Blocked)
+	case "scheduled":
+		return readUint(d, &m.Scheduled)
+	case "leased":
+		return readUint(d, &m.Leased)
+	case "dead":
+		return readUint(d, &m.Dead)
+	case "oldest":
+		return readDuration(d, &m.Oldest)
+	}
+	return unknownMember(d)
+}
+
+func (m *Backlog) appendMembers(b []byte) []byte {
+	if len(m.Partition) != 0 {
+		b = append(appendString(append(b, `"partition":`...), m.Partition), ',')
+	}
+	if len(m.Queue) != 0 {
+		b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	}
+	if len(m.Group) != 0 {
+		b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	}
+	if m.Tally != nil {
+		b = m.Tally.appendMembers(b)
+	}
+	b = append(appendBool(append(b, `"paused":`...), m.Paused), ',')
+	return b
+}
+
+func (m *Backlog) sizeMembers() (n int) {
+	if len(m.Partition) != 0 {
+		n += 13 + sizeString(m.Partition)
+	}
+	if len(m.Queue) != 0 {
+		n += 9 + sizeString(m.Queue)
+	}
+	if len(m.Group) != 0 {
+		n += 9 + sizeString(m.Group)
+	}
+	if m.Tally != nil {
+		n += m.Tally.sizeMembers()
+	}
+	n += 10 + sizeBool(m.Paused)
+	return n
+}
+
+func (m *Backlog) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "partition":
+		return readString(d, &m.Partition)
+	case "queue":
+		return readString(d, &m.Queue)
+	case "group":
+		return readString(d, &m.Group)
+	case "ready", "blocked", "scheduled", "leased", "dead", "oldest":
+		return allocated(&m.Tally).readMember(d, name)
+	case "paused":
+		return readBool(d, &m.Paused)
+	}
+	return unknownMember(d)
+}
+
+func (m *BacklogList) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendList(append(b, `"backlogs":`...), m.Backlogs, appendObject), ',')
+	if m.Total != nil {
+		b = append(appendObject(append(b, `"total":`...), m.Total), ',')
+	}
+	if m.More != nil {
+		b = m.More.appendMembers(b)
+	}
+	return b
+}
+
+func (m *BacklogList) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 12 + sizeList(m.Backlogs, sizeObject)
+	if m.Total != nil {
+		n += 9 + sizeObject(m.Total)
+	}
+	if m.More != nil {
+		n += m.More.sizeMembers()
+	}
+	return n
+}
+
+func (m *BacklogList) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "backlogs":
+		return readList(d, &m.Backlogs, readObject)
+	case "total":
+		return readObject(d, &m.Total)
+	case "has_more", "cursor":
+		return allocated(&m.More).readMember(d, name)
 	}
 	return unknownMember(d)
 }
@@ -5180,6 +6236,9 @@ func (m *Settings) appendMembers(b []byte) []byte {
 	if m.MaxMessages != nil {
 		b = append(appendUint(append(b, `"max_messages":`...), *m.MaxMessages), ',')
 	}
+	if m.Limits != nil {
+		b = m.Limits.appendMembers(b)
+	}
 	return b
 }
 
@@ -5201,6 +6260,9 @@ func (m *Settings) sizeMembers() (n int) {
 	if m.MaxMessages != nil {
 		n += 16 + sizeUint(*m.MaxMessages)
 	}
+	if m.Limits != nil {
+		n += m.Limits.sizeMembers()
+	}
 	return n
 }
 
@@ -5220,6 +6282,8 @@ func (m *Settings) readMember(d *jsontext.Decoder, name []byte) error {
 		return allocated(&m.Retry).readMember(d, name)
 	case "max_messages":
 		return readOptional(d, &m.MaxMessages, readUint)
+	case "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
+		return allocated(&m.Limits).readMember(d, name)
 	}
 	return unknownMember(d)
 }
@@ -5270,7 +6334,7 @@ func (m *PutResourceRequest) readMember(d *jsontext.Decoder, name []byte) error 
 		return readString(d, &m.Kind)
 	case "name":
 		return readString(d, &m.Name)
-	case "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
+	case "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
 		return allocated(&m.Settings).readMember(d, name)
 	case "reset":
 		return readList(d, &m.Reset_, readString)
@@ -5362,7 +6426,7 @@ func (m *Resource) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Bytes)
 	case "streams":
 		return readUint(d, &m.Streams)
-	case "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages":
+	case "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased":
 		return allocated(&m.Settings).readMember(d, name)
 	case "builds":
 		return readList(d, &m.Builds, readObject)
@@ -5394,7 +6458,7 @@ func (m *FoundResource) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "incarnation", "position":
 		return allocated(&m.Cut).readMember(d, name)
-	case "kind", "name", "count", "bytes", "streams", "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "builds":
+	case "kind", "name", "count", "bytes", "streams", "domain", "protected", "unique", "indexes", "retain", "lease", "max_attempts", "backoff", "max_backoff", "max_messages", "rate_limit", "max_leased", "partition_rate_limit", "partition_max_leased", "builds":
 		return allocated(&m.Resource).readMember(d, name)
 	}
 	return unknownMember(d)

@@ -58,6 +58,8 @@ func value(t *rapid.T, field protoreflect.FieldDescriptor, blank protoreflect.Va
 		return protoreflect.ValueOf([]byte(rapid.SampledFrom([]string{`null`, `{}`, `[]`, `""`, `1e400`, `{"a":"<\u00e9>,"}`}).Draw(t, "payload")))
 	case protoreflect.BoolKind:
 		return protoreflect.ValueOf(rapid.Bool().Draw(t, "bool"))
+	case protoreflect.Int32Kind:
+		return protoreflect.ValueOf(rapid.Int32().Draw(t, "number"))
 	case protoreflect.Uint32Kind:
 		return protoreflect.ValueOf(rapid.Uint32().Draw(t, "number"))
 	case protoreflect.Uint64Kind:

@@ -164,6 +164,18 @@ func readUint[U uint32 | uint64](d *jsontext.Decoder, into *U) error {
 	return nil
 }
 
+func readInt(d *jsontext.Decoder, into *int32) error {
+	value, err := d.ReadValue()
+	if err != nil || value.Kind() == 'n' {
+		return err
+	}
+	n, err := strconv.ParseInt(string(value), 10, 32)
+	if *into = int32(n); err != nil {
+		return mismatch[int32](d)
+	}
+	return nil
+}
+
 func readTime(d *jsontext.Decoder, into **timestamppb.Timestamp) error {
 	return readParsed(d, into, func(text string) (*timestamppb.Timestamp, error) {
 		t, err := time.Parse(time.RFC3339Nano, text)

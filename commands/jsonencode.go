@@ -120,6 +120,9 @@ func sizeUint[U uint32 | uint64](v U) int {
 	return digits
 }
 
+func appendInt(b []byte, v int32) []byte { return strconv.AppendInt(b, int64(v), 10) }
+func sizeInt(v int32) int                { return len(appendInt(make([]byte, 0, 11), v)) }
+
 func appendTime(b []byte, t *timestamppb.Timestamp) []byte {
 	return append(t.AsTime().AppendFormat(append(b, '"'), time.RFC3339Nano), '"')
 }

@@ -12,6 +12,9 @@ const (
 	MaxMutations    = 1000
 	MaxEvents       = 1000 // in one command
 
+	MaxPriority        = 9 // and its negative is the lowest
+	DefaultMaxAttempts = 25
+
 	DefaultPageItems = 100
 	MaxPageItems     = 1000
 	MaxReplyBytes    = 8 << 20
@@ -48,4 +51,6 @@ const (
 const (
 	Default = "default" // the tenant, database, partition or domain where none is named
 	Admin   = "admin"   // the principal that can do everything
+	// EncodingHeader says that an item's data is a JSON string that stands for a payload of another format.
+	EncodingHeader = "_keyload_encoding"
 )

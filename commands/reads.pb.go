@@ -981,7 +981,9 @@ type Settings struct {
 	// For a queue.
 	Retry *Retry `protobuf:"bytes,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	// For a queue: the most messages that it holds in a partition. Default: no limit.
-	MaxMessages   *uint64 `protobuf:"varint,6,opt,name=max_messages,json=maxMessages,proto3,oneof" json:"max_messages,omitempty"`
+	MaxMessages *uint64 `protobuf:"varint,6,opt,name=max_messages,json=maxMessages,proto3,oneof" json:"max_messages,omitempty"`
+	// For a queue.
+	Limits        *Limits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1063,6 +1065,13 @@ func (x *Settings) GetMaxMessages() uint64 {
 		return *x.MaxMessages
 	}
 	return 0
+}
+
+func (x *Settings) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 type PutResourceRequest struct {
@@ -1818,7 +1827,7 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\bhas_more\x18\x04 \x01(\bR\ahasMore\"]\n" +
 	"\rFollowMessage\x12)\n" +
 	"\x04page\x18\x01 \x01(\v2\x15.keyload.v1.EventPageR\x04page\x12!\n" +
-	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\xbc\x02\n" +
+	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\xf2\x02\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12$\n" +
 	"\tprotected\x18\x02 \x03(\tB\x06\u0083\x1c\x02 dR\tprotected\x12\x1e\n" +
@@ -1826,17 +1835,25 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\aindexes\x18\b \x03(\v2\x11.keyload.v1.IndexB\b\u0083\x1c\x04 \x100\x02R\aindexes\x121\n" +
 	"\x06retain\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06retain\x12/\n" +
 	"\x05retry\x18\x05 \x01(\v2\x11.keyload.v1.RetryB\x06\u0083\x1c\x02(\x01R\x05retry\x12&\n" +
-	"\fmax_messages\x18\x06 \x01(\x04H\x00R\vmaxMessages\x88\x01\x01B\x0f\n" +
-	"\r_max_messages\"\xcf\x03\n" +
+	"\fmax_messages\x18\x06 \x01(\x04H\x00R\vmaxMessages\x88\x01\x01\x124\n" +
+	"\x06limits\x18\a \x01(\v2\x12.keyload.v1.LimitsB\b\u0083\x1c\x04(\x010\x02R\x06limitsB\x0f\n" +
+	"\r_max_messages\"\xe9\x04\n" +
 	"\x12PutResourceRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x129\n" +
 	"\x04kind\x18\x02 \x01(\tB%\u0083\x1c!\b\x01\x1a\n" +
 	"collection\x1a\x03set\x1a\x05topic\x1a\x05queueR\x04kind\x12\x1a\n" +
 	"\x04name\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\x128\n" +
-	"\bsettings\x18\x04 \x01(\v2\x14.keyload.v1.SettingsB\x06\u0083\x1c\x02(\x01R\bsettings\x12\x8e\x01\n" +
-	"\x05reset\x18\x05 \x03(\tBx\u0083\x1ct\x1a\x06domain\x1a\tprotected\x1a\x06unique\x1a\x06retain\x1a\x05lease\x1a\fmax_attempts\x1a\abackoff\x1a\vmax_backoff\x1a\fmax_messages\x1a\aindexes \n" +
-	":\v\n" +
-	"\aindexes\x10\x02R\x05reset\x12<\n" +
+	"\bsettings\x18\x04 \x01(\v2\x14.keyload.v1.SettingsB\x06\u0083\x1c\x02(\x01R\bsettings\x12\xa8\x02\n" +
+	"\x05reset\x18\x05 \x03(\tB\x91\x02\u0083\x1c\x8c\x02\x1a\x06domain\x1a\tprotected\x1a\x06unique\x1a\x06retain\x1a\x05lease\x1a\fmax_attempts\x1a\abackoff\x1a\vmax_backoff\x1a\fmax_messages\x1a\aindexes\x1a\n" +
+	"rate_limit\x1a\n" +
+	"max_leased\x1a\x14partition_rate_limit\x1a\x14partition_max_leased \x0e:\v\n" +
+	"\aindexes\x10\x02:\x0e\n" +
+	"\n" +
+	"rate_limit\x10\x02:\x0e\n" +
+	"\n" +
+	"max_leased\x10\x02:\x18\n" +
+	"\x14partition_rate_limit\x10\x02:\x18\n" +
+	"\x14partition_max_leased\x10\x02R\x05reset\x12<\n" +
 	"\vadd_indexes\x18\x06 \x03(\v2\x11.keyload.v1.IndexB\b\u0083\x1c\x04 \x100\x02R\n" +
 	"addIndexes\x12+\n" +
 	"\fdrop_indexes\x18\a \x03(\tB\b\u0083\x1c\x04 \x100\x02R\vdropIndexes\"\x99\x01\n" +
@@ -1930,7 +1947,8 @@ var file_keyload_v1_reads_proto_goTypes = []any{
 	(*Index)(nil),                // 30: keyload.v1.Index
 	(*durationpb.Duration)(nil),  // 31: google.protobuf.Duration
 	(*Retry)(nil),                // 32: keyload.v1.Retry
-	(*Build)(nil),                // 33: keyload.v1.Build
+	(*Limits)(nil),               // 33: keyload.v1.Limits
+	(*Build)(nil),                // 34: keyload.v1.Build
 }
 var file_keyload_v1_reads_proto_depIdxs = []int32{
 	23, // 0: keyload.v1.ReadStreamRequest.meta:type_name -> keyload.v1.Meta
@@ -1958,30 +1976,31 @@ var file_keyload_v1_reads_proto_depIdxs = []int32{
 	30, // 22: keyload.v1.Settings.indexes:type_name -> keyload.v1.Index
 	31, // 23: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
 	32, // 24: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
-	23, // 25: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
-	12, // 26: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
-	30, // 27: keyload.v1.PutResourceRequest.add_indexes:type_name -> keyload.v1.Index
-	23, // 28: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
-	12, // 29: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
-	33, // 30: keyload.v1.Resource.builds:type_name -> keyload.v1.Build
-	25, // 31: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
-	15, // 32: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
-	23, // 33: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
-	28, // 34: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
-	25, // 35: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
-	15, // 36: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
-	27, // 37: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
-	25, // 38: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
-	19, // 39: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
-	27, // 40: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
-	25, // 41: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
-	21, // 42: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
-	27, // 43: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	33, // 25: keyload.v1.Settings.limits:type_name -> keyload.v1.Limits
+	23, // 26: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 27: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
+	30, // 28: keyload.v1.PutResourceRequest.add_indexes:type_name -> keyload.v1.Index
+	23, // 29: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 30: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
+	34, // 31: keyload.v1.Resource.builds:type_name -> keyload.v1.Build
+	25, // 32: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
+	15, // 33: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
+	23, // 34: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
+	28, // 35: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
+	25, // 36: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
+	15, // 37: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
+	27, // 38: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
+	25, // 39: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
+	19, // 40: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
+	27, // 41: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
+	25, // 42: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
+	21, // 43: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
+	27, // 44: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_reads_proto_init() }

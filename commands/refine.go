@@ -109,14 +109,35 @@ func (m *Enqueue) refine() *flaw {
 	if m.Delay != nil && m.Due != nil {
 		return invalid("takes delay or due, and not both")
 	}
+	if m.Priority < -MaxPriority || m.Priority > MaxPriority {
+		return invalid("must be from %d to %d", -MaxPriority, MaxPriority).at("priority")
+	}
+	if m.OnDuplicate != "" && m.UniqueKey == "" {
+		return invalid("needs unique_key").at("on_duplicate")
+	}
 	return first(schedulable("due", m.Due), schedulable("expires", m.Expires), checkBody(m.Data, m.Headers))
 }
 
 func (m *Nack) refine() *flaw {
-	if count(m.Delay != nil, m.Final, m.Release) > 1 {
-		return invalid("takes only one of delay, final and release")
+	if m.Final && (m.Delay != nil || m.Release) {
+		return invalid("takes final without delay and release")
 	}
 	return nil
+}
+
+func atLeastOne(field string, n *uint32) *flaw {
+	if n != nil && *n == 0 {
+		return invalid("must be at least 1; to stop deliveries, pause, and to lift the limit, reset it").at(field)
+	}
+	return nil
+}
+
+func (m *RateLimit) refine() *flaw {
+	return first(atLeastOne("count", &m.Count), positive("per", m.Per))
+}
+
+func (m *Limits) refine() *flaw {
+	return first(atLeastOne("max_leased", m.MaxLeased), atLeastOne("partition_max_leased", m.PartitionMaxLeased))
 }
 
 func (m *Erase) refine() *flaw {
@@ -148,10 +169,24 @@ func (m *ReadEventsRequest) refine() *flaw {
 	return nil
 }
 
-func (m *DeadMessagesRequest) refine() *flaw { return either("ids", "all", len(m.Ids) > 0, m.All) }
+func (m *DeadMessagesRequest) refine() *flaw { return checkRemedy("ids", len(m.Ids), m.All, m.DiedBy) }
 
 func (m *DeadEventsRequest) refine() *flaw {
-	return either("sequences", "all", len(m.Sequences) > 0, m.All)
+	return checkRemedy("sequences", len(m.Sequences), m.All, m.DiedBy)
+}
+
+func checkRemedy(list string, named int, all bool, diedBy *timestamppb.Timestamp) *flaw {
+	if diedBy != nil && !all {
+		return invalid("needs all").at("died_by")
+	}
+	return first(either(list, "all", named > 0, all), schedulable("died_by", diedBy))
+}
+
+func (m *ListBacklogsRequest) refine() *flaw {
+	if m.Queue != "" && m.Group != "" {
+		return invalid("takes queue or group, and not both")
+	}
+	return nil
 }
 
 func (m *Source) refine() *flaw { return either("set", "topic", m.Set != "", m.Topic != "") }
@@ -188,33 +223,59 @@ func (m *Settings) refine() *flaw {
 	return first(positive("retain", m.Retain), namedOnce("indexes", m.Indexes))
 }
 
+// A setting is one that a request can set or reset.
+type setting struct {
+	name, kind   string // The kind of resource that has it.
+	given, empty bool
+}
+
+func deliverySettings(r *Retry, l *Limits) []setting {
+	if l == nil {
+		l = new(Limits)
+	}
+	return []setting{
+		{"lease", "queue", r.Lease != nil, false},
+		{"max_attempts", "queue", r.MaxAttempts != nil, false},
+		{"backoff", "queue", r.Backoff != nil, false},
+		{"max_backoff", "queue", r.MaxBackoff != nil, false},
+		{"rate_limit", "queue", l.RateLimit != nil, false},
+		{"max_leased", "queue", l.MaxLeased != nil, false},
+		{"partition_rate_limit", "queue", l.PartitionRateLimit != nil, false},
+		{"partition_max_leased", "queue", l.PartitionMaxLeased != nil, false},
+	}
+}
+
 func (m *PutResourceRequest) refine() *flaw {
 	s := m.Settings
-	for _, setting := range []struct {
-		name, kind   string
-		given, empty bool
-	}{
+	f := checkSettings(m.Kind, &m.Reset_, slices.Concat([]setting{
 		{"domain", m.Kind, s.Domain != "", false},
 		{"protected", m.Kind, len(s.Protected) > 0, s.Protected != nil},
 		{"unique", "collection", len(s.Unique) > 0, s.Unique != nil},
 		{"indexes", "collection", len(s.Indexes) > 0, s.Indexes != nil},
 		{"retain", "topic", s.Retain != nil, false},
-		{"lease", "queue", s.Retry.Lease != nil, false},
-		{"max_attempts", "queue", s.Retry.MaxAttempts != nil, false},
-		{"backoff", "queue", s.Retry.Backoff != nil, false},
-		{"max_backoff", "queue", s.Retry.MaxBackoff != nil, false},
 		{"max_messages", "queue", s.MaxMessages != nil, false},
-	} {
-		reset := slices.Contains(m.Reset_, setting.name)
+	}, deliverySettings(s.Retry, s.Limits)))
+	return first(f, m.refineIndexChanges())
+}
+
+// A group has the settings of a queue, and types.
+func (m *UpdateGroupRequest) refine() *flaw {
+	s := m.Settings
+	return checkSettings("queue", &m.Reset_, append(deliverySettings(s.Retry, s.Limits), setting{"types", "queue", len(s.Types) > 0, s.Types != nil}))
+}
+
+func checkSettings(kind string, resets *[]string, settings []setting) *flaw {
+	for _, s := range settings {
+		reset := slices.Contains(*resets, s.name)
 		switch {
-		case setting.given && setting.kind != m.Kind:
-			return invalid("applies only to a %s", setting.kind).at(setting.name)
-		case setting.given && reset:
-			return invalid("is both set and reset; choose one").at(setting.name)
-		case !setting.given && setting.empty && !reset:
+		case s.given && s.kind != kind:
+			return invalid("applies only to a %s", s.kind).at(s.name)
+		case s.given && reset:
+			return invalid("is both set and reset; choose one").at(s.name)
+		case !s.given && s.empty && !reset:
 			// Protobuf cannot tell an empty list from none.
-			m.Reset_ = append(m.Reset_, setting.name)
+			*resets = append(*resets, s.name)
 		}
 	}
-	return m.refineIndexChanges()
+	return nil
 }

@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xd9/\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xf36\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -80,7 +80,16 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\fRedriveQueue\x12\x1f.keyload.v1.DeadMessagesRequest\x1a\x11.keyload.v1.Count\"\x1d\u0083\x1c\x19\n" +
 	"\x0equeues/redrive\x10\x13\x1a\x05write\x12c\n" +
 	"\fDiscardQueue\x12\x1f.keyload.v1.DeadMessagesRequest\x1a\x11.keyload.v1.Count\"\x1f\u0083\x1c\x1b\n" +
-	"\x0equeues/discard\x10\x14\x1a\x05write \x01\x12]\n" +
+	"\x0equeues/discard\x10\x14\x1a\x05write \x01\x12q\n" +
+	"\x0eInspectMessage\x12!.keyload.v1.InspectMessageRequest\x1a\x1c.keyload.v1.InspectedMessage\"\x1e\u0083\x1c\x1a\n" +
+	"\x0equeues/inspect\x10<\x1a\x04read8\x02\x12c\n" +
+	"\rRetryMessages\x12 .keyload.v1.RetryMessagesRequest\x1a\x11.keyload.v1.Count\"\x1d\u0083\x1c\x19\n" +
+	"\fqueues/retry\x10=\x1a\x05write8\x02\x12W\n" +
+	"\n" +
+	"PauseQueue\x12\x18.keyload.v1.QueueRequest\x1a\x10.keyload.v1.Done\"\x1d\u0083\x1c\x19\n" +
+	"\fqueues/pause\x10>\x1a\x05write8\x02\x12Y\n" +
+	"\vResumeQueue\x12\x18.keyload.v1.QueueRequest\x1a\x10.keyload.v1.Done\"\x1e\u0083\x1c\x1a\n" +
+	"\rqueues/resume\x10?\x1a\x05write8\x02\x12]\n" +
 	"\vCreateGroup\x12\x1e.keyload.v1.CreateGroupRequest\x1a\x10.keyload.v1.Done\"\x1c\u0083\x1c\x18\n" +
 	"\rgroups/create\x10\x15\x1a\x05write\x12m\n" +
 	"\fReceiveGroup\x12\x1f.keyload.v1.GroupReceiveRequest\x1a\x1b.keyload.v1.EventDeliveries\"\x1f\u0083\x1c\x1b\n" +
@@ -105,7 +114,17 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\fRedriveGroup\x12\x1d.keyload.v1.DeadEventsRequest\x1a\x11.keyload.v1.Count\"\x1d\u0083\x1c\x19\n" +
 	"\x0egroups/redrive\x10\x1e\x1a\x05write\x12a\n" +
 	"\fDiscardGroup\x12\x1d.keyload.v1.DeadEventsRequest\x1a\x11.keyload.v1.Count\"\x1f\u0083\x1c\x1b\n" +
-	"\x0egroups/discard\x10\x1f\x1a\x05write \x01\x12U\n" +
+	"\x0egroups/discard\x10\x1f\x1a\x05write \x01\x12a\n" +
+	"\vUpdateGroup\x12\x1e.keyload.v1.UpdateGroupRequest\x1a\x10.keyload.v1.Done\" \u0083\x1c\x1c\n" +
+	"\rgroups/update\x10@\x1a\x05write \x018\x02\x12r\n" +
+	"\x0fListGroupEvents\x12\".keyload.v1.ListGroupEventsRequest\x1a\x1c.keyload.v1.PendingEventList\"\x1d\u0083\x1c\x19\n" +
+	"\rgroups/events\x10A\x1a\x04read8\x02\x12k\n" +
+	"\fInspectEvent\x12\x1f.keyload.v1.InspectEventRequest\x1a\x1a.keyload.v1.InspectedEvent\"\x1e\u0083\x1c\x1a\n" +
+	"\x0egroups/inspect\x10B\x1a\x04read8\x02\x12_\n" +
+	"\vRetryEvents\x12\x1e.keyload.v1.RetryEventsRequest\x1a\x11.keyload.v1.Count\"\x1d\u0083\x1c\x19\n" +
+	"\fgroups/retry\x10C\x1a\x05write8\x02\x12g\n" +
+	"\fListBacklogs\x12\x1f.keyload.v1.ListBacklogsRequest\x1a\x17.keyload.v1.BacklogList\"\x1d\u0083\x1c\x19\n" +
+	"\rbacklogs/list\x10D\x1a\x04read8\x02\x12U\n" +
 	"\bListPins\x12\x1b.keyload.v1.ListPinsRequest\x1a\x13.keyload.v1.PinList\"\x17\u0083\x1c\x13\n" +
 	"\tpins/list\x10 \x1a\x04read\x12_\n" +
 	"\vPutSchedule\x12\x1e.keyload.v1.PutScheduleRequest\x1a\x10.keyload.v1.Done\"\x1e\u0083\x1c\x1a\n" +
@@ -160,91 +179,102 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\x0ecluster/resume\x103\x1a\x05write(\x01B%Z#github.com/keyload/keyload/commandsb\x06proto3"
 
 var file_keyload_v1_service_proto_goTypes = []any{
-	(*CommitRequest)(nil),         // 0: keyload.v1.CommitRequest
-	(*PlainRequest)(nil),          // 1: keyload.v1.PlainRequest
-	(*VerifyChecksRequest)(nil),   // 2: keyload.v1.VerifyChecksRequest
-	(*ReadStreamRequest)(nil),     // 3: keyload.v1.ReadStreamRequest
-	(*ListStreamsRequest)(nil),    // 4: keyload.v1.ListStreamsRequest
-	(*ReplayRequest)(nil),         // 5: keyload.v1.ReplayRequest
-	(*ReadEventsRequest)(nil),     // 6: keyload.v1.ReadEventsRequest
-	(*GetDocumentRequest)(nil),    // 7: keyload.v1.GetDocumentRequest
-	(*GetDocumentsRequest)(nil),   // 8: keyload.v1.GetDocumentsRequest
-	(*ListDocumentsRequest)(nil),  // 9: keyload.v1.ListDocumentsRequest
-	(*QueryDocumentsRequest)(nil), // 10: keyload.v1.QueryDocumentsRequest
-	(*CountDocumentsRequest)(nil), // 11: keyload.v1.CountDocumentsRequest
-	(*PutResourceRequest)(nil),    // 12: keyload.v1.PutResourceRequest
-	(*GetResourceRequest)(nil),    // 13: keyload.v1.GetResourceRequest
-	(*ListResourcesRequest)(nil),  // 14: keyload.v1.ListResourcesRequest
-	(*ListRequest)(nil),           // 15: keyload.v1.ListRequest
-	(*ReceiveRequest)(nil),        // 16: keyload.v1.ReceiveRequest
-	(*QueueRequest)(nil),          // 17: keyload.v1.QueueRequest
-	(*ListMessagesRequest)(nil),   // 18: keyload.v1.ListMessagesRequest
-	(*ClaimRequest)(nil),          // 19: keyload.v1.ClaimRequest
-	(*DeadMessagesRequest)(nil),   // 20: keyload.v1.DeadMessagesRequest
-	(*CreateGroupRequest)(nil),    // 21: keyload.v1.CreateGroupRequest
-	(*GroupReceiveRequest)(nil),   // 22: keyload.v1.GroupReceiveRequest
-	(*GroupRequest)(nil),          // 23: keyload.v1.GroupRequest
-	(*SeekRequest)(nil),           // 24: keyload.v1.SeekRequest
-	(*ListDeadEventsRequest)(nil), // 25: keyload.v1.ListDeadEventsRequest
-	(*DeadEventsRequest)(nil),     // 26: keyload.v1.DeadEventsRequest
-	(*ListPinsRequest)(nil),       // 27: keyload.v1.ListPinsRequest
-	(*PutScheduleRequest)(nil),    // 28: keyload.v1.PutScheduleRequest
-	(*ScheduleRequest)(nil),       // 29: keyload.v1.ScheduleRequest
-	(*ListSchedulesRequest)(nil),  // 30: keyload.v1.ListSchedulesRequest
-	(*OpenFeedRequest)(nil),       // 31: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),          // 32: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),        // 33: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),    // 34: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),    // 35: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),        // 36: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),           // 37: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),   // 38: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),      // 39: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),      // 40: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),       // 41: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),   // 42: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),       // 43: keyload.v1.TransferRequest
-	(*Receipt)(nil),               // 44: keyload.v1.Receipt
-	(*StoredOutcome)(nil),         // 45: keyload.v1.StoredOutcome
-	(*VerifiedChecks)(nil),        // 46: keyload.v1.VerifiedChecks
-	(*StreamPage)(nil),            // 47: keyload.v1.StreamPage
-	(*StreamList)(nil),            // 48: keyload.v1.StreamList
-	(*Replay)(nil),                // 49: keyload.v1.Replay
-	(*EventPage)(nil),             // 50: keyload.v1.EventPage
-	(*FollowMessage)(nil),         // 51: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),         // 52: keyload.v1.FoundDocument
-	(*FoundDocuments)(nil),        // 53: keyload.v1.FoundDocuments
-	(*DocumentList)(nil),          // 54: keyload.v1.DocumentList
-	(*DocumentCount)(nil),         // 55: keyload.v1.DocumentCount
-	(*Done)(nil),                  // 56: keyload.v1.Done
-	(*FoundResource)(nil),         // 57: keyload.v1.FoundResource
-	(*ResourceList)(nil),          // 58: keyload.v1.ResourceList
-	(*PartitionList)(nil),         // 59: keyload.v1.PartitionList
-	(*DatabaseList)(nil),          // 60: keyload.v1.DatabaseList
-	(*Deliveries)(nil),            // 61: keyload.v1.Deliveries
-	(*QueueInfo)(nil),             // 62: keyload.v1.QueueInfo
-	(*MessageList)(nil),           // 63: keyload.v1.MessageList
-	(*Claim)(nil),                 // 64: keyload.v1.Claim
-	(*Count)(nil),                 // 65: keyload.v1.Count
-	(*EventDeliveries)(nil),       // 66: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),            // 67: keyload.v1.FoundGroup
-	(*GroupList)(nil),             // 68: keyload.v1.GroupList
-	(*DeadEventList)(nil),         // 69: keyload.v1.DeadEventList
-	(*PinList)(nil),               // 70: keyload.v1.PinList
-	(*FoundSchedule)(nil),         // 71: keyload.v1.FoundSchedule
-	(*ScheduleList)(nil),          // 72: keyload.v1.ScheduleList
-	(*FeedCoverage)(nil),          // 73: keyload.v1.FeedCoverage
-	(*Offer)(nil),                 // 74: keyload.v1.Offer
-	(*FeedChange)(nil),            // 75: keyload.v1.FeedChange
-	(*FoundFeed)(nil),             // 76: keyload.v1.FoundFeed
-	(*FeedList)(nil),              // 77: keyload.v1.FeedList
-	(*TailMessage)(nil),           // 78: keyload.v1.TailMessage
-	(*PrincipalList)(nil),         // 79: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),            // 80: keyload.v1.CreatedKey
-	(*KeyList)(nil),               // 81: keyload.v1.KeyList
-	(*ClusterStatus)(nil),         // 82: keyload.v1.ClusterStatus
-	(*Verification)(nil),          // 83: keyload.v1.Verification
-	(*Compaction)(nil),            // 84: keyload.v1.Compaction
+	(*CommitRequest)(nil),          // 0: keyload.v1.CommitRequest
+	(*PlainRequest)(nil),           // 1: keyload.v1.PlainRequest
+	(*VerifyChecksRequest)(nil),    // 2: keyload.v1.VerifyChecksRequest
+	(*ReadStreamRequest)(nil),      // 3: keyload.v1.ReadStreamRequest
+	(*ListStreamsRequest)(nil),     // 4: keyload.v1.ListStreamsRequest
+	(*ReplayRequest)(nil),          // 5: keyload.v1.ReplayRequest
+	(*ReadEventsRequest)(nil),      // 6: keyload.v1.ReadEventsRequest
+	(*GetDocumentRequest)(nil),     // 7: keyload.v1.GetDocumentRequest
+	(*GetDocumentsRequest)(nil),    // 8: keyload.v1.GetDocumentsRequest
+	(*ListDocumentsRequest)(nil),   // 9: keyload.v1.ListDocumentsRequest
+	(*QueryDocumentsRequest)(nil),  // 10: keyload.v1.QueryDocumentsRequest
+	(*CountDocumentsRequest)(nil),  // 11: keyload.v1.CountDocumentsRequest
+	(*PutResourceRequest)(nil),     // 12: keyload.v1.PutResourceRequest
+	(*GetResourceRequest)(nil),     // 13: keyload.v1.GetResourceRequest
+	(*ListResourcesRequest)(nil),   // 14: keyload.v1.ListResourcesRequest
+	(*ListRequest)(nil),            // 15: keyload.v1.ListRequest
+	(*ReceiveRequest)(nil),         // 16: keyload.v1.ReceiveRequest
+	(*QueueRequest)(nil),           // 17: keyload.v1.QueueRequest
+	(*ListMessagesRequest)(nil),    // 18: keyload.v1.ListMessagesRequest
+	(*ClaimRequest)(nil),           // 19: keyload.v1.ClaimRequest
+	(*DeadMessagesRequest)(nil),    // 20: keyload.v1.DeadMessagesRequest
+	(*InspectMessageRequest)(nil),  // 21: keyload.v1.InspectMessageRequest
+	(*RetryMessagesRequest)(nil),   // 22: keyload.v1.RetryMessagesRequest
+	(*CreateGroupRequest)(nil),     // 23: keyload.v1.CreateGroupRequest
+	(*GroupReceiveRequest)(nil),    // 24: keyload.v1.GroupReceiveRequest
+	(*GroupRequest)(nil),           // 25: keyload.v1.GroupRequest
+	(*SeekRequest)(nil),            // 26: keyload.v1.SeekRequest
+	(*ListDeadEventsRequest)(nil),  // 27: keyload.v1.ListDeadEventsRequest
+	(*DeadEventsRequest)(nil),      // 28: keyload.v1.DeadEventsRequest
+	(*UpdateGroupRequest)(nil),     // 29: keyload.v1.UpdateGroupRequest
+	(*ListGroupEventsRequest)(nil), // 30: keyload.v1.ListGroupEventsRequest
+	(*InspectEventRequest)(nil),    // 31: keyload.v1.InspectEventRequest
+	(*RetryEventsRequest)(nil),     // 32: keyload.v1.RetryEventsRequest
+	(*ListBacklogsRequest)(nil),    // 33: keyload.v1.ListBacklogsRequest
+	(*ListPinsRequest)(nil),        // 34: keyload.v1.ListPinsRequest
+	(*PutScheduleRequest)(nil),     // 35: keyload.v1.PutScheduleRequest
+	(*ScheduleRequest)(nil),        // 36: keyload.v1.ScheduleRequest
+	(*ListSchedulesRequest)(nil),   // 37: keyload.v1.ListSchedulesRequest
+	(*OpenFeedRequest)(nil),        // 38: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),           // 39: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),         // 40: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),     // 41: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),     // 42: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),         // 43: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),            // 44: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),    // 45: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),       // 46: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),       // 47: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),        // 48: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),    // 49: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),        // 50: keyload.v1.TransferRequest
+	(*Receipt)(nil),                // 51: keyload.v1.Receipt
+	(*StoredOutcome)(nil),          // 52: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),         // 53: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),             // 54: keyload.v1.StreamPage
+	(*StreamList)(nil),             // 55: keyload.v1.StreamList
+	(*Replay)(nil),                 // 56: keyload.v1.Replay
+	(*EventPage)(nil),              // 57: keyload.v1.EventPage
+	(*FollowMessage)(nil),          // 58: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),          // 59: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),         // 60: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),           // 61: keyload.v1.DocumentList
+	(*DocumentCount)(nil),          // 62: keyload.v1.DocumentCount
+	(*Done)(nil),                   // 63: keyload.v1.Done
+	(*FoundResource)(nil),          // 64: keyload.v1.FoundResource
+	(*ResourceList)(nil),           // 65: keyload.v1.ResourceList
+	(*PartitionList)(nil),          // 66: keyload.v1.PartitionList
+	(*DatabaseList)(nil),           // 67: keyload.v1.DatabaseList
+	(*Deliveries)(nil),             // 68: keyload.v1.Deliveries
+	(*QueueInfo)(nil),              // 69: keyload.v1.QueueInfo
+	(*MessageList)(nil),            // 70: keyload.v1.MessageList
+	(*Claim)(nil),                  // 71: keyload.v1.Claim
+	(*Count)(nil),                  // 72: keyload.v1.Count
+	(*InspectedMessage)(nil),       // 73: keyload.v1.InspectedMessage
+	(*EventDeliveries)(nil),        // 74: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),             // 75: keyload.v1.FoundGroup
+	(*GroupList)(nil),              // 76: keyload.v1.GroupList
+	(*DeadEventList)(nil),          // 77: keyload.v1.DeadEventList
+	(*PendingEventList)(nil),       // 78: keyload.v1.PendingEventList
+	(*InspectedEvent)(nil),         // 79: keyload.v1.InspectedEvent
+	(*BacklogList)(nil),            // 80: keyload.v1.BacklogList
+	(*PinList)(nil),                // 81: keyload.v1.PinList
+	(*FoundSchedule)(nil),          // 82: keyload.v1.FoundSchedule
+	(*ScheduleList)(nil),           // 83: keyload.v1.ScheduleList
+	(*FeedCoverage)(nil),           // 84: keyload.v1.FeedCoverage
+	(*Offer)(nil),                  // 85: keyload.v1.Offer
+	(*FeedChange)(nil),             // 86: keyload.v1.FeedChange
+	(*FoundFeed)(nil),              // 87: keyload.v1.FoundFeed
+	(*FeedList)(nil),               // 88: keyload.v1.FeedList
+	(*TailMessage)(nil),            // 89: keyload.v1.TailMessage
+	(*PrincipalList)(nil),          // 90: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),             // 91: keyload.v1.CreatedKey
+	(*KeyList)(nil),                // 92: keyload.v1.KeyList
+	(*ClusterStatus)(nil),          // 93: keyload.v1.ClusterStatus
+	(*Verification)(nil),           // 94: keyload.v1.Verification
+	(*Compaction)(nil),             // 95: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
 	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
@@ -271,106 +301,124 @@ var file_keyload_v1_service_proto_depIdxs = []int32{
 	19, // 21: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
 	20, // 22: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
 	20, // 23: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
-	21, // 24: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
-	22, // 25: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
-	23, // 26: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
-	15, // 27: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
-	24, // 28: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
-	23, // 29: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
-	23, // 30: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
-	23, // 31: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
-	25, // 32: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
-	26, // 33: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
-	26, // 34: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
-	27, // 35: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
-	28, // 36: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
-	29, // 37: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
-	30, // 38: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
-	29, // 39: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
-	29, // 40: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
-	29, // 41: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
-	31, // 42: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	32, // 43: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	33, // 44: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	34, // 45: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	35, // 46: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	36, // 47: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	15, // 48: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	37, // 49: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	38, // 50: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	15, // 51: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	39, // 52: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	40, // 53: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	41, // 54: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 55: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	42, // 56: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	43, // 57: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 58: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 59: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 60: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	44, // 61: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	45, // 62: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	46, // 63: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
-	47, // 64: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	48, // 65: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	49, // 66: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	50, // 67: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	51, // 68: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	52, // 69: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	53, // 70: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
-	54, // 71: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	54, // 72: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
-	55, // 73: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
-	56, // 74: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	57, // 75: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	58, // 76: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	59, // 77: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	60, // 78: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	61, // 79: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	62, // 80: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	63, // 81: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	64, // 82: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	65, // 83: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	65, // 84: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	56, // 85: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	66, // 86: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	67, // 87: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	68, // 88: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	56, // 89: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	56, // 90: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	56, // 91: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	56, // 92: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	69, // 93: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	65, // 94: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	65, // 95: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	70, // 96: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	56, // 97: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
-	71, // 98: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
-	72, // 99: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
-	56, // 100: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
-	56, // 101: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
-	56, // 102: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
-	73, // 103: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	74, // 104: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	75, // 105: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	73, // 106: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	75, // 107: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	76, // 108: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	77, // 109: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	78, // 110: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	56, // 111: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	79, // 112: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	80, // 113: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	56, // 114: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	81, // 115: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	82, // 116: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	82, // 117: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	82, // 118: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	83, // 119: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	84, // 120: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	56, // 121: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	61, // [61:122] is the sub-list for method output_type
-	0,  // [0:61] is the sub-list for method input_type
+	21, // 24: keyload.v1.Keyload.InspectMessage:input_type -> keyload.v1.InspectMessageRequest
+	22, // 25: keyload.v1.Keyload.RetryMessages:input_type -> keyload.v1.RetryMessagesRequest
+	17, // 26: keyload.v1.Keyload.PauseQueue:input_type -> keyload.v1.QueueRequest
+	17, // 27: keyload.v1.Keyload.ResumeQueue:input_type -> keyload.v1.QueueRequest
+	23, // 28: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
+	24, // 29: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
+	25, // 30: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
+	15, // 31: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
+	26, // 32: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
+	25, // 33: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
+	25, // 34: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
+	25, // 35: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
+	27, // 36: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
+	28, // 37: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
+	28, // 38: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
+	29, // 39: keyload.v1.Keyload.UpdateGroup:input_type -> keyload.v1.UpdateGroupRequest
+	30, // 40: keyload.v1.Keyload.ListGroupEvents:input_type -> keyload.v1.ListGroupEventsRequest
+	31, // 41: keyload.v1.Keyload.InspectEvent:input_type -> keyload.v1.InspectEventRequest
+	32, // 42: keyload.v1.Keyload.RetryEvents:input_type -> keyload.v1.RetryEventsRequest
+	33, // 43: keyload.v1.Keyload.ListBacklogs:input_type -> keyload.v1.ListBacklogsRequest
+	34, // 44: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
+	35, // 45: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
+	36, // 46: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
+	37, // 47: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
+	36, // 48: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
+	36, // 49: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
+	36, // 50: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
+	38, // 51: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	39, // 52: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	40, // 53: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	41, // 54: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	42, // 55: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	43, // 56: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	15, // 57: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	44, // 58: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	45, // 59: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	15, // 60: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	46, // 61: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	47, // 62: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	48, // 63: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,  // 64: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	49, // 65: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	50, // 66: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,  // 67: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 68: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 69: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	51, // 70: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	52, // 71: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	53, // 72: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	54, // 73: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	55, // 74: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	56, // 75: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	57, // 76: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	58, // 77: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	59, // 78: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	60, // 79: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	61, // 80: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	61, // 81: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
+	62, // 82: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
+	63, // 83: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	64, // 84: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	65, // 85: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	66, // 86: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	67, // 87: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	68, // 88: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	69, // 89: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	70, // 90: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	71, // 91: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	72, // 92: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	72, // 93: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	73, // 94: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
+	72, // 95: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
+	63, // 96: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
+	63, // 97: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
+	63, // 98: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	74, // 99: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	75, // 100: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	76, // 101: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	63, // 102: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	63, // 103: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	63, // 104: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	63, // 105: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	77, // 106: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	72, // 107: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	72, // 108: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	63, // 109: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
+	78, // 110: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
+	79, // 111: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
+	72, // 112: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
+	80, // 113: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
+	81, // 114: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	63, // 115: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
+	82, // 116: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
+	83, // 117: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
+	63, // 118: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
+	63, // 119: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
+	63, // 120: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
+	84, // 121: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	85, // 122: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	86, // 123: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	84, // 124: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	86, // 125: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	87, // 126: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	88, // 127: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	89, // 128: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	63, // 129: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	90, // 130: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	91, // 131: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	63, // 132: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	92, // 133: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	93, // 134: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	93, // 135: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	93, // 136: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	94, // 137: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	95, // 138: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	63, // 139: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	70, // [70:140] is the sub-list for method output_type
+	0,  // [0:70] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

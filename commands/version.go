@@ -63,3 +63,12 @@ func (s *versionScan) needValue(value string, since uint32) *flaw {
 	}
 	return f
 }
+
+// needWith takes a field that is given together with another, with the version that allowed that.
+func (s *versionScan) needWith(other string, since uint32) *flaw {
+	f := s.need(since)
+	if f != nil {
+		f.text = "with " + other
+	}
+	return f
+}

@@ -56,6 +56,8 @@ func set(m protoreflect.Message, path []step) protoreflect.Message {
 			value = protoreflect.ValueOf([]byte("1"))
 		case protoreflect.BoolKind:
 			value = protoreflect.ValueOf(true)
+		case protoreflect.Int32Kind:
+			value = protoreflect.ValueOf(int32(1))
 		case protoreflect.Uint32Kind:
 			value = protoreflect.ValueOf(uint32(1))
 		default:

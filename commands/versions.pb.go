@@ -47,6 +47,10 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *DeadMessagesRequest:
 		return m.scanVersions(s)
+	case *InspectMessageRequest:
+		return m.scanVersions(s)
+	case *RetryMessagesRequest:
+		return m.scanVersions(s)
 	case *CreateGroupRequest:
 		return m.scanVersions(s)
 	case *GroupReceiveRequest:
@@ -58,6 +62,16 @@ func scanRequest(s *versionScan, request Request) *flaw {
 	case *ListDeadEventsRequest:
 		return m.scanVersions(s)
 	case *DeadEventsRequest:
+		return m.scanVersions(s)
+	case *UpdateGroupRequest:
+		return m.scanVersions(s)
+	case *ListGroupEventsRequest:
+		return m.scanVersions(s)
+	case *InspectEventRequest:
+		return m.scanVersions(s)
+	case *RetryEventsRequest:
+		return m.scanVersions(s)
+	case *ListBacklogsRequest:
 		return m.scanVersions(s)
 	case *ListPinsRequest:
 		return m.scanVersions(s)
@@ -313,6 +327,33 @@ func (m *Enqueue) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if m.Priority != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("priority")
+		}
+	}
+	if len(m.UniqueKey) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("unique_key")
+		}
+	}
+	if len(m.OnDuplicate) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("on_duplicate")
+		}
+		var since uint32
+		switch m.OnDuplicate {
+		case "refuse":
+			since = 1
+		case "skip":
+			since = 1
+		case "replace":
+			since = 1
+		}
+		if f := s.needValue(m.OnDuplicate, since); f != nil {
+			return f.at("on_duplicate")
+		}
+	}
 	return nil
 }
 
@@ -333,6 +374,11 @@ func (m *Ack) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if len(m.Sequences) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("sequences")
+		}
+	}
 	return nil
 }
 
@@ -343,6 +389,18 @@ func (m *Nack) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if m.Release {
+		if m.Delay != nil {
+			if f := s.needWith("delay", 2); f != nil {
+				return f.at("release")
+			}
+		}
+	}
+	if len(m.Sequences) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("sequences")
+		}
+	}
 	return nil
 }
 
@@ -352,6 +410,11 @@ func (m *Extend) scanVersions(s *versionScan) *flaw {
 	}
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
+	}
+	if len(m.Sequences) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("sequences")
+		}
 	}
 	return nil
 }
@@ -860,6 +923,14 @@ func (m *PutResourceRequest) scanVersions(s *versionScan) *flaw {
 				since = 1
 			case "indexes":
 				since = 2
+			case "rate_limit":
+				since = 2
+			case "max_leased":
+				since = 2
+			case "partition_rate_limit":
+				since = 2
+			case "partition_max_leased":
+				since = 2
 			}
 			if f := s.needValue(item, since); f != nil {
 				return f.atIndex("reset", i)
@@ -906,6 +977,34 @@ func (m *Settings) scanVersions(s *versionScan) *flaw {
 			return f
 		}
 	}
+	if m.Limits != nil {
+		if m := m.Limits; m.RateLimit != nil {
+			if f := s.need(2); f != nil {
+				return f.at("rate_limit")
+			}
+		}
+		if m := m.Limits; m.MaxLeased != nil {
+			if f := s.need(2); f != nil {
+				return f.at("max_leased")
+			}
+		}
+		if m := m.Limits; m.PartitionRateLimit != nil {
+			if f := s.need(2); f != nil {
+				return f.at("partition_rate_limit")
+			}
+		}
+		if m := m.Limits; m.PartitionMaxLeased != nil {
+			if f := s.need(2); f != nil {
+				return f.at("partition_max_leased")
+			}
+		}
+		if f := s.need(2); f != nil {
+			return f.at("limits")
+		}
+		if f := m.Limits.scanVersions(s); f != nil {
+			return f
+		}
+	}
 	return nil
 }
 
@@ -920,6 +1019,36 @@ func (m *Index) scanVersions(s *versionScan) *flaw {
 }
 
 func (m *Retry) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
+func (m *Limits) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.RateLimit != nil {
+		if f := m.RateLimit.scanVersions(s); f != nil {
+			return f.at("rate_limit")
+		}
+	}
+	if m.PartitionRateLimit != nil {
+		if f := m.PartitionRateLimit.scanVersions(s); f != nil {
+			return f.at("partition_rate_limit")
+		}
+	}
+	return nil
+}
+
+func (m *RateLimit) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}
@@ -1043,6 +1172,16 @@ func (m *Claiming) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if m.AllPartitions {
+		if f := s.need(2); f != nil {
+			return f.at("all_partitions")
+		}
+	}
+	if m.Busy {
+		if f := s.need(2); f != nil {
+			return f.at("busy")
+		}
+	}
 	return nil
 }
 
@@ -1084,6 +1223,8 @@ func (m *ListMessagesRequest) scanVersions(s *versionScan) *flaw {
 			since = 1
 		case "dead":
 			since = 1
+		case "blocked":
+			since = 2
 		}
 		if f := s.needValue(m.State, since); f != nil {
 			return f.at("state")
@@ -1104,10 +1245,50 @@ func (m *ClaimRequest) scanVersions(s *versionScan) *flaw {
 			return f
 		}
 	}
+	if m.Busy {
+		if f := s.need(2); f != nil {
+			return f.at("busy")
+		}
+	}
 	return nil
 }
 
 func (m *DeadMessagesRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.DiedBy != nil {
+		if f := s.need(2); f != nil {
+			return f.at("died_by")
+		}
+	}
+	return nil
+}
+
+func (m *InspectMessageRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *RetryMessagesRequest) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}
@@ -1144,6 +1325,34 @@ func (m *CreateGroupRequest) scanVersions(s *versionScan) *flaw {
 			return f
 		}
 	}
+	if m.Limits != nil {
+		if m := m.Limits; m.RateLimit != nil {
+			if f := s.need(2); f != nil {
+				return f.at("rate_limit")
+			}
+		}
+		if m := m.Limits; m.MaxLeased != nil {
+			if f := s.need(2); f != nil {
+				return f.at("max_leased")
+			}
+		}
+		if m := m.Limits; m.PartitionRateLimit != nil {
+			if f := s.need(2); f != nil {
+				return f.at("partition_rate_limit")
+			}
+		}
+		if m := m.Limits; m.PartitionMaxLeased != nil {
+			if f := s.need(2); f != nil {
+				return f.at("partition_max_leased")
+			}
+		}
+		if f := s.need(2); f != nil {
+			return f.at("limits")
+		}
+		if f := m.Limits.scanVersions(s); f != nil {
+			return f
+		}
+	}
 	return nil
 }
 
@@ -1166,6 +1375,11 @@ func (m *GroupSource) scanVersions(s *versionScan) *flaw {
 			return f.at("start")
 		}
 	}
+	if m.AllPartitions {
+		if f := s.need(2); f != nil {
+			return f.at("all_partitions")
+		}
+	}
 	return nil
 }
 
@@ -1184,6 +1398,11 @@ func (m *GroupReceiveRequest) scanVersions(s *versionScan) *flaw {
 	if m.Claiming != nil {
 		if f := m.Claiming.scanVersions(s); f != nil {
 			return f
+		}
+	}
+	if m.Batch {
+		if f := s.need(2); f != nil {
+			return f.at("batch")
 		}
 	}
 	return nil
@@ -1243,6 +1462,162 @@ func (m *DeadEventsRequest) scanVersions(s *versionScan) *flaw {
 	}
 	if m.Meta != nil {
 		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.DiedBy != nil {
+		if f := s.need(2); f != nil {
+			return f.at("died_by")
+		}
+	}
+	return nil
+}
+
+func (m *UpdateGroupRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Settings != nil {
+		if f := m.Settings.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if len(m.Reset_) != 0 {
+		for i, item := range m.Reset_ {
+			var since uint32
+			switch item {
+			case "types":
+				since = 1
+			case "lease":
+				since = 1
+			case "max_attempts":
+				since = 1
+			case "backoff":
+				since = 1
+			case "max_backoff":
+				since = 1
+			case "rate_limit":
+				since = 1
+			case "max_leased":
+				since = 1
+			case "partition_rate_limit":
+				since = 1
+			case "partition_max_leased":
+				since = 1
+			}
+			if f := s.needValue(item, since); f != nil {
+				return f.atIndex("reset", i)
+			}
+		}
+	}
+	return nil
+}
+
+func (m *GroupSettings) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Retry != nil {
+		if f := m.Retry.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Limits != nil {
+		if f := m.Limits.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *ListGroupEventsRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if len(m.State) != 0 {
+		var since uint32
+		switch m.State {
+		case "ready":
+			since = 1
+		case "scheduled":
+			since = 1
+		case "leased":
+			since = 1
+		case "dead":
+			since = 1
+		case "blocked":
+			since = 1
+		}
+		if f := s.needValue(m.State, since); f != nil {
+			return f.at("state")
+		}
+	}
+	return nil
+}
+
+func (m *InspectEventRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *RetryEventsRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *ListBacklogsRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if m.Paging != nil {
+		if f := m.Paging.scanVersions(s); f != nil {
 			return f
 		}
 	}

@@ -36,9 +36,11 @@ func reportCPU(b *testing.B) (stop func()) {
 func ackAll[D interface{ GetToken() string }](o *office, deliveries []D, want int) {
 	var acks []*commands.Mutation
 	for _, d := range deliveries {
-		acks = append(acks, &commands.Mutation{Ack: &commands.Ack{Token: d.GetToken()}})
+		if d.GetToken() != "" {
+			acks = append(acks, &commands.Mutation{Ack: &commands.Ack{Token: d.GetToken()}})
+		}
 	}
-	if _, err := o.commit(acks...); err != nil || len(acks) != want {
+	if _, err := o.commit(acks...); err != nil || len(deliveries) != want {
 		o.t.Fatalf("acking %d deliveries: %v", len(acks), err)
 	}
 	o.now = o.now.Add(time.Millisecond)
@@ -91,7 +93,7 @@ func BenchmarkGroup(b *testing.B) {
 			o := newBenchOffice(b)
 			o.ask("groups/create", `{"group":"g","set":"s"}`)
 			receive := func(most uint32) *commands.EventDeliveries {
-				got, err := call(o.replica, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: "g", Claiming: &commands.Claiming{Max: most}})
+				got, err := call(o.replica, commands.OpReceiveGroup, &commands.GroupReceiveRequest{Group: "g", Batch: true, Claiming: &commands.Claiming{Max: most}})
 				o.must(err)
 				return got
 			}

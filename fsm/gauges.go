@@ -14,7 +14,6 @@ import (
 	"github.com/keyload/keyload/fsm/internal/feeds"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/schedules"
-	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // maxBacklogs is how many queues, and how many groups, have metrics of their own.
@@ -42,12 +41,9 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 		queues.Each(v, func(d *kernel.Definition, prefix kernel.Key) {
 			ofQueues.add(v, [3]string{d.Tenant, d.Database, d.Name}, delivery.OpenTable(v, prefix, 0), 0)
 		})
-		groups.Each(v, func(p kernel.PartitionName, name string, _ *statepb.Group) {
-			v.Tenant, v.Database = p.Tenant, p.Database
-			if g := groups.Find(v, v.PartitionNamed(p.Name), name); g != nil {
-				ofGroups.add(v, [3]string{p.Tenant, p.Database, name}, delivery.GroupRows(v, g.Epoch), g.Unread(g.Offset))
-				gauges.Pins++
-			}
+		groups.Each(v, func(g *groups.Group) {
+			ofGroups.add(v, [3]string{g.Resource.Tenant, g.Resource.Database, g.Name()}, g.Rows(v), g.Unread())
+			gauges.Pins++
 		})
 		gauges.Pins += feeds.CountPins(v)
 		gauges.FailingSchedules, gauges.SchedulesOverdue = failingSchedules(v), schedules.Overdue(v)

@@ -57,6 +57,7 @@ func (o *office) unacked() []*letter {
 func (o *office) useFeed(t *rapid.T) {
 	f := o.feed
 	switch choice := rapid.IntRange(0, 9).Draw(t, "action"); {
+	case o.version == 1:
 	case f == nil:
 		o.ask("event-feeds/open", `{"feed":"f","sources":[{"set":"s"},{"topic":"t"}]}`)
 		o.feed = &modelFeed{acked: map[string]uint64{}}

@@ -112,10 +112,16 @@ func (m *Machine) PeekReady(ctx context.Context, call Call, now time.Time) (read
 	return ready, wait.OrAccessChange(), err
 }
 
-// Empty is the reply to a receive or an offer that PeekReady found nothing for.
-func (m *Machine) Empty(call Call, now time.Time) ([]byte, error) {
+// Empty is the reply to a receive or an offer that PeekReady found nothing for, and gave this wait.
+func (m *Machine) Empty(call Call, wait Wait, now time.Time) ([]byte, error) {
 	return m.answer(context.Background(), call, now, func(v *kernel.View) (commands.Message, error) {
 		reply := receipts.EmptyReply(v)
+		switch r := reply.(type) {
+		case *commands.Deliveries:
+			r.Limited = wait.Limited
+		case *commands.EventDeliveries:
+			r.Limited = wait.Limited
+		}
 		return reply, operations[call.Op.Number].LoadBodies(v, call.Request, reply)
 	})
 }

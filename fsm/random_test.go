@@ -143,6 +143,8 @@ func (d *dice) value(field protoreflect.FieldDescriptor, empty protoreflect.Valu
 		return protoreflect.ValueOfBytes([]byte(pick(d, `null`, `{}`, `[]`, `{"a":1e999999999999999999999}`, `{"a":[{"\u0061":"\u0000"},[]],"":-0}`, `{"a":"a"}`, `"a"`)))
 	case protoreflect.BoolKind:
 		return protoreflect.ValueOfBool(true)
+	case protoreflect.Int32Kind:
+		return protoreflect.ValueOfInt32(pick[int32](d, -9, -1, 1, 9, math.MinInt32))
 	case protoreflect.Uint32Kind:
 		return protoreflect.ValueOfUint32(pick(d, 0, 1, 1, 2, 3, uint32(most), math.MaxUint32))
 	case protoreflect.Uint64Kind:

@@ -5,6 +5,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/access"
+	"github.com/keyload/keyload/fsm/internal/backlogs"
 	"github.com/keyload/keyload/fsm/internal/documents"
 	"github.com/keyload/keyload/fsm/internal/feeds"
 	"github.com/keyload/keyload/fsm/internal/groups"
@@ -26,7 +27,7 @@ var subjects = []kernel.Subject{
 	checks, receipts.Subject, access.Subject, lifecycle.Subject, resources.Subject,
 	streams.Subject, retention.Subject, documents.Subject, inbox.Subject,
 	queues.Subject, groups.Subject, settle.Subject, feeds.Subject,
-	schedules.Subject,
+	schedules.Subject, backlogs.Subject,
 }
 
 // What the subjects register. Operations and chores are by number.

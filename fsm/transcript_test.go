@@ -74,7 +74,7 @@ type player struct {
 var (
 	sealedName  = regexp.MustCompile(`\$\d+`)
 	sealedField = regexp.MustCompile(`"(token|cursor)":"([^"]+)"`)
-	noise       = regexp.MustCompile(`,"(time":"[^"]*"|schema_version":1|erased":false|redacted":false)`)
+	noise       = regexp.MustCompile(`,"((time|idempotency_key)":"[^"]*"|schema_version":1|erased":false|redacted":false)`)
 )
 
 func (p *player) play(script string) string {

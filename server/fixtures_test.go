@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/keyload/keyload/server"
@@ -21,6 +22,9 @@ type fixture struct {
 	Commits map[string][2][2]string
 	Reads   map[string]string
 }
+
+// laterFields are those that a reply has gained since the first fixture.
+var laterFields = regexp.MustCompile(`,"(died|cause)":"[^"]*"`)
 
 // Each folder in testdata was written by a release, and is never changed. Its secrets guard nothing.
 func TestReleasedFormatsKeepOpening(t *testing.T) {
@@ -51,7 +55,7 @@ func TestReleasedFormatsKeepOpening(t *testing.T) {
 				data := filepath.Join(t.TempDir(), "data")
 				same(t, "unpacking", unpack(data), nil)
 				admin := connect(t, start(t, server.Config{Data: data}))
-				if got := survey(admin, partitions); !maps.Equal(got, want.Reads) {
+				if got := survey(admin, partitions); !maps.EqualFunc(got, want.Reads, func(got, want string) bool { return laterFields.ReplaceAllString(got, "") == want }) {
 					t.Fatalf("got  %v\nwant %v", got, want.Reads)
 				}
 				admin.ok("cluster/resume", "")

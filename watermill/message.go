@@ -29,7 +29,7 @@ const DefaultType = "watermill.Message"
 const (
 	reservedPrefix = "_keyload_"
 	uuidHeader     = reservedPrefix + "uuid"
-	encodingHeader = reservedPrefix + "encoding"
+	encodingHeader = commands.EncodingHeader
 	layoutHeader   = reservedPrefix + "layout"
 )
 

@@ -4,7 +4,7 @@
 //   - Nothing is published without a claim, and no two claims of a message overlap.
 //   - A slow publish keeps its claim. If it cannot, its context ends before the claim does.
 //   - When a drain stops, it acknowledges what it published and releases what it had not started.
-//   - A message is repeated, under the same ID, only if its publish or its ack was not confirmed.
+//   - A message is repeated, under the same idempotency key, only if its publish or its ack was not confirmed.
 package outbox
 
 import (
@@ -24,10 +24,12 @@ type Message struct {
 	Data, Headers json.RawMessage
 	// Attempt counts the deliveries, from 1.
 	Attempt uint32
+	// IdempotencyKey is the same in each attempt, and no other message of any queue has it.
+	IdempotencyKey string
 }
 
 // A Publisher returns nil once the outside has taken the message. It must give up when ctx ends.
-// It can wrap its error with client.RetryAfter or client.Permanent.
+// It can wrap its error with client.RetryAfter or client.Permanent, or return client.Snooze.
 type Publisher func(ctx context.Context, message Message) error
 
 // Drain publishes a queue's messages until ctx ends, and then stops as client.Queue.Work does.
@@ -47,7 +49,7 @@ func Drain(ctx context.Context, c *client.Client, queue string, publish Publishe
 		}
 		return publish(ctx, Message{
 			ID: job.ID, Key: job.Key, Partition: cmp.Or(job.Client.Scope().Partition, commands.Default),
-			Data: job.Data, Headers: job.Headers, Attempt: job.Attempt,
+			Data: job.Data, Headers: job.Headers, Attempt: job.Attempt, IdempotencyKey: job.IdempotencyKey,
 		})
 	}, options...)
 	if errors.Is(context.Cause(ctx), refusal) {

@@ -128,8 +128,8 @@ func (f *fixture) receiver(serve func(w http.ResponseWriter, r *http.Request, id
 	var open sync.Map
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		id, err := strconv.Atoi(r.Header.Get("Idempotency-Key"))
-		if err != nil || string(body) != strconv.Itoa(id) || r.URL.Path != "/hook" {
+		id, err := strconv.Atoi(r.Header.Get("Keyload-Message-Id"))
+		if err != nil || string(body) != strconv.Itoa(id) || r.URL.Path != "/hook" || len(r.Header.Get("Idempotency-Key")) != 32 {
 			f.Errorf("got %s %s with the key %q and the body %q", r.Method, r.URL, r.Header.Get("Idempotency-Key"), body)
 		}
 		if other, overlaps := open.Swap(id, r.Context()); overlaps && other.(context.Context).Err() == nil {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/idempotency"
 )
 
 const (
@@ -25,6 +27,8 @@ const (
 	DefaultTimeout = 30 * time.Second
 	// maxRetryAfter keeps one wrong header from shelving a message for good.
 	maxRetryAfter = 24 * time.Hour
+	// A snooze costs no attempt, so it is never short. After a bare 429 it is drawn from between these.
+	minSnooze, maxSnooze = time.Second, 5 * time.Second
 	// maxAnswerBytes is how much of an answer is read so that its connection can be used again.
 	maxAnswerBytes = 64 << 10
 )
@@ -73,17 +77,18 @@ func NewWebhook(config WebhookConfig) (*Webhook, error) {
 	}}, nil
 }
 
-// Publish is a Publisher. Any 2xx answer is success. With any other, Retry-After is honoured.
+// Publish is a Publisher. Any 2xx answer is success. A 429, or any other with Retry-After, snoozes the message.
 func (w *Webhook) Publish(ctx context.Context, message Message) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.url, bytes.NewReader(message.Data))
 	if err != nil {
 		return err
 	}
-	id := idempotencyKey(message)
+	id := cmp.Or(message.IdempotencyKey, idempotency.Unscoped(message.Partition, message.ID))
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "keyload-outbox")
 	request.Header.Set("Idempotency-Key", id)
-	request.Header.Set("Keyload-Partition", escape(cmp.Or(message.Partition, commands.Default)))
+	request.Header.Set("Keyload-Message-Id", idempotency.Escape(message.ID))
+	request.Header.Set("Keyload-Partition", idempotency.Escape(cmp.Or(message.Partition, commands.Default)))
 	request.Header.Set("Keyload-Attempt", strconv.FormatUint(uint64(message.Attempt), 10))
 	if len(w.secret) > 0 {
 		timestamp := strconv.FormatInt(time.Now().Unix(), 10)
@@ -105,39 +110,21 @@ func (w *Webhook) Publish(ctx context.Context, message Message) error {
 		return nil
 	}
 	err = fmt.Errorf("the webhook answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	if delay := retryAfter(response.Header.Get("Retry-After")); delay > 0 {
-		return client.RetryAfter(delay, err)
+	delay, given := retryAfter(response.Header.Get("Retry-After"))
+	switch {
+	case given:
+		return fmt.Errorf("%w: %w", err, client.Snooze(max(delay, minSnooze)))
+	case response.StatusCode == http.StatusTooManyRequests:
+		return fmt.Errorf("%w: %w", err, client.Snooze(minSnooze+rand.N(maxSnooze-minSnooze)))
 	}
 	return err
 }
 
-// INVARIANT(webhook-keys-differ): Messages of different partitions can share an ID, and a receiver
-// would drop the second as a repeat. So outside the default partition, the key names both.
-func idempotencyKey(message Message) string {
-	if message.Partition == "" || message.Partition == commands.Default {
-		return escape(message.ID)
-	}
-	return escape(message.Partition) + " " + escape(message.ID)
-}
-
-// escape percent-encodes what a header would not carry unchanged, and the percent sign.
-func escape(name string) string {
-	var escaped strings.Builder
-	for _, b := range []byte(name) {
-		if b <= ' ' || b > '~' || b == '%' {
-			fmt.Fprintf(&escaped, "%%%02X", b)
-		} else {
-			escaped.WriteByte(b)
-		}
-	}
-	return escaped.String()
-}
-
-// retryAfter reads seconds or a date. It gives zero or less for anything else.
-func retryAfter(header string) time.Duration {
+// retryAfter reads seconds or a date.
+func retryAfter(header string) (delay time.Duration, given bool) {
 	if seconds, err := strconv.ParseUint(header, 10, 64); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(min(seconds, uint64(maxRetryAfter/time.Second))) * time.Second
+		return time.Duration(min(seconds, uint64(maxRetryAfter/time.Second))) * time.Second, true
 	}
-	date, _ := http.ParseTime(header)
-	return min(time.Until(date), maxRetryAfter)
+	date, err := http.ParseTime(header)
+	return min(time.Until(date), maxRetryAfter), err == nil
 }

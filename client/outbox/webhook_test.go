@@ -4,12 +4,15 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/keyload/keyload/client/internal/worker"
 )
 
 // post publishes one message to a receiver that serves it as given.
@@ -40,8 +43,9 @@ func TestWebhookSignsWhatItSends(t *testing.T) {
 	}
 }
 
-func TestIdempotencyKeysDiffer(t *testing.T) {
+func TestIdempotencyKeys(t *testing.T) {
 	for want, message := range map[string]Message{
+		"given":          {ID: "a/1", IdempotencyKey: "given"},
 		"a/1":            {ID: "a/1", Partition: "default"},
 		"eu a/1":         {ID: "a/1", Partition: "eu"},
 		"eu%20a/1":       {ID: "eu a/1"},
@@ -85,13 +89,30 @@ func TestWebhookErrorsHoldNoSecret(t *testing.T) {
 	}
 }
 
-func TestRetryAfter(t *testing.T) {
-	for header, want := range map[string]time.Duration{
-		"120": 2 * time.Minute, "": 0, "-5": 0, "soon": 0, "99999999999999999999999": 24 * time.Hour,
-		"Mon, 01 Jan 2001 00:00:00 GMT": 0, "Fri, 01 Jan 2500 00:00:00 GMT": 24 * time.Hour,
+func TestWhichAnswersSnooze(t *testing.T) {
+	for _, c := range []struct {
+		status      int
+		retryAfter  string
+		least, most time.Duration // zero for a failed attempt
+	}{
+		{429, "", time.Second, 5 * time.Second},
+		{429, "120", 2 * time.Minute, 2 * time.Minute},
+		{503, "0", time.Second, time.Second},
+		{503, "Mon, 01 Jan 2001 00:00:00 GMT", time.Second, time.Second},
+		{503, "Fri, 01 Jan 2500 00:00:00 GMT", 24 * time.Hour, 24 * time.Hour},
+		{503, "99999999999999999999999", 24 * time.Hour, 24 * time.Hour},
+		{503, "", 0, 0}, {503, "-5", 0, 0}, {503, "soon", 0, 0},
 	} {
-		if got := max(retryAfter(header), 0); got != want {
-			t.Errorf("%q: got %v, want %v", header, got, want)
+		err := post(t, "", Message{ID: "m"}, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", c.retryAfter)
+			w.WriteHeader(c.status)
+		})
+		var snooze time.Duration
+		if failure, ok := errors.AsType[*worker.Failure](err); ok && failure.Snooze {
+			snooze = failure.Delay
+		}
+		if err == nil || snooze < c.least || snooze > c.most {
+			t.Errorf("%+v: got %v, with a snooze of %v", c, err, snooze)
 		}
 	}
 }

@@ -25,9 +25,9 @@ func outboxCommand(target *remote.Target) *cobra.Command {
 	drain := &cobra.Command{
 		Use:   "drain QUEUE --webhook URL",
 		Short: "Post a queue's messages to a webhook",
-		Long: `Posts each message's data to a URL, with its ID as Idempotency-Key, until SIGTERM or Ctrl-C.
-A 2xx answer finishes the message; after any other it is tried again later. Any number of drains
-can share a queue.`,
+		Long: `Posts each message's data to a URL, with an Idempotency-Key, until SIGTERM or Ctrl-C.
+A 2xx answer finishes the message; after any other it is tried again later. A 429, or an answer
+with Retry-After, costs it no attempt. Any number of drains can share a queue.`,
 		Example: "  keyload outbox drain emails --webhook https://mail.example.com/send --secret-file webhook.secret",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) (err error) {

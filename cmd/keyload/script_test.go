@@ -56,7 +56,7 @@ func webhook(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		fmt.Fprintf(log, "%s %s %.3s\n", r.Header.Get("Idempotency-Key"), body, r.Header.Get("Webhook-Signature"))
+		fmt.Fprintf(log, "%s %s %.3s\n", r.Header.Get("Keyload-Message-Id"), body, r.Header.Get("Webhook-Signature"))
 	}))
 	ts.Defer(func() { hook.Close(); _ = log.Close() })
 	ts.Setenv("WEBHOOK", hook.URL)

@@ -141,7 +141,11 @@ type Rule struct {
 	// JSON leaves it out while it is empty, and it cannot be required.
 	Since uint32 `protobuf:"varint,6,opt,name=since,proto3" json:"since,omitempty"`
 	// Those values of one_of that came later than the field.
-	NewValues     []*NewValue `protobuf:"bytes,7,rep,name=new_values,json=newValues,proto3" json:"new_values,omitempty"`
+	NewValues []*NewValue `protobuf:"bytes,7,rep,name=new_values,json=newValues,proto3" json:"new_values,omitempty"`
+	// Those fields of the message that can be given together with this one only since a later version.
+	NewWith []*NewValue `protobuf:"bytes,8,rep,name=new_with,json=newWith,proto3" json:"new_with,omitempty"`
+	// A value out of range is no error: a text is cut to the limit, and a negative duration is zero.
+	Clamp         bool `protobuf:"varint,9,opt,name=clamp,proto3" json:"clamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,6 +227,20 @@ func (x *Rule) GetNewValues() []*NewValue {
 		return x.NewValues
 	}
 	return nil
+}
+
+func (x *Rule) GetNewWith() []*NewValue {
+	if x != nil {
+		return x.NewWith
+	}
+	return nil
+}
+
+func (x *Rule) GetClamp() bool {
+	if x != nil {
+		return x.Clamp
+	}
+	return false
 }
 
 type NewValue struct {
@@ -338,7 +356,7 @@ const file_keyload_v1_options_proto_rawDesc = "" +
 	"\vdestructive\x18\x04 \x01(\bR\vdestructive\x12\x14\n" +
 	"\x05admin\x18\x05 \x01(\bR\x05admin\x12\x1a\n" +
 	"\bdispatch\x18\x06 \x01(\bR\bdispatch\x12\x14\n" +
-	"\x05since\x18\a \x01(\rR\x05since\"\xc0\x01\n" +
+	"\x05since\x18\a \x01(\rR\x05since\"\x87\x02\n" +
 	"\x04Rule\x12\x1a\n" +
 	"\brequired\x18\x01 \x01(\bR\brequired\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\bR\x04text\x12\x15\n" +
@@ -347,7 +365,9 @@ const file_keyload_v1_options_proto_rawDesc = "" +
 	"\x05embed\x18\x05 \x01(\bR\x05embed\x12\x14\n" +
 	"\x05since\x18\x06 \x01(\rR\x05since\x123\n" +
 	"\n" +
-	"new_values\x18\a \x03(\v2\x14.keyload.v1.NewValueR\tnewValues\"6\n" +
+	"new_values\x18\a \x03(\v2\x14.keyload.v1.NewValueR\tnewValues\x12/\n" +
+	"\bnew_with\x18\b \x03(\v2\x14.keyload.v1.NewValueR\anewWith\x12\x14\n" +
+	"\x05clamp\x18\t \x01(\bR\x05clamp\"6\n" +
 	"\bNewValue\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\tR\x05value\x12\x14\n" +
 	"\x05since\x18\x02 \x01(\rR\x05since:\\\n" +
@@ -379,16 +399,17 @@ var file_keyload_v1_options_proto_goTypes = []any{
 }
 var file_keyload_v1_options_proto_depIdxs = []int32{
 	2, // 0: keyload.v1.Rule.new_values:type_name -> keyload.v1.NewValue
-	3, // 1: keyload.v1.operation:extendee -> google.protobuf.MethodOptions
-	4, // 2: keyload.v1.exactly_one:extendee -> google.protobuf.MessageOptions
-	5, // 3: keyload.v1.rule:extendee -> google.protobuf.FieldOptions
-	0, // 4: keyload.v1.operation:type_name -> keyload.v1.OperationOptions
-	1, // 5: keyload.v1.rule:type_name -> keyload.v1.Rule
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	4, // [4:6] is the sub-list for extension type_name
-	1, // [1:4] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 1: keyload.v1.Rule.new_with:type_name -> keyload.v1.NewValue
+	3, // 2: keyload.v1.operation:extendee -> google.protobuf.MethodOptions
+	4, // 3: keyload.v1.exactly_one:extendee -> google.protobuf.MessageOptions
+	5, // 4: keyload.v1.rule:extendee -> google.protobuf.FieldOptions
+	0, // 5: keyload.v1.operation:type_name -> keyload.v1.OperationOptions
+	1, // 6: keyload.v1.rule:type_name -> keyload.v1.Rule
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	5, // [5:7] is the sub-list for extension type_name
+	2, // [2:5] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_options_proto_init() }

@@ -223,6 +223,11 @@ func (s *session) queues() {
 	s.commit("bury", `{"nack":{"final":true,"token":`+s.call("queues/claim", claim).Get("delivery.token").Raw+`}}`)
 	s.call("queues/claim", claim)
 	s.call("queues/receive", `{"queue":"q","wait":"1s"}`)
+	s.call("queues/inspect", `{"queue":"q","id":`+listed.Get("messages.0.id").Raw+`}`)
+	s.call("queues/retry", `{"queue":"q","ids":["1"]}`)
+	s.call("queues/pause", `{"queue":"q"}`)
+	s.call("queues/resume", `{"queue":"q"}`)
+	s.call("backlogs/list", `{}`)
 	s.call("queues/redrive", `{"queue":"q","ids":["1"]}`)
 	s.call("queues/discard", `{"queue":"q","all":true}`)
 }
@@ -235,6 +240,10 @@ func (s *session) groups() {
 		s.call("groups/"+verb, group)
 	}
 	s.call("groups/list", `{}`)
+	s.call("groups/update", `{"group":"g","rate_limit":{"count":10,"per":"1s"}}`)
+	sequence := s.call("groups/events", `{"group":"g","state":"dead"}`).Get("events.0.event.sequence").Raw
+	s.call("groups/inspect", `{"group":"g","sequence":`+sequence+`}`)
+	s.call("groups/retry", `{"group":"g","sequences":[1]}`)
 	s.call("pins/list", `{"topic":"t"}`)
 	s.call("schedules/put", `{"schedule":"s","cron":"@yearly","queue":"q","data":1}`)
 	s.call("schedules/list", `{}`)

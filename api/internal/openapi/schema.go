@@ -166,6 +166,8 @@ func (b *builder) value(field protoreflect.FieldDescriptor, side side) *jsonsche
 			return &jsonschema.Schema{Type: "object"}
 		}
 		return &jsonschema.Schema{}
+	case protoreflect.Int32Kind:
+		return &jsonschema.Schema{Type: "integer"}
 	case protoreflect.MessageKind:
 		return b.message(field.Message(), side)
 	}

@@ -75,6 +75,10 @@ func nextRequest(request commands.Request, reply commands.Message) commands.Requ
 		q.After, q.Start = reply.(*commands.EventPage).Next, ""
 	case *commands.ReadStreamRequest:
 		q.After, q.Before, q.Cursor = nil, nil, cursor
+	case *commands.DeadMessagesRequest:
+		q.DiedBy = reply.(*commands.Count).DiedBy
+	case *commands.DeadEventsRequest:
+		q.DiedBy = reply.(*commands.Count).DiedBy
 	default:
 		holder := next.ProtoReflect()
 		if paging := holder.Descriptor().Fields().ByName("paging"); paging != nil {

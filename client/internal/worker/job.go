@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/keyload/keyload/commands"
 )
 
@@ -16,8 +18,31 @@ type Job struct {
 	Redacted      bool
 	// Event is set for a group's jobs.
 	Event *commands.Event
+	// IdempotencyKey is set for a queue's.
+	IdempotencyKey string
 
-	token string
+	// token may stand for a whole batch of a group's events.
+	token, partition string
+}
+
+// sequences names the job within its token.
+func (j *Job) sequences() []uint64 {
+	if j.Event == nil {
+		return nil
+	}
+	return []uint64{j.Event.Sequence}
+}
+
+func (j *Job) ack() *commands.Mutation {
+	return &commands.Mutation{Ack: &commands.Ack{Token: j.token, Sequences: j.sequences()}}
+}
+
+func (j *Job) release() *commands.Mutation {
+	return &commands.Mutation{Nack: &commands.Nack{Token: j.token, Sequences: j.sequences(), Release: true}}
+}
+
+func (j *Job) extend(lease time.Duration) *commands.Mutation {
+	return &commands.Mutation{Extend: &commands.Extend{Token: j.token, Sequences: j.sequences(), Lease: durationpb.New(lease)}}
 }
 
 func sizeOf(jobs []Job) (bytes int) {
@@ -39,9 +64,9 @@ var (
 // A Failure is a handler's error that says what becomes of the job.
 type Failure struct {
 	Err error
-	// Final makes the job dead. Otherwise it comes back after Delay.
-	Final bool
-	Delay time.Duration
+	// Final makes the job dead. Otherwise it comes back after Delay, and with Snooze has used no attempt.
+	Final, Snooze bool
+	Delay         time.Duration
 }
 
 func (f *Failure) Error() string { return f.Err.Error() }

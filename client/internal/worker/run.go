@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,19 +18,38 @@ import (
 
 // A run is the jobs of one key that one receive brought, under one lease.
 type run struct {
-	poller  *partitionPoller
-	jobs    []Job
-	lease   time.Duration
-	arrived time.Time
+	*claim
+	jobs []Job
 	// refs counts the run's handler and its settlements that are under way.
 	refs     atomic.Int32
 	refusals atomic.Int32
 
 	mu      sync.Mutex
 	since   time.Time // the lease began no earlier than this
+	reached stage
 	renewal *time.Timer
-	cancel  context.CancelCauseFunc
-	closed  bool
+	// cause is why the handler's context has ended, and ctx is that context once it is made.
+	cause  error
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+// A stage is a point in a run's life. The first two come in either order.
+type stage uint8
+
+const (
+	started stage = 1 << iota
+	renewalDue
+	closed
+)
+
+// reach begins to renew the lease of a run that has started, once that is due.
+func (r *run) reach(s stage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reached |= s; r.reached == started|renewalDue {
+		r.renewal = time.AfterFunc(0, r.renew)
+	}
 }
 
 // The life of a lease, in the parts of it that have passed.
@@ -44,38 +62,41 @@ func (r *run) giveUpAt() time.Time { return r.since.Add(r.lease * 9 / 10) }
 func (r *run) mayStart(now time.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return now.Before(r.startBy()) && r.poller.worker.receiving.Err() == nil
+	return now.Before(r.startBy()) && r.cause == nil && r.partition.worker.receiving.Err() == nil
 }
 
 var errExited = errors.New("the handler ended its goroutine")
 
-// execute handles the run's jobs in order, up to the first that fails.
-func (r *run) execute() {
-	w := r.poller.worker
-	ctx, cancel := context.WithCancelCause(w.handling)
-	defer cancel(nil)
-	r.mu.Lock()
-	r.cancel, r.renewal = cancel, time.AfterFunc(time.Until(r.renewAt()), r.renew)
-	r.mu.Unlock()
-
-	started, release := 0, true
-	defer func() { r.close(started, release) }()
-	for now := time.Now(); started < len(r.jobs) && ctx.Err() == nil && r.mayStart(now); {
-		job, began := &r.jobs[started], now
-		started, release = started+1, false
-		w.dequeued(1)
-		// INVARIANT(worker-abandons-run): No job of a run is started after one that has failed.
-		if release = r.handle(ctx, job); !release {
-			return
+// execute handles the run's jobs in order, up to the first that fails. It returns how long the last
+// took if that was the run's last, and else zero.
+func (r *run) execute() (took time.Duration) {
+	w := r.partition.worker
+	r.reach(started)
+	begun, release := 0, true
+	defer func() {
+		if unstarted := len(r.jobs) - max(begun, 1); unstarted > 0 {
+			w.dequeued(unstarted, took)
+			took = 0
 		}
-		now = time.Now()
-		w.recordDuration(now.Sub(began))
+		r.close(begun, release)
+	}()
+	for now := time.Now(); begun < len(r.jobs) && r.mayStart(now); now = now.Add(took) {
+		if begun > 0 {
+			w.dequeued(1, took)
+		}
+		begun, release = begun+1, false
+		// INVARIANT(worker-abandons-run): No job of a run is started after one that has failed.
+		if release = r.handle(&r.jobs[begun-1]); !release {
+			return 0
+		}
+		took = max(time.Since(now), 1)
 	}
+	return took
 }
 
 // handle runs one job and settles it. It reports whether the job is done.
-func (r *run) handle(ctx context.Context, job *Job) (done bool) {
-	w := r.poller.worker
+func (r *run) handle(job *Job) (done bool) {
+	p, w := r.partition, r.partition.worker
 	err := errExited
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -83,98 +104,99 @@ func (r *run) handle(ctx context.Context, job *Job) (done bool) {
 			w.Log.Error("a handler panicked", "id", job.ID, "stack", string(debug.Stack()))
 		}
 		if err != nil {
-			r.poller.settle(r, r.nack(ctx, job, err), nil)
+			p.settle(settlement{run: r, job: job, mutation: r.nack(job, err)})
 		}
 	}()
-	effects, err := r.poller.callHandler(ctx, job)
+	effects, err := p.callHandler(runContext{r}, job)
 	if err != nil {
 		return false
 	}
-	ack := &commands.Mutation{Ack: &commands.Ack{Token: job.token}}
 	if len(effects) == 0 {
-		r.poller.settle(r, ack, nil)
+		p.settle(settlement{run: r, job: job})
 		return true
 	}
 	// INVARIANT(effects-commit-with-ack): A job's effects and its ack are one command.
-	mutations := append([]*commands.Mutation{ack}, effects...)
+	mutations := append([]*commands.Mutation{job.ack()}, effects...)
 	if r.refs.Load() > 1 {
-		_ = r.poller.await(r, nil) // If an earlier ack has failed, so will this one.
+		_ = p.await(r, nil) // If an earlier ack has failed, so will this one.
 	}
-	_, err = r.poller.conn.Commit(w.settling, "", mutations...)
+	_, err = p.conn.Commit(w.settling, "", mutations...)
 	if problem := commands.AsProblem(err); err != nil && (!conn.IsRefusal(err) || problem.Mutation != nil && *problem.Mutation == 0) {
 		w.settleFailed(r, err)
-		r.releaseAfter(job.token)
+		r.releaseAfter(job)
 		err = nil
 		return false
 	}
 	return err == nil
 }
 
-func (p *partitionPoller) callHandler(ctx context.Context, job *Job) ([]*commands.Mutation, error) {
+func (p *partition) callHandler(ctx context.Context, job *Job) ([]*commands.Mutation, error) {
 	p.worker.inUserCode.Add(1)
 	defer p.worker.inUserCode.Add(-1)
 	return p.handler(ctx, job)
 }
 
-func (r *run) nack(ctx context.Context, job *Job, err error) *commands.Mutation {
+func (r *run) nack(job *Job, err error) *commands.Mutation {
+	log, ctx, mutation := r.partition.worker.Log, runContext{r}, job.release()
 	if errors.Is(context.Cause(ctx), ErrLeaseLost) {
-		r.poller.worker.Log.Warn("a job was interrupted, since its lease could not be renewed in time", "id", job.ID, "lease", r.lease)
+		log.Warn("a job was interrupted, since its lease could not be renewed in time", "id", job.ID, "lease", r.lease)
 	}
 	if ctx.Err() != nil || errors.Is(err, ErrStopped) {
-		return releaseOf(job)
+		return mutation
 	}
-	// The error's text can quote the job, so it is stored with the job and never logged.
-	r.poller.worker.Log.Warn("a job failed; its error is listed with it", "id", job.ID, "attempt", job.Attempt)
-	text := strings.ToValidUTF8(err.Error(), "?")
-	nack := &commands.Nack{Token: job.token, Error: strings.ToValidUTF8(text[:min(len(text), commands.MaxTextBytes)], "")}
+	nack, text := mutation.Nack, strings.ToValidUTF8(err.Error(), "?")
+	nack.Error, nack.Release = strings.ToValidUTF8(text[:min(len(text), commands.MaxTextBytes)], ""), false
 	if failure, ok := errors.AsType[*Failure](err); ok && failure.Final {
 		nack.Final = true
 	} else if ok {
-		nack.Delay = durationpb.New(failure.Delay)
+		nack.Delay, nack.Release = durationpb.New(failure.Delay), failure.Snooze
 	}
-	return &commands.Mutation{Nack: nack}
+	if !nack.Release {
+		// The error's text can quote the job, so it is stored with the job and never logged.
+		log.Warn("a job failed; its error is listed with it", "id", job.ID, "attempt", job.Attempt)
+	}
+	return mutation
 }
 
-func releaseOf(job *Job) *commands.Mutation {
-	return &commands.Mutation{Nack: &commands.Nack{Token: job.token, Release: true}}
-}
-
-// close ends a run of which some jobs were started. Releasing the next hands back all the rest,
+// close ends a run of which some jobs were begun. Releasing the next hands back all the rest,
 // as a nack has already.
-func (r *run) close(started int, release bool) {
+func (r *run) close(begun int, release bool) {
 	r.mu.Lock()
-	if r.closed = true; r.renewal != nil {
+	r.interrupt(context.Canceled)
+	if r.reached |= closed; r.renewal != nil {
 		r.renewal.Stop()
 	}
 	r.mu.Unlock()
-	if rest := r.jobs[started:]; len(rest) > 0 {
-		if release {
-			r.poller.settle(r, releaseOf(&rest[0]), nil)
-		}
-		r.poller.worker.dequeued(len(rest))
+	if begun < len(r.jobs) && release {
+		r.release(&r.jobs[begun])
 	}
 	r.unref()
 }
 
+func (r *run) release(job *Job) {
+	r.partition.settle(settlement{run: r, job: job, mutation: job.release()})
+}
+
 // releaseAfter hands back the rest of the run when the nack or ack that would have done so was
 // refused, as it is for a cancelled message.
-func (r *run) releaseAfter(token string) {
-	next := slices.IndexFunc(r.jobs, func(job Job) bool { return job.token == token }) + 1
-	if next < len(r.jobs) && r.refusals.Add(1) <= maxRefusals {
-		r.poller.settle(r, releaseOf(&r.jobs[next]), nil)
+func (r *run) releaseAfter(job *Job) {
+	for i := range r.jobs[1:] {
+		if &r.jobs[i] == job && r.refusals.Add(1) <= maxRefusals {
+			r.release(&r.jobs[i+1])
+		}
 	}
 }
 
 func (r *run) unref() {
 	if r.refs.Add(-1) == 0 {
-		r.poller.worker.finishRun(r)
+		r.partition.worker.finishRuns(r)
 	}
 }
 
 // renew extends the lease. Any token of a run does that for all of it, and the last stays good longest.
 func (r *run) renew() {
 	r.mu.Lock()
-	if r.closed {
+	if r.reached&closed != 0 {
 		r.mu.Unlock()
 		return
 	}
@@ -188,23 +210,13 @@ func (r *run) renew() {
 
 	sent := time.Now()
 	// INVARIANT(worker-renews-lease): A lease is renewed for as long as its handler runs.
-	extend := &commands.Extend{Token: r.jobs[len(r.jobs)-1].token, Lease: durationpb.New(r.lease)}
-	if r.poller.await(r, &commands.Mutation{Extend: extend}) != nil {
+	if r.partition.await(r, r.jobs[len(r.jobs)-1].extend(r.lease)) != nil {
 		r.cancelHandler()
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.since = sent; !r.closed {
+	if r.since = sent; r.reached&closed == 0 {
 		r.renewal.Reset(time.Until(r.renewAt()))
-	}
-}
-
-// cancelHandler cancels the run's handler.
-func (r *run) cancelHandler() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.cancel != nil {
-		r.cancel(ErrLeaseLost)
 	}
 }

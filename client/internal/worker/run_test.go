@@ -13,20 +13,22 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// cutOffRun is a run of two jobs under a lease of 10 s, whose poller never reaches the cluster.
+// cutOffRun is a run of two jobs under a lease of 10 s, whose worker never reaches the cluster.
 func cutOffRun(t *testing.T, handle func(context.Context) error) *run {
 	w := &worker{receiving: t.Context(), handling: t.Context(), Config: Config{Log: slog.New(slog.DiscardHandler)}}
 	handler := func(ctx context.Context, _ *Job) ([]*commands.Mutation, error) { return nil, handle(ctx) }
-	r := &run{poller: &partitionPoller{worker: w, handler: handler, flushing: true}, jobs: []Job{{token: "1"}, {token: "2"}}, lease: 10 * time.Second, since: time.Now()}
-	r.refs.Store(1)
+	c := splitClaims(batch{jobs: []Job{{Key: "k", token: "1"}, {Key: "k", token: "2"}}, lease: 10 * time.Second, since: time.Now()})[0]
+	c.partition = &partition{worker: w, handler: handler, flushing: true}
+	c.startClock()
+	r := &c.runs[0]
 	t.Cleanup(func() {
-		for _, s := range r.poller.backlog {
+		for _, s := range r.partition.backlog {
 			if s.done != nil {
 				s.done <- conn.ErrClosed
 			}
 		}
 	})
-	w.runs.Add(1)
+	w.claims.Add(1)
 	return r
 }
 
@@ -44,7 +46,7 @@ func TestHandlerIsCancelledBeforeItsLeaseLapses(t *testing.T) {
 			return ctx.Err()
 		})
 		var log strings.Builder
-		r.poller.worker.Log = slog.New(slog.NewTextHandler(&log, nil))
+		r.partition.worker.Log = slog.New(slog.NewTextHandler(&log, nil))
 		if r.execute(); !strings.Contains(log.String(), "could not be renewed") {
 			t.Errorf("the log has %q", log.String())
 		}
@@ -60,7 +62,7 @@ func TestNoJobStartsLateInItsLease(t *testing.T) {
 			return nil
 		})
 		r.execute()
-		if last := r.poller.backlog[len(r.poller.backlog)-1].mutation.GetNack(); started != 1 || last.GetToken() != "2" || !last.Release {
+		if last := r.partition.backlog[len(r.partition.backlog)-1].mutation.GetNack(); started != 1 || last.GetToken() != "2" || !last.Release {
 			t.Errorf("%d jobs were started, and the last nack is %v", started, last)
 		}
 	})

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/keyload/keyload/client/internal/conn"
@@ -12,72 +11,107 @@ import (
 // maxRefusals is how many of a run's tokens may be refused in a row before the rest are given up.
 const maxRefusals = 8
 
-// A settlement is an ack, a nack or an extend on its way to the cluster. One without a mutation
-// only waits for those before it.
+// A partition handles and settles a worker's jobs of one partition, while it has any.
+type partition struct {
+	worker  *worker
+	name    string
+	conn    *conn.Conn
+	handler Handler
+	claims  int // guarded by the worker's lock
+
+	mu       sync.Mutex
+	backlog  []settlement
+	flushing bool
+}
+
+// A settlement is a nack or an extend on its way to the cluster, or with no mutation the ack of its job.
+// With neither, it only waits for those before it.
 type settlement struct {
 	run      *run
+	job      *Job
 	mutation *commands.Mutation
 	done     chan<- error
 }
 
-// settle queues a mutation. A poller commits them in order, as many at once as are waiting.
-func (p *partitionPoller) settle(r *run, mutation *commands.Mutation, done chan<- error) {
-	r.refs.Add(1)
+// settle queues a settlement. They are committed in order, as many at once as are waiting.
+func (p *partition) settle(s settlement) {
+	s.run.refs.Add(1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.backlog = append(p.backlog, settlement{r, mutation, done}); !p.flushing {
+	if p.backlog = append(p.backlog, s); !p.flushing {
 		p.flushing = true
 		go p.flush()
 	}
 }
 
-// await is settle, and waits for the outcome.
-func (p *partitionPoller) await(r *run, mutation *commands.Mutation) error {
+// await settles, and waits for the outcome.
+func (p *partition) await(r *run, mutation *commands.Mutation) error {
 	done := make(chan error, 1)
-	p.settle(r, mutation, done)
+	p.settle(settlement{run: r, mutation: mutation, done: done})
 	return <-done
 }
 
-func (p *partitionPoller) flush() {
+func (p *partition) flush() {
 	runtime.Gosched() // The handlers of the same receive are about to finish too.
+	var waiting []settlement
 	for {
 		p.mu.Lock()
-		n := min(len(p.backlog), commands.MaxMutations)
-		batch := p.backlog[:n:n]
-		p.backlog, p.flushing = p.backlog[n:], n > 0
+		waiting, p.backlog, p.flushing = p.backlog, waiting[:0], len(p.backlog) > 0
 		p.mu.Unlock()
-		if n == 0 {
+		if len(waiting) == 0 {
 			return
 		}
-		if _, err := p.commit(batch); conn.IsRefusal(err) {
-			p.commitByRun(batch)
-		} else {
-			complete(batch, err)
+		for rest := waiting; len(rest) > 0; {
+			n, _, err := p.commit(rest)
+			if conn.IsRefusal(err) {
+				p.commitByRun(rest[:n])
+			} else {
+				p.complete(rest[:n], err)
+			}
+			rest = rest[n:]
 		}
-		clear(batch)
+		clear(waiting)
 	}
 }
 
-// commit also returns the index of the settlement that was refused, if the refusal names one.
-func (p *partitionPoller) commit(batch []settlement) (refusedAt int, err error) {
-	mutations := make([]*commands.Mutation, 0, len(batch))
-	for _, s := range batch {
-		if s.mutation != nil {
-			mutations = append(mutations, s.mutation)
+// commit sends the first n settlements, which are all that fit. It also returns the index of the one
+// that was refused, or -1 if no refusal names one.
+func (p *partition) commit(batch []settlement) (n, refusedAt int, err error) {
+	var mutations []*commands.Mutation
+	var origins []int
+	// The acks of a group's batch become one mutation, though none moves ahead of a nack or an extend.
+	acks := map[string]*commands.Ack{}
+	for ; n < len(batch) && len(mutations) < commands.MaxMutations; n++ {
+		s := batch[n]
+		switch {
+		case s.mutation != nil:
+			clear(acks)
+		case s.job == nil:
+			continue
+		case s.job.Event == nil:
+			s.mutation = s.job.ack()
+		default:
+			if ack := acks[s.job.token]; ack != nil {
+				ack.Sequences = append(ack.Sequences, s.job.Event.Sequence)
+				continue
+			}
+			s.mutation = s.job.ack()
+			acks[s.job.token] = s.mutation.Ack
 		}
+		mutations, origins = append(mutations, s.mutation), append(origins, n)
 	}
 	if len(mutations) > 0 {
 		_, err = p.conn.Commit(p.worker.settling, "", mutations...)
 	}
 	if problem := commands.AsProblem(err); problem != nil && problem.Mutation != nil {
-		return slices.IndexFunc(batch, func(s settlement) bool { return s.mutation == mutations[*problem.Mutation] }), err
+		return n, origins[*problem.Mutation], err
 	}
-	return -1, err
+	return n, -1, err
 }
 
 // INVARIANT(stale-token-spares-batch): One stale token undoes its whole commit, so the others are
 // sent again without it.
-func (p *partitionPoller) commitByRun(batch []settlement) {
+func (p *partition) commitByRun(batch []settlement) {
 	byRun := map[*run][]settlement{}
 	for _, s := range batch {
 		byRun[s.run] = append(byRun[s.run], s)
@@ -90,35 +124,40 @@ func (p *partitionPoller) commitByRun(batch []settlement) {
 }
 
 // commitRun steps over tokens that are refused, as those of cancelled messages are.
-func (p *partitionPoller) commitRun(rest []settlement) {
+func (p *partition) commitRun(rest []settlement) {
 	for refusals := 0; len(rest) > 0; refusals++ {
-		refusedAt, err := p.commit(rest)
+		n, refusedAt, err := p.commit(rest)
 		if refusedAt < 0 || refusals == maxRefusals {
-			complete(rest, err)
-			return
+			p.complete(rest[:n], err)
+			rest = rest[n:]
+			continue
 		}
 		if refusedAt > 0 {
 			p.commitRun(rest[:refusedAt])
 			refusals = 0
 		}
-		if refused := rest[refusedAt]; refused.mutation.Nack != nil {
-			refused.run.releaseAfter(refused.mutation.Nack.Token)
+		if refused := rest[refusedAt]; refused.mutation.GetNack() != nil {
+			refused.run.releaseAfter(refused.job)
 		}
-		complete(rest[refusedAt:refusedAt+1], err)
+		p.complete(rest[refusedAt:refusedAt+1], err)
 		rest = rest[refusedAt+1:]
 	}
 }
 
-func complete(batch []settlement, err error) {
+func (p *partition) complete(batch []settlement, err error) {
+	finished := make([]*run, 0, len(batch))
 	for i, s := range batch {
 		if s.done != nil {
 			s.done <- err
 		} else if err != nil {
 			s.run.cancelHandler()
 			if i == 0 || batch[i-1].done != nil {
-				s.run.poller.worker.settleFailed(s.run, err)
+				p.worker.settleFailed(s.run, err)
 			}
 		}
-		s.run.unref()
+		if s.run.refs.Add(-1) == 0 {
+			finished = append(finished, s.run)
+		}
 	}
+	p.worker.finishRuns(finished...)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// A Source claims jobs in c's partition. Once waiting has ended it waits for no more, but it still
-// reports what it has claimed, for as long as ctx lasts.
+// A Source claims jobs in c's partition, or in all. Once waiting has ended it waits for no more, but it
+// still reports what it has claimed, for as long as ctx lasts.
 type Source func(ctx context.Context, c *conn.Conn, claiming *commands.Claiming, waiting context.Context) (batch, error)
 
 // A batch is what one receive brought. Its jobs are held for at least lease from since.
@@ -20,12 +20,24 @@ type batch struct {
 	jobs  []Job
 	lease time.Duration
 	since time.Time
-	// more says that jobs may be due even if it has none.
-	more bool
+	// more says that jobs may be due even if it has none, and limited that they must be waited for.
+	more, limited bool
+	// alone says that its one job must run with no other, and aloneWaiting that such a job waits.
+	alone, aloneWaiting bool
 }
 
-func newBatch(since time.Time, lease *durationpb.Duration, deliveries int, incomplete bool) batch {
-	return batch{jobs: make([]Job, 0, deliveries), lease: lease.AsDuration(), since: since, more: incomplete || deliveries > 0}
+type reply interface {
+	GetLease() *durationpb.Duration
+	GetAlone() bool
+	GetAloneWaiting() bool
+	GetLimited() bool
+}
+
+func newBatch(since time.Time, r reply, deliveries int, incomplete bool) batch {
+	return batch{
+		jobs: make([]Job, 0, deliveries), lease: r.GetLease().AsDuration(), since: since, more: incomplete || deliveries > 0,
+		limited: r.GetLimited(), alone: r.GetAlone(), aloneWaiting: r.GetAloneWaiting(),
+	}
 }
 
 // Queue receives a queue's messages.
@@ -33,31 +45,38 @@ func Queue(name string) Source {
 	return func(ctx context.Context, c *conn.Conn, claiming *commands.Claiming, waiting context.Context) (batch, error) {
 		since, request := time.Now(), &commands.ReceiveRequest{Queue: name, Claiming: claiming}
 		received, err := conn.Call(ctx, c, commands.OpReceiveQueue, request, conn.CallOptions{Interrupt: waiting.Done()})
-		b := newBatch(since, received.GetLease(), len(received.GetDeliveries()), received.GetIncomplete())
+		b := newBatch(since, received, len(received.GetDeliveries()), received.GetIncomplete())
 		for _, d := range received.GetDeliveries() {
-			b.addMessage(d)
+			b.addMessage(d, d.Partition)
 		}
 		return b, err
 	}
 }
 
-func (b *batch) addMessage(d *commands.Delivery) {
+func (b *batch) addMessage(d *commands.Delivery, partition string) {
 	// A replayed reply lists the claims that have been lost since, without their bodies.
 	if len(d.GetData()) > 0 || d.GetRedacted() {
-		b.jobs = append(b.jobs, Job{token: d.Token, ID: d.Id, Key: d.Key, Data: d.Data, Headers: d.Headers, Attempt: d.Attempt, Redacted: d.Redacted})
+		b.jobs = append(b.jobs, Job{
+			token: d.Token, partition: partition, ID: d.Id, Key: d.Key, Data: d.Data, Headers: d.Headers,
+			Attempt: d.Attempt, Redacted: d.Redacted, IdempotencyKey: d.IdempotencyKey,
+		})
 	}
 }
 
 // Group receives a group's events.
 func Group(name string) Source {
 	return func(ctx context.Context, c *conn.Conn, claiming *commands.Claiming, waiting context.Context) (batch, error) {
-		since, request := time.Now(), &commands.GroupReceiveRequest{Group: name, Claiming: claiming}
+		since, request := time.Now(), &commands.GroupReceiveRequest{Group: name, Claiming: claiming, Batch: true}
 		received, err := conn.Call(ctx, c, commands.OpReceiveGroup, request, conn.CallOptions{Interrupt: waiting.Done()})
-		b := newBatch(since, received.GetLease(), len(received.GetDeliveries()), received.GetIncomplete())
+		b := newBatch(since, received, len(received.GetDeliveries()), received.GetIncomplete())
+		tokenless := 0
 		for _, d := range received.GetDeliveries() {
 			// A replayed reply lists the claims that have been lost since, without their bodies.
 			if e := d.Event; len(e.GetData()) > 0 || e.GetErased() || e.GetRedacted() {
-				b.jobs = append(b.jobs, Job{token: d.Token, ID: e.Id, Key: cmp.Or(e.Stream, e.Key), Data: e.Data, Headers: e.Headers, Attempt: d.Attempt, Redacted: e.Redacted, Event: e})
+				b.jobs = append(b.jobs, Job{partition: d.Partition, ID: e.Id, Key: cmp.Or(e.Stream, e.Key), Data: e.Data, Headers: e.Headers, Attempt: d.Attempt, Redacted: e.Redacted, Event: e})
+			}
+			for ; d.Token != "" && tokenless < len(b.jobs); tokenless++ {
+				b.jobs[tokenless].token = d.Token
 			}
 		}
 		return b, err

@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,9 +40,10 @@ type Config struct {
 	AllPartitions, UntilIdle bool
 }
 
-// A worker shares its handlers among pollers, one for each partition, which supply runs of jobs.
+// A worker shares its handlers among the runs that its receives bring.
 type worker struct {
 	Config
+	conn       *conn.Conn
 	source     Source
 	handlerFor func(partition *conn.Conn) Handler
 
@@ -51,17 +53,17 @@ type worker struct {
 	settling  context.Context
 	stop      context.CancelFunc
 
-	pollers, handlers, runs sync.WaitGroup
-	inUserCode              atomic.Int32
-	leaseWarning            sync.Once
-	// receiveSlots lets only a few pollers at a time claim a batch, or each would fill the same capacity.
-	receiveSlots chan struct{}
+	receivers, handlers, claims sync.WaitGroup
+	inUserCode                  atomic.Int32
+	leaseWarning                sync.Once
 
-	mu          sync.Mutex
-	changed     sync.Cond
-	queue       []*run // not started
-	running     int    // handlers
-	waiting     int    // jobs that are held and not started
+	mu      sync.Mutex
+	changed sync.Cond
+	supply
+	partitions  map[string]*partition // that have jobs here
+	queue       []*run                // not started
+	running     int                   // handlers
+	waiting     int                   // jobs that are held and not started
 	held        int
 	bytes       int           // of the held jobs
 	jobDuration time.Duration // a moving average
@@ -69,11 +71,11 @@ type worker struct {
 }
 
 // Run works on the source's jobs until ctx ends or the cluster refuses it, and then settles what it
-// holds. It asks handlerFor once for each partition.
+// holds. handlerFor gives the handler of the jobs of a partition.
 func Run(ctx context.Context, c *conn.Conn, config Config, source Source, handlerFor func(partition *conn.Conn) Handler) error {
-	w := &worker{Config: config, source: source, handlerFor: handlerFor, receiveSlots: make(chan struct{}, 4)}
+	w := &worker{Config: config, conn: c, source: source, handlerFor: handlerFor, partitions: map[string]*partition{}}
 	// Until the handlers have shown their speed, nothing is claimed ahead.
-	w.jobDuration = w.timesConcurrency(prefetchWindow)
+	w.jobDuration, w.lease = w.timesConcurrency(prefetchWindow), w.Lease
 	w.changed.L = &w.mu
 	var stopHandling context.CancelCauseFunc
 	var stopSettling context.CancelFunc
@@ -83,15 +85,9 @@ func Run(ctx context.Context, c *conn.Conn, config Config, source Source, handle
 	defer stopHandling(ErrStopped)
 	defer stopSettling()
 
-	if w.AllPartitions {
-		w.pollers.Go(func() { w.pollAllPartitions(c) })
-	} else {
-		w.startPoller(c)
+	for i := range receivers {
+		w.receivers.Go(func() { w.receive(i == 0) })
 	}
-	go func() {
-		w.pollers.Wait()
-		w.stop()
-	}()
 	ticker := time.Tick(releaseEvery)
 	for ; w.receiving.Err() == nil; w.releaseWaiting() {
 		select {
@@ -108,9 +104,9 @@ func Run(ctx context.Context, c *conn.Conn, config Config, source Source, handle
 	// INVARIANT(worker-stop-settles): A stopping worker still acknowledges what was done, and
 	// releases what was not started.
 	defer time.AfterFunc(settleTimeout, stopSettling).Stop()
+	w.receivers.Wait()
 	w.handlers.Wait()
-	w.pollers.Wait()
-	w.runs.Wait()
+	w.claims.Wait()
 	return w.failure
 }
 
@@ -129,52 +125,26 @@ func (w *worker) timesConcurrency(d time.Duration) time.Duration {
 	return d * time.Duration(min(w.Concurrency, maxHeld))
 }
 
-// capacity waits until the worker can take jobs, and says how many. Zero means that it is stopping.
-func (w *worker) capacity() uint32 {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for ; w.receiving.Err() == nil; w.changed.Wait() {
-		ahead := int(min(w.timesConcurrency(prefetchWindow)/(w.jobDuration+1), maxHeld))
-		capacity := w.Concurrency - w.running
-		if w.bytes < maxPrefetchBytes {
-			capacity += max(ahead-w.waiting, 0)
-		}
-		if capacity = min(capacity, commands.MaxPageItems, max(maxHeld, 2*w.Concurrency)-w.held); capacity > 0 {
-			return uint32(capacity)
-		}
+// add queues the runs of a claim. The caller holds the lock.
+func (w *worker) add(c *claim) {
+	name := c.runs[0].jobs[0].partition
+	if c.partition = w.partitions[name]; c.partition == nil {
+		scoped := *w.conn
+		scoped.Scope.Partition = cmp.Or(name, scoped.Scope.Partition)
+		c.partition = &partition{worker: w, name: name, conn: &scoped, handler: w.handlerFor(&scoped)}
+		w.partitions[name] = c.partition
 	}
-	return 0
-}
-
-// add splits a batch into runs: the jobs of one key, in order, or one job without a key.
-func (w *worker) add(p *partitionPoller, b batch) {
-	runs := make([]*run, 0, len(b.jobs))
-	byKey, now := map[string]*run{}, time.Now()
-	for i, job := range b.jobs {
-		// INVARIANT(worker-keeps-key-order): The jobs of one key go to one handler, in order.
-		if r := byKey[job.Key]; r != nil {
-			r.jobs = append(r.jobs, job)
-			continue
-		}
-		r := &run{poller: p, jobs: b.jobs[i : i+1 : i+1], lease: b.lease, since: b.since, arrived: now}
-		r.refs.Store(1)
-		if runs = append(runs, r); job.Key != "" {
-			byKey[job.Key] = r
-		}
+	c.partition.claims++
+	w.claims.Add(1)
+	for i := range c.runs {
+		r := &c.runs[i]
+		w.queue = append(w.queue, r)
+		w.waiting, w.held, w.bytes = w.waiting+len(r.jobs), w.held+len(r.jobs), w.bytes+sizeOf(r.jobs)
 	}
-	w.runs.Add(len(runs))
-	w.mu.Lock()
-	w.queue = append(w.queue, runs...)
-	w.waiting, w.held, p.held = w.waiting+len(b.jobs), w.held+len(b.jobs), p.held+len(b.jobs)
-	w.bytes += sizeOf(b.jobs)
-	stopping := w.receiving.Err() != nil
-	for spare := len(runs); spare > 0 && w.running < w.Concurrency && !stopping; spare-- {
+	c.startClock()
+	for spare := len(c.runs); spare > 0 && w.running < w.Concurrency && w.receiving.Err() == nil; spare-- {
 		w.running++
 		w.handlers.Go(w.runQueue)
-	}
-	w.mu.Unlock()
-	if stopping {
-		w.releaseWaiting()
 	}
 }
 
@@ -186,23 +156,43 @@ func (w *worker) runQueue() {
 			w.handlers.Go(w.runQueue)
 		}
 	}()
-	for r := w.next(); r != nil; r = w.next() {
-		r.execute()
+	for r := w.next(0); r != nil; {
+		r = w.next(r.execute())
 	}
 	finished = true
 }
 
-func (w *worker) next() *run {
+// next notes how long the last job took, unless that is zero, and takes a run and its first job off
+// those that wait.
+func (w *worker) next(took time.Duration) *run {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.queue) == 0 {
 		w.running--
-		w.changed.Broadcast()
+		w.note(0, took)
 		return nil
 	}
 	r := w.queue[0]
 	w.queue[0], w.queue = nil, w.queue[1:]
+	w.note(1, took)
 	return r
+}
+
+// dequeued is note for a caller without the lock.
+func (w *worker) dequeued(n int, took time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.note(n, took)
+}
+
+// note takes n jobs off those that wait, and notes how long one took unless that is zero.
+func (w *worker) note(n int, took time.Duration) {
+	if w.waiting -= n; took > 0 {
+		w.jobDuration += (took - w.jobDuration) / 4
+	}
+	if (w.plenty || w.underWay == 0) && w.capacity() > 0 {
+		w.changed.Broadcast()
+	}
 }
 
 // releaseWaiting releases the runs that have waited too long to be started, or all if the worker is stopping.
@@ -217,6 +207,7 @@ func (w *worker) releaseWaiting() {
 		}
 		// The handlers are slower than their finished jobs have shown.
 		w.jobDuration = max(w.jobDuration, w.timesConcurrency(waited))
+		w.waiting -= len(r.jobs)
 		stale = append(stale, r)
 		return true
 	})
@@ -227,36 +218,29 @@ func (w *worker) releaseWaiting() {
 	}
 }
 
-// dequeued takes n jobs off those that wait.
-func (w *worker) dequeued(n int) {
+// finishRuns ends the worker's part in some runs.
+func (w *worker) finishRuns(runs ...*run) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.waiting -= n
+	for _, r := range runs {
+		w.held, w.bytes = w.held-len(r.jobs), w.bytes-sizeOf(r.jobs)
+		if r.finished++; r.finished < len(r.runs) {
+			continue
+		}
+		r.clock.Stop()
+		if r.partition.claims--; r.partition.claims == 0 {
+			delete(w.partitions, r.partition.name)
+		}
+		w.claims.Done()
+	}
 	w.changed.Broadcast()
-}
-
-// recordDuration notes how long a job took.
-func (w *worker) recordDuration(took time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.jobDuration += (took - w.jobDuration) / 4
-}
-
-// finishRun ends the worker's part in a run.
-func (w *worker) finishRun(r *run) {
-	w.mu.Lock()
-	w.held, r.poller.held = w.held-len(r.jobs), r.poller.held-len(r.jobs)
-	w.bytes -= sizeOf(r.jobs)
-	w.changed.Broadcast()
-	w.mu.Unlock()
-	w.runs.Done()
 }
 
 // settleFailed reports a failure to ack, nack or release. A stale token is in the nature of leases.
 func (w *worker) settleFailed(r *run, err error) {
 	switch {
 	case errors.Is(err, commands.StaleLease), errors.Is(err, commands.TokenInvalidated), errors.Is(err, commands.RecoveryRequired):
-		w.Log.Warn("a job was cancelled, or has gone to another worker", "partition", r.poller.conn.Scope.OrDefault().Partition, "error", err)
+		w.Log.Warn("a job was cancelled, or has gone to another worker", "partition", r.partition.conn.Scope.OrDefault().Partition, "error", err)
 	default:
 		w.fail(fmt.Errorf("settle a job, which may therefore be delivered again: %w", err))
 	}

@@ -1,8 +1,8 @@
-// Package delivery is what queues and groups share: their rows, retry settings, tokens and dead items.
+// Package delivery is what queues and groups share: their rows, settings, limits, receives, tokens and
+// dead items.
 package delivery
 
 import (
-	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -10,6 +10,7 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/internal/watch"
 )
 
@@ -42,6 +43,9 @@ func OpenTable(v *kernel.View, prefix kernel.Key, topic watch.Topic) Table {
 	t := openTables.Shared(v).Get(string(prefix), func(t *Table) {
 		opened, err := leasequeue.Open(v.Store, prefix, v.Now, rowBudget)
 		v.Fail(err)
+		opened.Rules = leasequeue.Rules{
+			Jitter: v.Follows(rule.BackoffJitter), Suspects: v.Follows(rule.SuspectsGoAlone), FailedAttempts: v.Follows(rule.FailedAttempts),
+		}
 		*t = Table{opened, prefix, topic}
 	})
 	v.FlushOnKeep(t.Table)
@@ -49,43 +53,8 @@ func OpenTable(v *kernel.View, prefix kernel.Key, topic watch.Topic) Table {
 	return *t
 }
 
-// PolicyOf applies a request's lease, if any, to the settings of a queue or a group.
-func PolicyOf(retry *commands.Retry, lease *durationpb.Duration) leasequeue.Policy {
-	retry = RetryOrDefault(retry)
-	return leasequeue.Policy{
-		Lease: int64(cmp.Or(lease, retry.Lease).AsDuration()), MaxAttempts: *retry.MaxAttempts,
-		Backoff: int64(retry.Backoff.AsDuration()), MaxBackoff: int64(retry.MaxBackoff.AsDuration()),
-	}
-}
-
 func Duration(nanoseconds int64) *durationpb.Duration {
 	return durationpb.New(time.Duration(nanoseconds))
-}
-
-// ClaimNumber names the claims of the current command.
-func ClaimNumber(tx *kernel.Txn) uint64 {
-	// INVARIANT(token-issued-once): A claim is named by its command's position, which no other has.
-	return tx.Position + 1
-}
-
-// Claim claims rows for a reply. If there are none, the command leaves no receipt.
-func Claim(tx *kernel.Txn, t Table, m *commands.Claiming, policy leasequeue.Policy, source leasequeue.Source) []*leasequeue.Row {
-	// INVARIANT(deliveries-fit-a-reply): Nothing is claimed that the reply has no room for.
-	taken, err := t.Receive(leasequeue.Request{Policy: policy, Claim: ClaimNumber(tx), Max: max(int(m.Max), 1), MaxBytes: kernel.MaxItemBytes, Source: source})
-	tx.Fail(err)
-	tx.NoReceipt = len(taken) == 0
-	return taken
-}
-
-// PeekRows reports whether a receive has something to do, and otherwise what to wait for.
-func PeekRows(v *kernel.View, t Table) (bool, kernel.Wait) {
-	next, err := t.NextDue()
-	v.Fail(err)
-	wait := kernel.Wait{Topics: []watch.Topic{t.Topic}}
-	if next != leasequeue.Never {
-		wait.Due = time.Unix(0, next)
-	}
-	return next <= t.Now(), wait
 }
 
 // EndLeases makes the leased rows under each prefix due again, after a restore.
@@ -107,7 +76,7 @@ func Charge(tx *kernel.Txn, t Table) error {
 var (
 	QueueRowsTable = kernel.Tables.Claim('W') // partition number, resource number, then what package leasequeue adds
 	groupRowsTable = kernel.Tables.Claim('V') // epoch, then what package leasequeue adds
-	epochTable     = kernel.Tables.Claim('E') // epoch; holds the name of the group that is in it
+	epochTable     = kernel.Tables.Claim('E') // epoch; holds the name of the group that is in it, or see WideEpochValue
 )
 
 // QueueRows opens the rows of a queue.
@@ -117,6 +86,21 @@ func QueueRows(v *kernel.View, queue *kernel.Resource) Table {
 
 func EpochKey(epoch uint64) kernel.Key     { return kernel.NewKey(epochTable).Number(epoch) }
 func GroupRowsKey(epoch uint64) kernel.Key { return kernel.NewKey(groupRowsTable).Number(epoch) }
+
+// WideEpochValue stands under the EpochKey of one partition's part of a group on all partitions. It
+// starts as no name does.
+func WideEpochValue(groupEpoch uint64) []byte { return kernel.Key{0}.Number(groupEpoch) }
+
+// GroupOfEpoch returns the name of the group that is in an epoch, or none if that has ended, and
+// whether it reads all partitions.
+func GroupOfEpoch(v *kernel.View, epoch uint64) (name string, wide bool) {
+	value := v.Get(EpochKey(epoch))
+	if wide = len(value) > 0 && value[0] == 0; wide {
+		groupEpoch, _ := kernel.CutNumber(value[1:])
+		value = v.Get(EpochKey(groupEpoch))
+	}
+	return string(value), wide
+}
 
 // GroupRows opens the rows of a group.
 func GroupRows(v *kernel.View, epoch uint64) Table {

@@ -3,15 +3,12 @@ package groups
 
 import (
 	"cmp"
-	"slices"
 	"strings"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/kernel"
-	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/fsm/internal/streams"
 )
@@ -20,6 +17,7 @@ import (
 var Subject = kernel.Subject{
 	Operations: []kernel.Operation{
 		kernel.OnWrite(commands.OpCreateGroup, createGroup),
+		kernel.OnWrite(commands.OpUpdateGroup, updateGroup),
 		kernel.OnDispatch(commands.OpReceiveGroup, receiveEvents, peekEvents, loadEvents),
 		kernel.OnWrite(commands.OpSeekGroup, seekGroup),
 		kernel.OnWrite(commands.OpPauseGroup, pauseGroup(true)),
@@ -27,82 +25,202 @@ var Subject = kernel.Subject{
 		kernel.OnWrite(commands.OpDeleteGroup, deleteGroup),
 		kernel.OnWrite(commands.OpRedriveGroup, eachDeadEvent(delivery.Table.Redrive)),
 		kernel.OnWrite(commands.OpDiscardGroup, eachDeadEvent(delivery.Table.Remove)),
+		kernel.OnWrite(commands.OpRetryEvents, retryEvents),
 		kernel.OnRead(commands.OpGetGroup, getGroup),
 		kernel.OnRead(commands.OpListGroups, listGroups),
 		kernel.OnRead(commands.OpListDeadEvents, listDeadEvents),
+		kernel.OnRead(commands.OpListGroupEvents, listEvents),
+		kernel.OnRead(commands.OpInspectEvent, inspectEvent),
 	},
 	Chores:   []kernel.Chore{kernel.OnChore(1002, sweep, dueSweeps)},
 	Restored: endGroupLeases,
 }
 
-// Groups go by names, because they may be older than their partitions and sources.
+// Groups go by names, because they may be older than their partitions and sources. A wide group, which
+// reads all partitions, has its definition under no partition, and a place in each that it has served.
 var (
-	groupTable = kernel.Tables.Claim('G') // tenant, database, partition, group
+	groupTable = kernel.Tables.Claim('G') // tenant, database, partition or none, group
+	placeTable = kernel.Tables.Claim('Y') // the epoch of a wide group, partition
 	sweepTable = kernel.Tables.Claim('X') // an epoch that has ended, and still has rows
 )
 
-func endGroupLeases(tx *kernel.Txn) {
-	var prefixes []kernel.Key
-	Each(&tx.View, func(_ kernel.PartitionName, _ string, g *statepb.Group) {
-		prefixes = append(prefixes, delivery.GroupRowsKey(g.Epoch))
-	})
-	delivery.EndLeases(tx, prefixes)
-}
-
-// Group is an offset in a subscription, and rows for the events before it that are not finished. A row's ID
-// is its event's sequence.
+// Group is a group in one partition: an offset in a subscription, and rows or batches for the events
+// that it has taken from there and not finished. A row's ID is its event's sequence.
 type Group struct {
-	statepb.Group
+	// definition has the source and the settings, and place the epoch, the offset and what is taken. Both can
+	// be paused. They are one, unless the group is wide. Its place has no epoch until it is first stored.
+	definition, place *statepb.Group
 	streams.Subscription
 	name string
 }
+
+func (g *Group) wide() bool { return g.definition.Source.AllPartitions }
+
+func (g *Group) Name() string { return g.name }
+func (g *Group) Paused() bool { return g.definition.Paused || g.place.Paused }
+
+// Rows opens the group's rows.
+func (g *Group) Rows(v *kernel.View) delivery.Table { return delivery.GroupRows(v, g.place.Epoch) }
 
 func groupsKey(p kernel.PartitionName) kernel.Key {
 	return kernel.NewKey(groupTable).Name(p.Tenant).Name(p.Database).Name(p.Name)
 }
 
-// Find returns a group of a partition, or nil.
-func Find(v *kernel.View, p *kernel.Partition, name string) *Group {
-	g := &Group{name: name}
-	if !v.Load(groupsKey(p.PartitionName).Last(name), &g.Group) {
+func wideGroupsKey(p kernel.PartitionName) kernel.Key {
+	p.Name = ""
+	return groupsKey(p)
+}
+
+func (g *Group) key() kernel.Key {
+	if g.wide() {
+		return wideGroupsKey(g.Resource.Partition.PartitionName).Last(g.name)
+	}
+	return groupsKey(g.Resource.Partition.PartitionName).Last(g.name)
+}
+
+func placesKey(epoch uint64) kernel.Key { return kernel.NewKey(placeTable).Number(epoch) }
+
+func (g *Group) placeKey() kernel.Key {
+	if g.wide() {
+		return placesKey(g.definition.Epoch).Last(g.Resource.Partition.Name)
+	}
+	return g.key()
+}
+
+// Load returns a partition's own group, or a wide one in that partition, or nil.
+func Load(v *kernel.View, p *kernel.Partition, name string, wide bool) *Group {
+	prefix, definition := groupsKey(p.PartitionName), new(statepb.Group)
+	if wide {
+		prefix = wideGroupsKey(p.PartitionName)
+	}
+	if !v.Load(prefix.Last(name), definition) {
 		return nil
 	}
-	g.Subscription = streams.SubscriptionTo(v, v.ResourceIn(p, v.SourceNamed(p, g.Source.Set, g.Source.Topic)), g.Source.Stream)
-	g.Follow(g.Offset)
+	return placed(v, p, name, definition)
+}
+
+func placed(v *kernel.View, p *kernel.Partition, name string, definition *statepb.Group) *Group {
+	g, source := &Group{name: name, definition: definition, place: definition}, definition.Source
+	g.Subscription = streams.SubscriptionTo(v, v.ResourceIn(p, v.SourceNamed(p, source.Set, source.Topic)), source.Stream)
+	if g.wide() {
+		if g.place = new(statepb.Group); !v.Load(g.placeKey(), g.place) {
+			g.place.Offset = g.start(v)
+		}
+	}
+	g.Follow(g.place.Offset)
 	return g
 }
 
-// Each visits the groups of all tenants.
-func Each(v *kernel.View, visit func(p kernel.PartitionName, name string, g *statepb.Group)) {
+// start is where a wide group begins in a partition. Its pin keeps that from moving.
+func (g *Group) start(v *kernel.View) *statepb.Offset {
+	// INVARIANT(wide-groups-start-when-created): "now" is the time of creation, however late a partition is first served.
+	if g.definition.Source.Start == "now" {
+		return streams.OffsetAfterRecord(v, g.Subscription, g.definition.StartsAfter)
+	}
+	return streams.StartOf(v, g.Subscription, false)
+}
+
+// find returns the group that a name stands for in the request's partition, or nil.
+func find(v *kernel.View, name string) *Group {
+	if g := Load(v, v.Partition(), name, false); g != nil {
+		return g
+	}
+	return Load(v, v.Partition(), name, true)
+}
+
+// EachIn visits the groups of a partition, wide ones included.
+func EachIn(v *kernel.View, p *kernel.Partition, visit func(*Group)) {
+	for _, prefix := range []kernel.Key{groupsKey(p.PartitionName), wideGroupsKey(p.PartitionName)} {
+		v.Scan(prefix, func(name, value []byte) bool {
+			if definition := new(statepb.Group); v.DecodeCopy(value, definition) {
+				visit(placed(v, p, string(name), definition))
+			}
+			return true
+		})
+	}
+}
+
+// Each visits the groups of all tenants, a wide one in each partition. It changes the view's scope.
+func Each(v *kernel.View, visit func(*Group)) {
 	v.Scan(kernel.Key{groupTable}, func(rest, value []byte) bool {
-		var g statepb.Group
-		if names := strings.Split(string(rest), "\x00"); v.DecodeCopy(value, &g) {
-			visit(kernel.PartitionName{Tenant: names[0], Database: names[1], Name: names[2]}, names[3], &g)
+		names, definition := strings.Split(string(rest), "\x00"), new(statepb.Group)
+		if !v.DecodeCopy(value, definition) {
+			return false
 		}
-		return true
+		v.Tenant, v.Database = names[0], names[1]
+		in := func(partition string) bool {
+			visit(placed(v, v.PartitionNamed(partition), names[3], definition))
+			return v.Err == nil
+		}
+		if names[2] == "" {
+			v.PartitionsAfter("", in)
+			return true
+		}
+		return in(names[2])
 	})
 }
 
-// RetryOfEpoch returns the settings of the group that is in an epoch.
-func RetryOfEpoch(v *kernel.View, epoch uint64) *commands.Retry {
-	var g statepb.Group
-	if !v.Load(append(groupsKey(v.Partition().PartitionName), v.Get(delivery.EpochKey(epoch))...), &g) {
+func endGroupLeases(tx *kernel.Txn) {
+	var prefixes []kernel.Key
+	Each(&tx.View, func(g *Group) { prefixes = append(prefixes, delivery.GroupRowsKey(g.place.Epoch)) })
+	delivery.EndLeases(tx, prefixes)
+}
+
+// OfEpoch returns the group that is in an epoch, in the request's partition, or nil if the view has failed.
+func OfEpoch(v *kernel.View, epoch uint64) *Group {
+	name, wide := delivery.GroupOfEpoch(v, epoch)
+	g := Load(v, v.Partition(), name, wide)
+	if g == nil {
 		v.Damaged("epoch %d has no group", epoch)
 	}
-	return g.Retry
+	return g
 }
 
-func save(tx *kernel.Txn, g *Group) {
-	tx.Save(groupsKey(g.Resource.Partition.PartitionName).Last(g.name), &g.Group)
+// Settings implements delivery.Pool.
+func (g *Group) Settings() delivery.Settings {
+	d := g.definition
+	return delivery.Settings{Number: cmp.Or(d.Pool, d.Epoch), Retry: d.Retry, Limits: d.Limits, Local: !g.wide(), Topic: g.Resource.TopicOfAllPartitions()}
 }
 
-// open returns a group of the request's partition, if the caller has the permission on its source.
-func open(v *kernel.View, name string, wanted kernel.Permission) (*Group, error) {
-	g := Find(v, v.Partition(), name)
-	if g == nil || !v.Allows(g.Resource, wanted) {
-		return nil, noGroup(v, name)
+// in returns the same group as it is stored in a partition.
+func (g *Group) in(v *kernel.View, p *kernel.Partition) *Group {
+	if !g.wide() {
+		return g
 	}
-	return g, v.Require(g.Resource, wanted)
+	return placed(v, p, g.name, g.definition)
+}
+
+// In implements delivery.Pool.
+func (g *Group) In(v *kernel.View, p *kernel.Partition) delivery.Part {
+	g = g.in(v, p)
+	part := delivery.Part{Table: g.Rows(v), Partition: p, Paused: g.place.Paused, SourceTopic: g.Resource.Topic()}
+	if g.place.Offset.Position < g.History.Length {
+		part.SourceEnd = g.History.Length
+	}
+	return part
+}
+
+// AppendedAfter implements delivery.Pool.
+func (g *Group) AppendedAfter(v *kernel.View, position uint64, visit func(uint64, string) bool) {
+	streams.AppendedAfter(v, g.Resource.Definition, position, visit)
+}
+
+// modifyRows opens a group's rows for a change.
+func (g *Group) modifyRows(tx *kernel.Txn) delivery.Table {
+	delivery.Modify(tx, g, g.Resource.Partition)
+	return g.Rows(&tx.View)
+}
+
+// open returns a group in the request's partition, if the caller has the permission on its source.
+func open(v *kernel.View, name string, wanted kernel.Permission) (*Group, error) {
+	return permitted(v, find(v, name), name, wanted)
+}
+
+func permitted(v *kernel.View, g *Group, name string, wanted kernel.Permission) (*Group, error) {
+	if g != nil && (v.Allows(g.Resource, wanted) || v.Follows(rule.GroupRefusalNamesPermission) && v.MayWatch(g.Resource)) {
+		return g, v.Require(g.Resource, wanted)
+	}
+	return nil, noGroup(v, name)
 }
 
 func noGroup(v *kernel.View, name string) error {
@@ -113,120 +231,12 @@ func noGroup(v *kernel.View, name string) error {
 	return commands.PermissionDenied.Errorf("this partition has no group %q on a source for which this key has the permission; check the name, or ask the admin for a grant", name)
 }
 
-func createGroup(tx *kernel.Txn, m *commands.CreateGroupRequest) (*commands.Done, error) {
-	source, err := tx.OpenSource(m.Source.Set, m.Source.Topic, kernel.MayConsume)
-	if err != nil {
-		return nil, err
-	}
-	g := &Group{name: m.Group, Subscription: streams.SubscriptionTo(&tx.View, source, m.Source.Stream)}
-	g.Source, g.Retry = m.Source, delivery.RetryOrDefault(m.Retry)
-	g.Source.Types = slices.Compact(slices.Sorted(slices.Values(g.Source.Types)))
-	g.Source.Start = cmp.Or(g.Source.Start, "first")
-	switch old := Find(&tx.View, source.Partition, m.Group); {
-	case old == nil:
-	case proto.Equal(old.Source, g.Source) && proto.Equal(old.Retry, g.Retry):
-		return &commands.Done{}, nil
-	default:
-		return nil, commands.Conflict.Errorf("the name %q is taken by a group with another definition; choose another name, or delete that group", m.Group)
-	}
-	tx.Writes.Put(g.pinKey(), []byte{})
-	beginEpoch(tx, g, streams.StartOf(&tx.View, g.Subscription, g.Source.Start == "now"))
-	return &commands.Done{}, nil
-}
-
-func (g *Group) pinKey() kernel.Key { return streams.PinKey(g.Resource, g.Source.Stream, "", g.name) }
-
-func beginEpoch(tx *kernel.Txn, g *Group, offset *statepb.Offset) {
-	g.Epoch, g.Offset = tx.NewNumber(), offset
-	tx.Writes.Put(delivery.EpochKey(g.Epoch), []byte(g.name))
-	save(tx, g)
-}
-
-// endEpoch voids a group's tokens and drops its rows.
-func endEpoch(tx *kernel.Txn, g *Group) {
-	tx.Writes.Delete(delivery.EpochKey(g.Epoch))
-	tx.Signal(kernel.TopicOf(0, g.Epoch))
-	dropRows(tx, g.Epoch)
-}
-
-func seekGroup(tx *kernel.Txn, m *commands.SeekRequest) (*commands.Done, error) {
-	g, err := open(&tx.View, m.Group, kernel.MayManage)
-	switch {
-	case err != nil:
-		return nil, err
-	case *m.After > g.Resource.Partition.Sequence:
-		return nil, commands.Validation.Errorf("after is %d, but the partition's last sequence is %d; choose one up to that", *m.After, g.Resource.Partition.Sequence)
-	// INVARIANT(no-silent-gap-in-seek): A group is not sent back over purged events unawares.
-	case !m.AllowGaps && g.Resource.Stats.PurgedSequence > *m.After:
-		return nil, streams.GapProblem(g.Resource)
-	}
-	offset := streams.OffsetAfter(&tx.View, g.Subscription, *m.After)
-	endEpoch(tx, g)
-	beginEpoch(tx, g, offset)
-	return &commands.Done{}, nil
-}
-
-func deleteGroup(tx *kernel.Txn, m *commands.GroupRequest) (*commands.Done, error) {
-	g, err := open(&tx.View, m.Group, kernel.MayManage)
-	if err != nil {
-		return nil, err
-	}
-	endEpoch(tx, g)
-	tx.Writes.Delete(g.pinKey())
-	tx.Writes.Delete(groupsKey(g.Resource.Partition.PartitionName).Last(g.name))
-	return &commands.Done{}, nil
-}
-
-func pauseGroup(paused bool) func(*kernel.Txn, *commands.GroupRequest) (*commands.Done, error) {
-	return func(tx *kernel.Txn, m *commands.GroupRequest) (*commands.Done, error) {
-		g, err := open(&tx.View, m.Group, kernel.MayManage)
-		if err != nil {
-			return nil, err
-		}
-		g.Paused = paused
-		save(tx, g)
-		tx.Signal(kernel.TopicOf(0, g.Epoch))
-		return &commands.Done{}, nil
-	}
-}
-
 // Checkpoint is the highest sequence up to which a group has finished everything.
 func Checkpoint(v *kernel.View, g *Group) uint64 {
-	lowest, err := delivery.GroupRows(v, g.Epoch).Lowest()
+	lowest, err := g.Rows(v).Lowest()
 	// INVARIANT(checkpoint-is-contiguous): A checkpoint is never past an event that is unacked or dead.
 	if v.Fail(err); lowest != 0 {
-		return lowest - 1
+		return min(lowest-1, g.place.Offset.Sequence)
 	}
-	return g.Offset.Sequence
-}
-
-func describe(v *kernel.View, g *Group) *commands.Group {
-	t := delivery.GroupRows(v, g.Epoch)
-	counts, err := t.Count()
-	v.Fail(err)
-	return &commands.Group{
-		Group: g.name, Source: g.Source, Retry: g.Retry, Paused: g.Paused, Checkpoint: Checkpoint(v, g),
-		Lag: t.Len() + g.Unread(g.Offset), Leased: counts[leasequeue.Leased], Dead: counts[leasequeue.Dead],
-	}
-}
-
-func getGroup(v *kernel.View, m *commands.GroupRequest) (*commands.FoundGroup, error) {
-	g := Find(v, v.Partition(), m.Group)
-	if g == nil || !v.MayWatch(g.Resource) {
-		return nil, noGroup(v, m.Group)
-	}
-	return &commands.FoundGroup{Cut: v.Cut(), Info: describe(v, g)}, nil
-}
-
-func listGroups(v *kernel.View, m *commands.ListRequest) (*commands.GroupList, error) {
-	return kernel.List(v, groupsKey(v.Partition().PartitionName), m.Paging,
-		func(name string, _ []byte) *commands.Group {
-			if g := Find(v, v.Partition(), name); g != nil && v.MayWatch(g.Resource) {
-				return describe(v, g)
-			}
-			return nil
-		},
-		func(items []*commands.Group, more *commands.More) *commands.GroupList {
-			return &commands.GroupList{Cut: v.Cut(), Groups: items, More: more}
-		})
+	return g.place.Offset.Sequence
 }

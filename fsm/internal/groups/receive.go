@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/keyload/keyload/commands"
@@ -10,125 +11,116 @@ import (
 	"github.com/keyload/keyload/fsm/internal/streams"
 )
 
-// eventSource turns the events after a group's offset into rows, as a receive asks for them.
-type eventSource struct {
-	view  *kernel.View
-	group *Group
-	table delivery.Table
-	batch int
-	ahead []*streams.Event // read, and not yet passed
-	next  *leasequeue.Row  // for the first of them
-}
-
-// Peek implements leasequeue.Source. It passes the events that the group leaves out.
-func (in *eventSource) Peek() (*leasequeue.Row, error) {
-	for g := in.group; in.next == nil && !in.table.Exhausted() && in.readAhead(); {
-		e := in.ahead[0]
-		if e.Purged() || len(g.Source.Types) > 0 && !slices.Contains(g.Source.Types, e.Type) {
-			in.table.Work++
-			in.Advance()
-			continue
-		}
-		in.next = delivery.NewRow(in.view)
-		*in.next = leasequeue.Row{Id: e.Sequence, Ref: e.Record, Size: streams.EventSize(g.Resource, e), Key: e.Key, Due: e.CommitTime}
-		if g.Resource.Kind == kernel.SetKind {
-			in.next.Key = e.Stream
-		}
+func openDispatching(v *kernel.View, m *commands.GroupReceiveRequest) (*Group, error) {
+	everywhere := m.Claiming.AllPartitions
+	var wide *Group
+	if everywhere {
+		wide = Load(v, v.Partition(), m.Group, true)
 	}
-	return in.next, in.view.Err
-}
-
-// Advance implements leasequeue.Source.
-func (in *eventSource) Advance() {
-	streams.Advance(in.group.Offset, in.ahead[0])
-	in.ahead, in.next = in.ahead[1:], nil
-}
-
-func (in *eventSource) readAhead() bool {
-	if v, g := in.view, in.group; len(in.ahead) == 0 {
-		bytes := 0
-		streams.Walk(v, g.History.Expecting(in.batch), g.Offset.Position, g.History.Length, false, func(e *streams.Event) bool {
-			if !v.Spend(e.Size) {
-				return false
-			}
-			in.ahead, bytes = append(in.ahead, e), bytes+e.Size
-			return len(in.ahead) < in.batch && bytes < commands.MaxPayloadBytes
-		})
-		in.batch = 16 // The first batch usually fills the receive, and what is read in vain is read again.
+	switch g, err := permitted(v, cmp.Or(wide, find(v, m.Group)), m.Group, kernel.MayConsume); {
+	case err != nil:
+		return nil, err
+	case everywhere && !g.wide():
+		return nil, commands.Validation.Errorf("group %q reads one partition only; leave out all_partitions, or create a group with it", m.Group)
+	case g.definition.Paused:
+		return nil, commands.DispatchPaused.Errorf("group %q is paused; call groups/resume", m.Group)
+	case g.place.Paused && !everywhere:
+		return nil, commands.DispatchPaused.Errorf("group %q is paused in this partition; call groups/resume there", m.Group)
+	default:
+		return g, nil
 	}
-	return len(in.ahead) > 0
-}
-
-func openDispatching(v *kernel.View, name string) (*Group, error) {
-	g, err := open(v, name, kernel.MayConsume)
-	if err == nil && g.Paused {
-		return nil, commands.DispatchPaused.Errorf("group %q is paused; call groups/resume", name)
-	}
-	return g, err
 }
 
 func peekEvents(v *kernel.View, m *commands.GroupReceiveRequest) (bool, kernel.Wait, error) {
-	g, err := openDispatching(v, m.Group)
+	g, err := openDispatching(v, m)
 	if err != nil {
 		return false, kernel.Wait{}, err
 	}
-	ready, wait := delivery.PeekRows(v, delivery.GroupRows(v, g.Epoch))
-	wait.Topics = append(wait.Topics, g.Resource.Topic())
-	return ready || g.Offset.Position < g.History.Length, wait, nil
+	ready, wait := delivery.Peek(v, g, m.Claiming)
+	return ready, wait, nil
 }
 
-var claimedEvents = kernel.PerRequest[commands.Event]()
+var (
+	claimedEvents = kernel.PerRequest[commands.Event]()
+	deliveries    = kernel.PerRequest[commands.EventDelivery]()
+)
 
 func receiveEvents(tx *kernel.Txn, m *commands.GroupReceiveRequest) (*commands.EventDeliveries, error) {
-	g, err := openDispatching(&tx.View, m.Group)
+	named, err := openDispatching(&tx.View, m)
 	if err != nil {
 		return nil, err
 	}
-	t, policy, before := delivery.GroupRows(&tx.View, g.Epoch), delivery.PolicyOf(g.Retry, m.Claiming.Lease), g.Offset.Position
-	source := &eventSource{view: &tx.View, group: g, table: t, batch: max(int(m.Claiming.Max), 1)}
-	taken := delivery.Claim(tx, t, m.Claiming, policy, source)
-	if len(g.Source.Types) > 0 {
-		// What is left out after the last delivery need not wait for another receive.
-		_, err = source.Peek()
-	}
-	if g.Offset.Position != before {
-		save(tx, g)
-	}
-	reply := &commands.EventDeliveries{Deliveries: make([]*commands.EventDelivery, len(taken)), Lease: delivery.Duration(policy.Lease), Incomplete: tx.Incomplete(t.Exhausted())}
-	for i, row := range taken {
-		e := claimedEvents.New(&tx.View)
-		e.Sequence = row.Id
-		reply.Deliveries[i] = &commands.EventDelivery{Event: e, Attempt: row.Attempts, Token: delivery.IssueToken(&tx.View, g.Resource, g.Epoch, row)}
-	}
-	return reply, err
+	v, reply := &tx.View, new(commands.EventDeliveries)
+	outcome := delivery.Receive(tx, named, m.Claiming, func(p *kernel.Partition, q leasequeue.Request) (leasequeue.Taken, delivery.Table) {
+		g := named.in(v, p)
+		if g.place.Offset.Position < g.History.Length {
+			g.ensurePlace(tx)
+		}
+		t := g.Rows(v)
+		source := newEventSource(v, g, t, q.Max)
+		q.Source, q.Pack = source, m.Batch
+		taken, err := t.Receive(q)
+		tx.Fail(err)
+		source.finish(tx)
+		// This is what a receipt keeps of a row, or of a whole batch.
+		add := func(sequence uint64, attempt uint32, token string) {
+			d := deliveries.New(v)
+			d.Event, d.Attempt, d.Token = claimedEvents.New(v), attempt, token
+			if d.Event.Sequence = sequence; m.Claiming.AllPartitions {
+				d.Partition = p.Name
+			}
+			reply.Deliveries = append(reply.Deliveries, d)
+		}
+		for _, row := range taken.Rows {
+			add(row.Id, row.Attempts, delivery.IssueToken(v, g.Resource, g.place.Epoch, row))
+		}
+		if taken.Batch.Length > 0 {
+			add(taken.Batch.First, 1, delivery.IssueBatchToken(v, g.Resource, g.place.Epoch, taken.Batch))
+		}
+		return taken, t
+	})
+	reply.Lease, reply.Incomplete, reply.Alone, reply.AloneWaiting = delivery.Duration(outcome.Lease), outcome.Incomplete, outcome.Alone, outcome.AloneWaiting
+	reply.Limited = outcome.Limited
+	return reply, nil
 }
 
 // loadEvents goes by the tokens, because the group may be gone.
 func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands.EventDeliveries) error {
-	if len(reply.Deliveries) == 0 {
-		return nil
-	}
-	source := delivery.SourceOf(v, delivery.ParseToken(reply.Deliveries[0].Token))
-	if err := v.Require(source, kernel.MayConsume); err != nil {
-		return err
-	}
-	for _, d := range reply.Deliveries {
-		t := delivery.ParseToken(d.Token)
-		if row := delivery.HeldRow(v, t, reply.Stamp); row != nil {
-			d.Event = showRow(v, source, row)
-		} else if e := streams.EventAt(v, streams.PartitionHistory(source.Partition), t.Row); e != nil {
-			e.Data, e.Headers = nil, nil
-			d.Event = streams.Show(v, source, e)
+	claims := reply.Deliveries
+	reply.Deliveries = nil
+	for i, claim := range claims {
+		p, t := delivery.PartitionOf(v, claim.Partition), delivery.ParseToken(claim.Token)
+		source := delivery.SourceOf(v, p, t)
+		if i == 0 {
+			if err := v.Require(source, kernel.MayConsume); err != nil {
+				return err
+			}
 		}
+		reply.Deliveries = slices.Grow(reply.Deliveries, t.Batch.Length)
+		var last *commands.EventDelivery
+		delivery.EachHeld(v, p, t, reply.Stamp, func(sequence, record uint64) {
+			last = deliveries.New(v)
+			last.Event, last.Attempt, last.Partition = showEvent(v, source, sequence, record), claim.Attempt, claim.Partition
+			reply.Deliveries = append(reply.Deliveries, last)
+		})
+		if last != nil {
+			last.Token = claim.Token
+			continue
+		}
+		if e := streams.EventAt(v, streams.PartitionHistory(p), t.Row); e != nil {
+			e.Data, e.Headers = nil, nil
+			claim.Event = streams.Show(v, source, e)
+		}
+		reply.Deliveries = append(reply.Deliveries, claim)
 	}
 	return nil
 }
 
-// showRow returns what the caller may see of the event of a group's row.
-func showRow(v *kernel.View, source *kernel.Resource, row *leasequeue.Row) *commands.Event {
-	e := streams.EventNumbered(v, row.Ref)
-	if e == nil || e.Purged() || e.Sequence != row.Id || e.PartitionID != source.Partition.Id {
-		v.Damaged("the event of row %d is missing, or is another", row.Id)
+// showEvent returns what the caller may see of an event that a group has not finished.
+func showEvent(v *kernel.View, source *kernel.Resource, sequence, record uint64) *commands.Event {
+	e := streams.EventNumbered(v, record)
+	if e == nil || e.Purged() || e.Sequence != sequence || e.PartitionID != source.Partition.Id {
+		v.Damaged("the event of row %d is missing, or is another", sequence)
 		return nil
 	}
 	return streams.Show(v, source, e)

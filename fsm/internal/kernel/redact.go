@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
 	"unsafe"
@@ -45,6 +46,10 @@ func (f Fields) Redact(data, headers []byte) (_, _ []byte, redacted bool) {
 		return data, headers, false
 	}
 	shownData, shownHeaders := f.prune("data", data), f.prune("headers", headers)
+	// INVARIANT(encoded-payloads-hide-whole): A payload that is stored as a string may hold any protected field.
+	if inside, _ := f.below("data", nil); len(inside) > 0 && bytes.HasPrefix(data, []byte(`"`)) && ParseJSON(headers).Get(commands.EncodingHeader).Exists() {
+		shownData = nil
+	}
 	return shownData, shownHeaders, len(shownData)+len(shownHeaders) != len(data)+len(headers)
 }
 

@@ -108,6 +108,12 @@ func (v *View) PartitionNamed(name string) *Partition {
 	})
 }
 
+// PartitionsAfter visits, in order, the names of the partitions of the request's database that follow one.
+func (v *View) PartitionsAfter(name string, visit func(name string) bool) {
+	all := PartitionName{Tenant: v.Tenant, Database: v.Database}.Key()
+	v.Fail(v.Store.Scan(slices.Clip(all).Name(name), all.end(), func(k, _ []byte) bool { return visit(string(k[len(all):])) }))
+}
+
 // Partition returns the request's partition.
 func (v *View) Partition() *Partition { return v.PartitionNamed(OrDefault(v.Meta.GetPartition())) }
 

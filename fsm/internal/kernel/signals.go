@@ -18,6 +18,8 @@ const (
 type Wait struct {
 	Topics []watch.Topic
 	Due    time.Time
+	// Limited says that something is due already, and held back.
+	Limited bool
 }
 
 // OrAccessChange adds what every waiter must look again after.

@@ -12,6 +12,8 @@ type Span struct {
 	Prefix   Key
 	From, To Key // Nil is no bound.
 	Backward bool
+	// Also adds the keys under another prefix to a span that goes forward. Of two with one rest, Prefix has it.
+	Also Key
 }
 
 // Narrow leaves out the keys whose rest is before from, or not before to.
@@ -35,6 +37,10 @@ func (s *Span) Skip(rest Key) {
 
 // ScanSpan visits the keys of a span, giving each without the prefix.
 func (v *View) ScanSpan(s Span, visit func(rest, value []byte) bool) {
+	if s.Also != nil {
+		v.scanBoth(s, visit)
+		return
+	}
 	from, to, scan := slices.Concat(s.Prefix, s.From), slices.Concat(s.Prefix, s.To), store.Reader.Scan
 	if s.To == nil {
 		to = s.Prefix.end()
@@ -43,6 +49,25 @@ func (v *View) ScanSpan(s Span, visit func(rest, value []byte) bool) {
 		scan = store.Reader.ScanBackward
 	}
 	v.Fail(scan(v.Store, from, to, func(k, value []byte) bool { return visit(k[len(s.Prefix):], value) && v.Err == nil }))
+}
+
+func (v *View) scanBoth(s Span, visit func(rest, value []byte) bool) {
+	other, more := Span{Prefix: s.Also, From: s.From, To: s.To}, true
+	step := func(rest, value []byte) bool {
+		more = more && visit(rest, value)
+		return more
+	}
+	s.Also = nil
+	v.ScanSpan(s, func(rest, value []byte) bool {
+		before := other
+		before.Narrow(nil, rest)
+		v.ScanSpan(before, step)
+		other.Skip(rest)
+		return step(rest, value)
+	})
+	if more {
+		v.ScanSpan(other, step)
+	}
 }
 
 // DeleteAllUnder deletes the keys that start with prefix, however many they are.

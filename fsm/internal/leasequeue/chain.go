@@ -13,7 +13,7 @@ func (t *Table) after(row *Row) (*Row, error) {
 	return t.firstFrom(row.Key, row.place().next())
 }
 
-// Add enters a new row, of which Id, Ref, Size, Key, Due and Expires are set.
+// Add enters a new row, of which Id, Ref, Size, Key, HiddenKey, Priority, Due and Expires are set.
 func (t *Table) Add(row *Row) error {
 	if row.Key == "" {
 		return t.save(row, indexEntries{})

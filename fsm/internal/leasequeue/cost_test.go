@@ -8,7 +8,7 @@ import (
 	"github.com/keyload/keyload/internal/store"
 )
 
-// crowds fill a table with n rows that no receive can take, and return their counts.
+// crowds fill a table with n rows that a receive must leave, and return their counts.
 var crowds = map[string]func(f *fixture, n int) leasequeue.Counts{
 	"none": func(*fixture, int) leasequeue.Counts { return leasequeue.Counts{} },
 	"scheduled": func(f *fixture, n int) leasequeue.Counts {
@@ -24,6 +24,12 @@ var crowds = map[string]func(f *fixture, n int) leasequeue.Counts{
 		head := f.receive(policy, 1)[0]
 		check(f.t, f.table().Nack(head.Id, head.Claim, leasequeue.Failure{Final: true}, policy))
 		return leasequeue.Counts{leasequeue.Ready: uint64(n - 1), leasequeue.Dead: 1}
+	},
+	"lower": func(f *fixture, n int) leasequeue.Counts {
+		for range n {
+			check(f.t, f.table().Add(&leasequeue.Row{Id: f.serial(), Due: f.now, Priority: -1}))
+		}
+		return leasequeue.Counts{leasequeue.Ready: uint64(n)}
 	},
 	"lapsed": func(f *fixture, n int) leasequeue.Counts {
 		for range n / 1000 {
@@ -50,7 +56,7 @@ func (f *fixture) work(key string) {
 	f.now += 1000
 	id := f.add(key, f.now, 0)
 	f.flush()
-	taken := f.receive(policy, 10)
+	taken := f.receive(policy, 1)
 	if len(taken) != 1 || taken[0].Id != id {
 		f.t.Fatalf("received %v, want row %d", taken, id)
 	}
@@ -74,7 +80,7 @@ func TestCostIgnoresWaitingRows(t *testing.T) {
 				t.Errorf("counted %v from %d keys, want %v", got, f.touched, want)
 			}
 			f.touched = 0
-			if next := f.nextDue(); next <= f.now || f.touched > 10 {
+			if next := f.nextDue(); next <= f.now && name != "lower" || f.touched > 10 {
 				t.Errorf("next due at %d from %d keys; now is %d", next, f.touched, f.now)
 			}
 		})
@@ -110,7 +116,7 @@ func TestReceiveKeepsToItsBudget(t *testing.T) {
 		table := f.table()
 		taken, err := table.Receive(leasequeue.Request{Policy: policy, Claim: 1, Max: 1})
 		check(t, err)
-		if got := len(taken) == 1 && taken[0].Id == live; table.Work != want || got != (round == 2) {
+		if got := taken.Len() == 1 && taken.Rows[0].Id == live; table.Work != want || got != (round == 2) {
 			t.Fatalf("round %d: took %v with work %d, want work %d", round, taken, table.Work, want)
 		}
 	}
@@ -123,7 +129,7 @@ func TestReceiveKeepsToItsBytes(t *testing.T) {
 	}
 	for _, want := range []int{1, 2, 1} {
 		taken, err := f.table().Receive(leasequeue.Request{Policy: policy, Claim: f.serial(), Max: 10, MaxBytes: 100})
-		if len(taken) != want || err != nil {
+		if taken.Len() != want || err != nil {
 			t.Fatalf("took %v, %v, want %d rows", taken, err, want)
 		}
 	}
@@ -131,7 +137,7 @@ func TestReceiveKeepsToItsBytes(t *testing.T) {
 
 // BenchmarkJob adds, receives and acks one row, beside a million stored ones that must wait.
 func BenchmarkJob(b *testing.B) {
-	for _, crowd := range []string{"none", "scheduled", "blocked", "lapsed", "expired"} {
+	for _, crowd := range []string{"none", "scheduled", "blocked", "lower", "lapsed", "expired"} {
 		b.Run(crowd, func(b *testing.B) {
 			s := openStore(b)
 			f := begin(b, s)

@@ -20,9 +20,11 @@ type drafts struct {
 	changed []*draft
 }
 
+func (t *Table) draftsOf(s space) *drafts { return &t.spaces[min(s, duePrioritized)] }
+
 // draft returns the draft of a key in a space.
 func (t *Table) draft(s space, key []byte) (*draft, error) {
-	in := &t.spaces[s]
+	in := t.draftsOf(s)
 	if in.last != nil && in.last.key == string(key) {
 		return in.last, nil
 	}
@@ -41,7 +43,7 @@ func (t *Table) draft(s space, key []byte) (*draft, error) {
 
 // edit returns a draft for the caller to change.
 func (t *Table) edit(s space, key []byte) (*draft, error) {
-	in := &t.spaces[s]
+	in := t.draftsOf(s)
 	before := in.last
 	d, err := t.draft(s, key)
 	if err != nil || d.changed {
@@ -56,7 +58,7 @@ func (t *Table) edit(s space, key []byte) (*draft, error) {
 }
 
 func (t *Table) writeDrafts(s space) {
-	in := &t.spaces[s]
+	in := t.draftsOf(s)
 	for _, d := range in.changed {
 		t.key = append(t.key[:0], d.key...)
 		if d.changed = false; len(d.value) == 0 {

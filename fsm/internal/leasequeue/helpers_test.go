@@ -46,6 +46,7 @@ type fixture struct {
 	last    uint64 // The last ID or claim.
 	gap     uint64 // Spreads IDs over pages.
 	touched int
+	rules   leasequeue.Rules
 	open    *leasequeue.Table
 }
 
@@ -82,7 +83,7 @@ func (f *fixture) table() *leasequeue.Table {
 		f.open, err = leasequeue.Open(f, prefix, f.now, budget)
 		check(f.t, err)
 	}
-	f.open.Work = 0
+	f.open.Work, f.open.Rules = 0, f.rules
 	return f.open
 }
 
@@ -107,7 +108,7 @@ func (f *fixture) add(key string, due, expires int64) uint64 {
 func (f *fixture) receive(p leasequeue.Policy, most int) []*leasequeue.Row {
 	taken, err := f.table().Receive(leasequeue.Request{Policy: p, Claim: f.serial(), Max: most})
 	check(f.t, err)
-	return taken
+	return taken.Rows
 }
 
 func (f *fixture) count() leasequeue.Counts {

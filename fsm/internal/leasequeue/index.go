@@ -78,6 +78,8 @@ type span struct {
 	key    string // Of a chain.
 	from   Position
 	before int64
+	// A merge yields the positions of a higher priority first.
+	priority int32
 }
 
 // dueBy is the part of an index that time has reached.
@@ -130,7 +132,9 @@ type merge struct {
 
 type queued struct {
 	Position
-	rest *span // What is to be read once this position has been taken.
+	priority int32
+	rest     *span // What is to be read once this position has been taken.
+	packed   *Row  // Stands for an item of a batch.
 }
 
 func (t *Table) merge(batch int, spans ...span) (*merge, error) {
@@ -146,9 +150,9 @@ func (t *Table) merge(batch int, spans ...span) (*merge, error) {
 func (m *merge) load(s span) error {
 	n := 0
 	return m.table.scan(s, func(at Position) bool {
-		q := queued{Position: at}
+		q := queued{Position: at, priority: s.priority}
 		if n++; n == m.batch {
-			q.rest = &span{s.index, s.key, at.next(), s.before}
+			q.rest = &span{s.index, s.key, at.next(), s.before, s.priority}
 		}
 		m.push(q)
 		return q.rest == nil
@@ -156,7 +160,10 @@ func (m *merge) load(s span) error {
 }
 
 func (m *merge) push(q queued) {
-	i, _ := slices.BinarySearchFunc(m.queue, q, func(a, b queued) int { return a.compare(b.Position) })
+	i, _ := slices.BinarySearchFunc(m.queue, q, func(a, b queued) int {
+		// INVARIANT(higher-priority-first): Of the rows that can go out, none waits for one of lower priority.
+		return cmp.Or(cmp.Compare(b.priority, a.priority), a.compare(b.Position))
+	})
 	m.queue = slices.Insert(m.queue, i, q)
 }
 
@@ -178,6 +185,9 @@ func (m *merge) pop() (*Row, error) {
 		if err := m.load(*q.rest); err != nil {
 			return nil, err
 		}
+	}
+	if q.packed != nil {
+		return q.packed, nil
 	}
 	return m.table.indexed(q.ID)
 }

@@ -59,7 +59,8 @@ func (t *Table) saveKeyHead(key string, f keyHead) {
 	t.writer.Put(t.keyHeadKey(key), t.value)
 }
 
-func (f keyHead) empty() bool { return len(f.places) == 0 && f.rest == 0 }
+func (f keyHead) length() uint64 { return uint64(len(f.places)) + f.rest }
+func (f keyHead) empty() bool    { return f.length() == 0 }
 
 func (f keyHead) search(at Position) (int, bool) {
 	return slices.BinarySearchFunc(f.places, at, Position.compare)
@@ -90,7 +91,9 @@ func (t *Table) rechain(row *Row, was, is bool) error {
 	return err
 }
 
-func restOf(key string, from Position) span { return span{indexChain, key, from, Never} }
+func restOf(key string, from Position) span {
+	return span{index: indexChain, key: key, from: from, before: Never}
+}
 
 // firstFrom returns the first row of a chain from a place on, or nil.
 func (t *Table) firstFrom(key string, from Position) (*Row, error) {

@@ -49,10 +49,19 @@ type Row struct {
 	Buried bool `protobuf:"varint,12,opt,name=buried,proto3" json:"buried,omitempty"`
 	// The row has been dead before.
 	Redriven bool `protobuf:"varint,13,opt,name=redriven,proto3" json:"redriven,omitempty"`
-	// The error of the last nack is stored, under a key of its own.
+	// The error of a nack of version 1 is stored, under a key of its own.
 	HasError bool `protobuf:"varint,14,opt,name=has_error,json=hasError,proto3" json:"has_error,omitempty"`
 	// When the row's deadlines entered the tally.
-	Tallied       int64 `protobuf:"fixed64,15,opt,name=tallied,proto3" json:"tallied,omitempty"`
+	Tallied  int64 `protobuf:"fixed64,15,opt,name=tallied,proto3" json:"tallied,omitempty"`
+	Priority int32 `protobuf:"zigzag32,16,opt,name=priority,proto3" json:"priority,omitempty"`
+	// A lease on it has lapsed, so it may be what killed a worker.
+	Lapsed bool `protobuf:"varint,17,opt,name=lapsed,proto3" json:"lapsed,omitempty"`
+	// It is due, and waits to go out alone.
+	Suspect bool `protobuf:"varint,18,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	// How many failed attempts were recorded. The last few are stored, each under a key of its own.
+	Failures uint32 `protobuf:"varint,19,opt,name=failures,proto3" json:"failures,omitempty"`
+	// The key only orders it, and is not shown. So no worker could keep the order of a run.
+	HiddenKey     bool `protobuf:"varint,20,opt,name=hidden_key,json=hiddenKey,proto3" json:"hidden_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +201,299 @@ func (x *Row) GetTallied() int64 {
 	return 0
 }
 
+func (x *Row) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Row) GetLapsed() bool {
+	if x != nil {
+		return x.Lapsed
+	}
+	return false
+}
+
+func (x *Row) GetSuspect() bool {
+	if x != nil {
+		return x.Suspect
+	}
+	return false
+}
+
+func (x *Row) GetFailures() uint32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Row) GetHiddenKey() bool {
+	if x != nil {
+		return x.HiddenKey
+	}
+	return false
+}
+
+type FailedAttempt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero for a nack of version 1.
+	Time    int64  `protobuf:"fixed64,1,opt,name=time,proto3" json:"time,omitempty"`
+	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Error   string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// There was no nack.
+	Lapsed        bool `protobuf:"varint,4,opt,name=lapsed,proto3" json:"lapsed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FailedAttempt) Reset() {
+	*x = FailedAttempt{}
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FailedAttempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FailedAttempt) ProtoMessage() {}
+
+func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FailedAttempt.ProtoReflect.Descriptor instead.
+func (*FailedAttempt) Descriptor() ([]byte, []int) {
+	return file_keyload_state_leasequeue_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FailedAttempt) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *FailedAttempt) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *FailedAttempt) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *FailedAttempt) GetLapsed() bool {
+	if x != nil {
+		return x.Lapsed
+	}
+	return false
+}
+
+// Items under their first claim, which are stored in one value and have no rows.
+type Batch struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Claim   uint64                 `protobuf:"varint,1,opt,name=claim,proto3" json:"claim,omitempty"`
+	Claimed int64                  `protobuf:"fixed64,2,opt,name=claimed,proto3" json:"claimed,omitempty"`
+	// The end of the lease.
+	Due    int64  `protobuf:"fixed64,3,opt,name=due,proto3" json:"due,omitempty"`
+	Length uint32 `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
+	// A bit for each item that is not finished.
+	Open          []uint64 `protobuf:"fixed64,5,rep,packed,name=open,proto3" json:"open,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Batch) Reset() {
+	*x = Batch{}
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Batch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Batch) ProtoMessage() {}
+
+func (x *Batch) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Batch.ProtoReflect.Descriptor instead.
+func (*Batch) Descriptor() ([]byte, []int) {
+	return file_keyload_state_leasequeue_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Batch) GetClaim() uint64 {
+	if x != nil {
+		return x.Claim
+	}
+	return 0
+}
+
+func (x *Batch) GetClaimed() int64 {
+	if x != nil {
+		return x.Claimed
+	}
+	return 0
+}
+
+func (x *Batch) GetDue() int64 {
+	if x != nil {
+		return x.Due
+	}
+	return 0
+}
+
+func (x *Batch) GetLength() uint32 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *Batch) GetOpen() []uint64 {
+	if x != nil {
+		return x.Open
+	}
+	return nil
+}
+
+// Says that the last receive passed over items of its source, and could take no others.
+type Stall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How far it read.
+	Seen uint64 `protobuf:"varint,1,opt,name=seen,proto3" json:"seen,omitempty"`
+	// If it could look no further ahead: when a receive will no longer wait for the keys in its way.
+	Until         int64 `protobuf:"fixed64,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stall) Reset() {
+	*x = Stall{}
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stall) ProtoMessage() {}
+
+func (x *Stall) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stall.ProtoReflect.Descriptor instead.
+func (*Stall) Descriptor() ([]byte, []int) {
+	return file_keyload_state_leasequeue_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Stall) GetSeen() uint64 {
+	if x != nil {
+		return x.Seen
+	}
+	return 0
+}
+
+func (x *Stall) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+// A redrive or discard of all dead rows that has steps left.
+type Cutoff struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It takes the rows that had died by this time.
+	DiedBy        int64 `protobuf:"fixed64,1,opt,name=died_by,json=diedBy,proto3" json:"died_by,omitempty"`
+	LastStep      int64 `protobuf:"fixed64,2,opt,name=last_step,json=lastStep,proto3" json:"last_step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cutoff) Reset() {
+	*x = Cutoff{}
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cutoff) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cutoff) ProtoMessage() {}
+
+func (x *Cutoff) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cutoff.ProtoReflect.Descriptor instead.
+func (*Cutoff) Descriptor() ([]byte, []int) {
+	return file_keyload_state_leasequeue_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Cutoff) GetDiedBy() int64 {
+	if x != nil {
+		return x.DiedBy
+	}
+	return 0
+}
+
+func (x *Cutoff) GetLastStep() int64 {
+	if x != nil {
+		return x.LastStep
+	}
+	return 0
+}
+
 // The sums over a table.
 type Totals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -202,13 +504,19 @@ type Totals struct {
 	Time int64 `protobuf:"fixed64,3,opt,name=time,proto3" json:"time,omitempty"`
 	// The rows that are heads of their chains, and expire.
 	ExpiringHeads uint64 `protobuf:"varint,4,opt,name=expiring_heads,json=expiringHeads,proto3" json:"expiring_heads,omitempty"`
+	// The rows of each priority but 0, from the highest down. Empty until there has been one.
+	Prioritized   []uint64 `protobuf:"varint,5,rep,packed,name=prioritized,proto3" json:"prioritized,omitempty"`
+	Suspects      uint64   `protobuf:"varint,6,opt,name=suspects,proto3" json:"suspects,omitempty"`
+	Batches       []*Batch `protobuf:"bytes,7,rep,name=batches,proto3" json:"batches,omitempty"`
+	Stall         *Stall   `protobuf:"bytes,8,opt,name=stall,proto3" json:"stall,omitempty"`
+	Cutoff        *Cutoff  `protobuf:"bytes,9,opt,name=cutoff,proto3" json:"cutoff,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_keyload_state_leasequeue_proto_msgTypes[1]
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -220,7 +528,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_leasequeue_proto_msgTypes[1]
+	mi := &file_keyload_state_leasequeue_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -233,7 +541,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_keyload_state_leasequeue_proto_rawDescGZIP(), []int{1}
+	return file_keyload_state_leasequeue_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Totals) GetRows() uint64 {
@@ -264,11 +572,46 @@ func (x *Totals) GetExpiringHeads() uint64 {
 	return 0
 }
 
+func (x *Totals) GetPrioritized() []uint64 {
+	if x != nil {
+		return x.Prioritized
+	}
+	return nil
+}
+
+func (x *Totals) GetSuspects() uint64 {
+	if x != nil {
+		return x.Suspects
+	}
+	return 0
+}
+
+func (x *Totals) GetBatches() []*Batch {
+	if x != nil {
+		return x.Batches
+	}
+	return nil
+}
+
+func (x *Totals) GetStall() *Stall {
+	if x != nil {
+		return x.Stall
+	}
+	return nil
+}
+
+func (x *Totals) GetCutoff() *Cutoff {
+	if x != nil {
+		return x.Cutoff
+	}
+	return nil
+}
+
 var File_keyload_state_leasequeue_proto protoreflect.FileDescriptor
 
 const file_keyload_state_leasequeue_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekeyload/state/leasequeue.proto\x12\rkeyload.state\"\xd8\x02\n" +
+	"\x1ekeyload/state/leasequeue.proto\x12\rkeyload.state\"\xe1\x03\n" +
 	"\x03Row\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03ref\x18\x02 \x01(\x04R\x03ref\x12\x12\n" +
@@ -285,12 +628,40 @@ const file_keyload_state_leasequeue_proto_rawDesc = "" +
 	"\x06buried\x18\f \x01(\bR\x06buried\x12\x1a\n" +
 	"\bredriven\x18\r \x01(\bR\bredriven\x12\x1b\n" +
 	"\thas_error\x18\x0e \x01(\bR\bhasError\x12\x18\n" +
-	"\atallied\x18\x0f \x01(\x10R\atallied\"o\n" +
+	"\atallied\x18\x0f \x01(\x10R\atallied\x12\x1a\n" +
+	"\bpriority\x18\x10 \x01(\x11R\bpriority\x12\x16\n" +
+	"\x06lapsed\x18\x11 \x01(\bR\x06lapsed\x12\x18\n" +
+	"\asuspect\x18\x12 \x01(\bR\asuspect\x12\x1a\n" +
+	"\bfailures\x18\x13 \x01(\rR\bfailures\x12\x1d\n" +
+	"\n" +
+	"hidden_key\x18\x14 \x01(\bR\thiddenKey\"k\n" +
+	"\rFailedAttempt\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x10R\x04time\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x12\x16\n" +
+	"\x06lapsed\x18\x04 \x01(\bR\x06lapsed\"u\n" +
+	"\x05Batch\x12\x14\n" +
+	"\x05claim\x18\x01 \x01(\x04R\x05claim\x12\x18\n" +
+	"\aclaimed\x18\x02 \x01(\x10R\aclaimed\x12\x10\n" +
+	"\x03due\x18\x03 \x01(\x10R\x03due\x12\x16\n" +
+	"\x06length\x18\x04 \x01(\rR\x06length\x12\x12\n" +
+	"\x04open\x18\x05 \x03(\x06R\x04open\"1\n" +
+	"\x05Stall\x12\x12\n" +
+	"\x04seen\x18\x01 \x01(\x04R\x04seen\x12\x14\n" +
+	"\x05until\x18\x02 \x01(\x10R\x05until\">\n" +
+	"\x06Cutoff\x12\x17\n" +
+	"\adied_by\x18\x01 \x01(\x10R\x06diedBy\x12\x1b\n" +
+	"\tlast_step\x18\x02 \x01(\x10R\blastStep\"\xb8\x02\n" +
 	"\x06Totals\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\x04R\x04rows\x12\x16\n" +
 	"\x06mortal\x18\x02 \x01(\x04R\x06mortal\x12\x12\n" +
 	"\x04time\x18\x03 \x01(\x10R\x04time\x12%\n" +
-	"\x0eexpiring_heads\x18\x04 \x01(\x04R\rexpiringHeadsB4Z2github.com/keyload/keyload/fsm/internal/leasequeueb\x06proto3"
+	"\x0eexpiring_heads\x18\x04 \x01(\x04R\rexpiringHeads\x12 \n" +
+	"\vprioritized\x18\x05 \x03(\x04R\vprioritized\x12\x1a\n" +
+	"\bsuspects\x18\x06 \x01(\x04R\bsuspects\x12.\n" +
+	"\abatches\x18\a \x03(\v2\x14.keyload.state.BatchR\abatches\x12*\n" +
+	"\x05stall\x18\b \x01(\v2\x14.keyload.state.StallR\x05stall\x12-\n" +
+	"\x06cutoff\x18\t \x01(\v2\x15.keyload.state.CutoffR\x06cutoffB4Z2github.com/keyload/keyload/fsm/internal/leasequeueb\x06proto3"
 
 var (
 	file_keyload_state_leasequeue_proto_rawDescOnce sync.Once
@@ -304,17 +675,24 @@ func file_keyload_state_leasequeue_proto_rawDescGZIP() []byte {
 	return file_keyload_state_leasequeue_proto_rawDescData
 }
 
-var file_keyload_state_leasequeue_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_keyload_state_leasequeue_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_keyload_state_leasequeue_proto_goTypes = []any{
-	(*Row)(nil),    // 0: keyload.state.Row
-	(*Totals)(nil), // 1: keyload.state.Totals
+	(*Row)(nil),           // 0: keyload.state.Row
+	(*FailedAttempt)(nil), // 1: keyload.state.FailedAttempt
+	(*Batch)(nil),         // 2: keyload.state.Batch
+	(*Stall)(nil),         // 3: keyload.state.Stall
+	(*Cutoff)(nil),        // 4: keyload.state.Cutoff
+	(*Totals)(nil),        // 5: keyload.state.Totals
 }
 var file_keyload_state_leasequeue_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: keyload.state.Totals.batches:type_name -> keyload.state.Batch
+	3, // 1: keyload.state.Totals.stall:type_name -> keyload.state.Stall
+	4, // 2: keyload.state.Totals.cutoff:type_name -> keyload.state.Cutoff
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_keyload_state_leasequeue_proto_init() }
@@ -328,7 +706,7 @@ func file_keyload_state_leasequeue_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_state_leasequeue_proto_rawDesc), len(file_keyload_state_leasequeue_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

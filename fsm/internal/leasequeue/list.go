@@ -19,7 +19,11 @@ func (t *Table) List(state State, key string, from Position, visit func(*Row) (b
 			return nil, err
 		}
 		before := t.Work
-		if row.State(t.now) == state && (key == "" || row.Key == key) {
+		listed, err := t.isIn(row, state)
+		if err != nil {
+			return nil, err
+		}
+		if listed && (key == "" || row.Key == key) {
 			if accepted, err := visit(row); err != nil || !accepted {
 				return &at, err
 			}
@@ -29,19 +33,46 @@ func (t *Table) List(state State, key string, from Position, visit func(*Row) (b
 	return nil, nil
 }
 
-// candidates yields the rows that List must look at.
-func (t *Table) candidates(state State, key string, from Position) (*merge, error) {
-	if state == Dead || key == "" {
-		return t.merge(listBatch, t.spansOf(state, from)...)
+func (t *Table) isIn(row *Row, state State) (bool, error) {
+	if state != Blocked {
+		return row.State(t.now) == state, nil
 	}
-	return t.chainFrom(key, from)
+	blocker, err := t.Blocker(row)
+	return blocker != nil, err
 }
 
-func (t *Table) spansOf(state State, from Position) []span {
-	before, indexes := t.now+1, []space{dueOpen, dueLeased, dueFollowing, dueBlocked}
+// candidates yields the rows that List must look at. It takes no key if the table has batches.
+func (t *Table) candidates(state State, key string, from Position) (*merge, error) {
+	if state != Dead && key != "" {
+		return t.chainFrom(key, from)
+	}
+	rows, err := t.merge(listBatch, t.spansOf(state, from)...)
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range t.totals.Batches {
+		if state == Leased && b.Due > t.now || state == Ready && b.Due <= t.now {
+			p, err := t.packOf(b)
+			if err != nil {
+				return nil, err
+			}
+			for i := range b.eachOpen {
+				if at := (Position{b.Due, p.id(i)}); at.compare(from) >= 0 {
+					rows.push(queued{Position: at, packed: p.row(b, i)})
+				}
+			}
+		}
+	}
+	return rows, nil
+}
+
+func (t *Table) spansOf(state State, from Position) (spans []span) {
+	before, indexes := t.now+1, []space{dueOpen, dueLeased, dueSuspect, dueFollowing, dueBlocked}
 	switch state {
 	case Dead:
 		indexes = []space{indexDies}
+	case Blocked:
+		indexes = []space{dueFollowing, dueBlocked}
 	case Scheduled:
 		before, indexes = Never, []space{dueOpen, dueBlocked}
 	case Leased:
@@ -50,9 +81,8 @@ func (t *Table) spansOf(state State, from Position) []span {
 	if before == Never && from.Time <= t.now {
 		from = Position{Time: t.now + 1}
 	}
-	spans := make([]span, len(indexes))
-	for i, index := range indexes {
-		spans[i] = span{index: index, from: from, before: before}
+	for _, index := range t.withPriorities(indexes...) {
+		spans = append(spans, span{index: index, from: from, before: before})
 	}
 	return spans
 }

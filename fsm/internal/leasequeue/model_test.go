@@ -30,32 +30,40 @@ type pair struct {
 	model  naive
 	tokens []token
 	source backlog
+	lazy   bool
 }
 
 // backlog is a source of rows, as a group's events are.
 type backlog []*leasequeue.Row
 
-func (b *backlog) Peek() (*leasequeue.Row, error) {
+func (b *backlog) Peek() (*leasequeue.Item, error) {
 	if len(*b) == 0 {
 		return nil, nil
 	}
 	row := (*b)[0]
-	return &leasequeue.Row{Id: row.Id, Key: row.Key, Due: row.Due}, nil
+	return &leasequeue.Item{ID: row.Id, Key: row.Key, Due: row.Due}, nil
 }
 
-func (b *backlog) Advance() { *b = (*b)[1:] }
+func (b *backlog) Advance()         { *b = (*b)[1:] }
+func (b *backlog) PassOver()        { panic("only a receive that packs passes over") }
+func (b *backlog) WindowFull() bool { return false }
+func (b *backlog) Rewind()          {}
+func (b *backlog) Seen() uint64     { return 0 }
 
 func TestTableAgreesWithNaiveModel(t *testing.T) {
 	s := openStore(t)
 	for name, lazy := range map[string]bool{"added": false, "from a source": true} {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
-			p := &pair{fixture: begin(t, s), model: naive{now: start}}
+			p := &pair{fixture: begin(t, s), model: naive{now: start}, lazy: lazy}
 			defer p.Abort()
 			p.last, p.gap = 1, rapid.SampledFrom([]uint64{0, 3, 30}).Draw(t, "gap")
 			actions := map[string]func(*rapid.T){
 				"": p.compare, "tick": p.tick, "add": p.add, "add again": p.add, "receive": p.receive, "ack": p.ack,
 				"nack": p.nack, "extend": p.extend, "redrive": p.redrive, "remove": p.remove, "claim": p.claim,
-				"recall": p.recall,
+				"recall": p.recall, "hasten": p.hasten,
+				"upgrade": func(*rapid.T) {
+					p.rules, p.model.isolates = leasequeue.Rules{Suspects: true, FailedAttempts: true}, true
+				},
 			}
 			if lazy {
 				actions["add"], actions["add again"] = p.supply, p.supply
@@ -82,7 +90,8 @@ func (p *pair) add(t *rapid.T) {
 	if rapid.IntRange(0, 2).Draw(t, "expiring") == 2 {
 		x.expires = p.now + spans.Draw(t, "life") - 1
 	}
-	x.id = p.fixture.add(x.key, x.due, x.expires)
+	x.id, x.priority = p.serial(), rapid.SampledFrom([]int32{0, 0, 0, -9, 1, 9}).Draw(t, "priority")
+	check(t, p.table().Add(&leasequeue.Row{Id: x.id, Key: x.key, Due: x.due, Expires: x.expires, Priority: x.priority}))
 	p.model.add(x)
 }
 
@@ -94,20 +103,23 @@ func (p *pair) supply(t *rapid.T) {
 
 func (p *pair) receive(t *rapid.T) {
 	q := leasequeue.Request{Policy: policies.Draw(t, "policy"), Claim: p.serial(), Max: rapid.IntRange(1, 6).Draw(t, "max"), Source: &p.source}
-	announced := p.nextDue() <= p.now || len(p.source) > 0
+	if q.Alone = rapid.Bool().Draw(t, "alone"); !p.lazy {
+		q.Source = nil
+	}
+	announced := p.nextDue() <= p.now || len(p.source) > 0 || q.Alone && p.table().HasSuspects()
 	taken, err := p.table().Receive(q)
 	check(t, err)
 	var got []uint64
-	for _, row := range taken {
+	for _, row := range taken.Rows {
 		got, p.tokens = append(got, row.Id), append(p.tokens, token{row.Id, q.Claim})
 	}
-	if want := p.model.receive(q.Claim, q.Policy, q.Max); !slices.Equal(got, want) {
+	if want := p.model.receive(q); !slices.Equal(got, want) {
 		t.Fatalf("received %v, want %v", got, want)
 	}
 	if len(got) > 0 && !announced {
 		t.Fatalf("received %v, though nothing was said to be due", got)
 	}
-	if len(got) < q.Max && p.nextDue() <= p.now {
+	if len(got) < q.Max && !taken.Alone && p.nextDue() <= p.now {
 		t.Fatalf("something is said to be due after a receive that took all it could")
 	}
 }
@@ -134,7 +146,7 @@ func (p *pair) ack(t *rapid.T) {
 }
 
 func (p *pair) nack(t *rapid.T) {
-	f := rapid.SampledFrom([]leasequeue.Failure{{}, {Error: "why"}, {Final: true}, {Release: true}, {Delay: new(int64(0))}, {Delay: new(second)}}).Draw(t, "failure")
+	f := rapid.SampledFrom([]leasequeue.Failure{{}, {Error: "why"}, {Final: true}, {Release: true}, {Release: true, Delay: new(second)}, {Delay: new(int64(0))}, {Delay: new(second)}}).Draw(t, "failure")
 	retry := policies.Draw(t, "policy")
 	if k, x := p.token(t); agree(t, p.table().Nack(k.id, k.claim, f, retry), p.model.settleable(x, k.claim)) {
 		p.model.nack(x, f, retry)
@@ -144,7 +156,7 @@ func (p *pair) nack(t *rapid.T) {
 func (p *pair) extend(t *rapid.T) {
 	k, x := p.token(t)
 	lease := spans.Draw(t, "lease")
-	agree(t, p.table().Extend(k.id, k.claim, lease), p.model.extend(x, k.claim, lease))
+	agree(t, p.table().Extend(k.id, k.claim, leasequeue.Renewal{Lease: lease}), p.model.extend(x, k.claim, lease))
 }
 
 // pick returns one of the rows that have reached the table, or nil.
@@ -170,6 +182,13 @@ func (p *pair) redrive(t *rapid.T) {
 	}
 }
 
+func (p *pair) hasten(t *rapid.T) {
+	if row, x := p.pick(t); x != nil && p.model.state(x) == leasequeue.Scheduled {
+		check(t, p.table().Hasten(row))
+		p.model.hasten(x)
+	}
+}
+
 func (p *pair) remove(t *rapid.T) {
 	if row, x := p.pick(t); x != nil {
 		check(t, p.table().Remove(row))
@@ -183,10 +202,11 @@ func (p *pair) claim(t *rapid.T) {
 		return
 	}
 	due, claim, retry := x.due+rapid.Int64Range(0, 1).Draw(t, "wrong"), p.serial(), policies.Draw(t, "policy")
-	row, err := p.table().Claim(x.id, due, claim, retry)
+	q := leasequeue.Request{Claim: claim, Policy: retry, Alone: rapid.Bool().Draw(t, "alone")}
+	taken, err := p.table().Claim(x.id, due, q)
 	check(t, err)
-	if want := p.model.claim(x, due, claim, retry); (row != nil) != want {
-		t.Fatalf("claim of %d: got %v, want granted=%v", x.id, row, want)
+	if want := p.model.claim(x, due, q); (taken.Len() == 1) != want {
+		t.Fatalf("claim of %d: got %v, want granted=%v", x.id, taken, want)
 	}
 	p.tokens = append(p.tokens, token{x.id, claim})
 }
@@ -220,6 +240,24 @@ func (p *pair) compare(t *rapid.T) {
 		keyed := slices.DeleteFunc(want[state], func(id uint64) bool { return p.model.find(id).key != "a" })
 		if got := p.list(t, state, "a"); !slices.Equal(got, keyed) {
 			t.Fatalf("state %d, key a: listed %v, want %v", state, got, keyed)
+		}
+	}
+	var blocked []uint64
+	for _, x := range p.stored() {
+		if p.model.blocked(x) {
+			blocked = append(blocked, x.id)
+		}
+	}
+	slices.Sort(blocked)
+	if got := p.list(t, leasequeue.Blocked, ""); !slices.Equal(got, blocked) {
+		t.Fatalf("listed %v as blocked, want %v", got, blocked)
+	}
+	// With its budget used up, the table counts by the heads instead.
+	for _, work := range []int{0, budget} {
+		table := p.table()
+		table.Work = work
+		if got, exact, err := table.CountBlocked(counts); got != uint64(len(blocked)) || !exact || err != nil {
+			t.Fatalf("counted %d blocked, %v, %v, want %v", got, exact, err, blocked)
 		}
 	}
 	if got, err := p.table().Lowest(); got != lowest || err != nil {

@@ -11,6 +11,8 @@ import (
 type naive struct {
 	now   int64
 	items []*item
+	// isolates is the rule of suspects.
+	isolates bool
 }
 
 type item struct {
@@ -18,6 +20,8 @@ type item struct {
 	key                    string
 	first, due, expires    int64
 	attempts               uint32
+	priority               int32
+	lapsed, suspect        bool
 	last, redriven, passed bool // passed: its key has gone on without it.
 }
 
@@ -85,6 +89,7 @@ func (n *naive) passExpired(x *item) {
 
 func (n *naive) take(x *item, claim uint64, p leasequeue.Policy) {
 	n.voidRun(x)
+	x.lapsed, x.suspect = x.lapsed || n.isolates && x.claim != 0, false
 	x.attempts++
 	x.claim, x.due, x.last = claim, n.now+p.Lease, p.MaxAttempts != 0 && x.attempts >= p.MaxAttempts
 }
@@ -103,16 +108,34 @@ func (n *naive) free(x *item, claim uint64) bool {
 	return true
 }
 
-func (n *naive) receive(claim uint64, p leasequeue.Policy, most int) (taken []uint64) {
+func (n *naive) suspect(x *item, p leasequeue.Policy) bool {
+	return x.suspect || n.isolates && p.MaxAttempts != 0 && (x.lapsed || x.claim != 0) && x.attempts+1 >= p.MaxAttempts
+}
+
+func (n *naive) blocked(x *item) bool {
+	head := n.line(x)[0]
+	return x != head && n.state(x) == leasequeue.Ready && n.state(head) != leasequeue.Ready && n.state(head) != leasequeue.Leased && !n.expired(head)
+}
+
+func (n *naive) receive(q leasequeue.Request) (taken []uint64) {
+	claim, p, most := q.Claim, q.Policy, q.Max
 	for _, x := range n.items {
 		n.passExpired(x)
 	}
 	for len(taken) < most {
-		free := slices.DeleteFunc(slices.Clone(n.items), func(x *item) bool { return !n.free(x, claim) })
+		free := slices.DeleteFunc(slices.Clone(n.items), func(x *item) bool { return !n.free(x, claim) || x.suspect && (!q.Alone || len(taken) > 0) })
 		if len(free) == 0 {
 			break
 		}
-		x := slices.MinFunc(free, func(a, b *item) int { return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.id, b.id)) })
+		x := slices.MinFunc(free, func(a, b *item) int {
+			return cmp.Or(cmp.Compare(b.urgency(), a.urgency()), cmp.Compare(a.due, b.due), cmp.Compare(a.id, b.id))
+		})
+		if x.suspect = n.suspect(x, p); x.suspect && q.Alone && len(taken) == 0 {
+			n.take(x, claim, p)
+			return []uint64{x.id}
+		} else if x.suspect {
+			continue
+		}
 		line := n.line(x)
 		for _, y := range line[:slices.Index(line, x)] {
 			y.passed = n.expired(y)
@@ -123,14 +146,21 @@ func (n *naive) receive(claim uint64, p leasequeue.Policy, most int) (taken []ui
 	return taken
 }
 
-func (n *naive) claim(x *item, due int64, claim uint64, p leasequeue.Policy) bool {
+func (x *item) urgency() int32 {
+	if x.suspect {
+		return 10
+	}
+	return x.priority
+}
+
+func (n *naive) claim(x *item, due int64, q leasequeue.Request) bool {
 	if x.due != due || n.state(x) != leasequeue.Ready {
 		return false
 	}
-	if n.passExpired(x); !n.isHead(x) {
+	if n.passExpired(x); !n.isHead(x) || n.suspect(x, q.Policy) && !q.Alone {
 		return false
 	}
-	n.take(x, claim, p)
+	n.take(x, q.Claim, q.Policy)
 	return true
 }
 
@@ -158,12 +188,13 @@ func (n *naive) remove(x *item) {
 
 func (n *naive) nack(x *item, f leasequeue.Failure, p leasequeue.Policy) {
 	n.voidRun(x)
-	x.claim, x.due = 0, n.now
+	x.claim, x.due, x.suspect = 0, n.now, false
 	x.last = !f.Release && (f.Final || p.MaxAttempts != 0 && x.attempts >= p.MaxAttempts)
-	switch {
-	case f.Release:
+	if f.Release {
 		x.attempts--
-	case x.last:
+	}
+	switch {
+	case x.last, f.Release && f.Delay == nil:
 	case f.Delay != nil:
 		x.due += *f.Delay
 	default:
@@ -172,12 +203,12 @@ func (n *naive) nack(x *item, f leasequeue.Failure, p leasequeue.Policy) {
 }
 
 func (n *naive) extend(x *item, claim uint64, lease int64) error {
-	if x == nil || x.claim != claim || n.expired(x) || n.expired(n.line(x)[0]) {
+	if x == nil || x.claim != claim || n.expired(x) || n.expired(n.line(x)[0]) || x.lapsed && x.last && x.due <= n.now {
 		return leasequeue.ErrStale
 	}
 	for _, y := range n.line(x) {
 		if y.claim == claim {
-			y.due = max(y.due, n.now+lease)
+			y.due, y.suspect = max(y.due, n.now+lease), false
 		}
 	}
 	return nil
@@ -186,11 +217,18 @@ func (n *naive) extend(x *item, claim uint64, lease int64) error {
 func (n *naive) redrive(x *item) {
 	if n.expired(x) {
 		n.remove(x)
-		n.add(&item{id: x.id, key: x.key, due: n.now, redriven: true})
+		n.add(&item{id: x.id, key: x.key, priority: x.priority, due: n.now, redriven: true})
 		return
 	}
 	n.voidRun(x)
-	x.claim, x.due, x.last, x.attempts, x.redriven = 0, n.now, false, 0, true
+	x.claim, x.due, x.last, x.attempts, x.lapsed, x.redriven = 0, n.now, false, 0, false, true
+}
+
+func (n *naive) hasten(x *item) {
+	if x.due = n.now; x.first > n.now {
+		n.drop(x)
+		n.add(x)
+	}
 }
 
 func (n *naive) recall() {

@@ -1,6 +1,7 @@
 package leasequeue
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -81,17 +82,42 @@ func (t *Table) place(id uint64, row []byte) error {
 	return err
 }
 
-// Lowest returns the lowest ID in the table, or zero.
+// Lowest returns the lowest ID of an unfinished item, or zero.
 func (t *Table) Lowest() (id uint64, err error) {
-	if t.Len() == 0 {
-		return 0, nil
+	if t.totals.Rows > 0 {
+		t.from, t.to = t.start(t.from, spaceRows), t.start(t.to, spaceRows+1)
+		err = t.scanSpace(spaceRows, func(key, page []byte) bool {
+			if len(page) > 0 {
+				id = binary.BigEndian.Uint64(key[len(key)-8:])*pageSlots + uint64(page[0])
+			}
+			return false
+		})
 	}
-	t.from, t.to = t.start(t.from, spaceRows), t.start(t.to, spaceRows+1)
-	err = t.scanSpace(spaceRows, func(key, page []byte) bool {
-		if len(page) > 0 {
-			id = binary.BigEndian.Uint64(key[len(key)-8:])*pageSlots + uint64(page[0])
+	// INVARIANT(batches-hold-the-checkpoint): An item is unfinished while it is in a batch, though it has no row.
+	for _, b := range t.totals.Batches {
+		p, err := t.packOf(b)
+		if err != nil {
+			return 0, err
 		}
-		return false
-	})
+		for i := range b.eachOpen {
+			id = min(cmp.Or(id, p.id(i)), p.id(i))
+			break
+		}
+	}
 	return id, err
+}
+
+// idsBetween returns the IDs of the rows from first through last.
+func (t *Table) idsBetween(first, last uint64) (ids []uint64, err error) {
+	t.from, t.to = append(t.from[:0], t.pageKey(first)...), append(t.to[:0], t.pageKey(last+pageSlots)...)
+	err = t.scanSpace(spaceRows, func(key, page []byte) bool {
+		t.Work++
+		for at := 0; at+headerBytes <= len(page); at += headerBytes + int(binary.LittleEndian.Uint16(page[at+1:])) {
+			if id := binary.BigEndian.Uint64(key[len(key)-8:])*pageSlots + uint64(page[at]); first <= id && id <= last {
+				ids = append(ids, id)
+			}
+		}
+		return true
+	})
+	return ids, err
 }

@@ -14,6 +14,8 @@ const (
 	Scheduled              // Due later.
 	Leased
 	Dead
+	// Blocked is the part of Ready that waits behind a row that is dead or backing off. Only List takes it.
+	Blocked
 )
 
 // State returns the row's state at a time.
@@ -52,7 +54,30 @@ func (r *Row) dies() int64 {
 	return r.expiry()
 }
 
-func (r *Row) hasFailed() bool { return r.Attempts > 0 || r.Redriven }
+// Cause is what a row died of.
+type Cause uint8
+
+// The causes.
+const (
+	Failed Cause = iota // A nack was final, or ended the last attempt.
+	Lapsed              // The lease of the last attempt ran out.
+	Expired
+)
+
+// Death returns when and why a dead row died.
+func (r *Row) Death() (int64, Cause) {
+	switch at := r.dies(); {
+	case !r.Last || r.Behind || at < r.Due:
+		return at, Expired
+	case r.Claim != 0:
+		return at, Lapsed
+	default:
+		return at, Failed
+	}
+}
+
+// joinsRuns reports whether the row can be claimed together with others of its key.
+func (r *Row) joinsRuns() bool { return r.Attempts == 0 && !r.Redriven && !r.HiddenKey }
 
 func (r *Row) place() Position { return Position{r.First, r.Id} }
 
@@ -95,8 +120,10 @@ func (r *Row) dueIndex() space {
 		return dueBlocked
 	case r.Last:
 		return dueLast
+	case r.Suspect:
+		return dueSuspect
 	case claimed:
-		return dueLeased
+		return dueLeased.at(r.Priority)
 	}
-	return dueOpen
+	return dueOpen.at(r.Priority)
 }

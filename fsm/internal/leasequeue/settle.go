@@ -2,7 +2,6 @@ package leasequeue
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 )
 
@@ -54,7 +53,7 @@ type Failure struct {
 	Error string
 	// Delay replaces the backoff.
 	Delay *int64
-	// Final makes the row dead. Release makes it due now, and takes back the attempt.
+	// Final makes the row dead. Release takes back the attempt, and has no backoff.
 	Final, Release bool
 }
 
@@ -68,68 +67,44 @@ func (t *Table) Nack(id, claim uint64, f Failure, p Policy) error {
 		return err
 	}
 	was := row.indexEntries()
-	row.Claim, row.Due, row.Last = 0, t.now, false
 	if f.Error != "" || !f.Release {
-		t.setError(row, f.Error)
+		t.recordFailure(row, &FailedAttempt{Time: t.now, Attempt: row.Attempts, Error: f.Error})
 	}
+	last, delay := !f.Release && (f.Final || p.spent(row)), int64(0)
 	switch {
-	case f.Release:
-		row.Attempts--
-	case f.Final || p.spent(row):
-		row.Last = true
+	case last:
 	case f.Delay != nil:
-		row.Due += *f.Delay
-	default:
-		row.Due += p.backoff(row.Attempts)
+		delay = *f.Delay
+	case !f.Release:
+		delay = t.backoff(row, p)
 	}
+	// INVARIANT(release-is-uncounted): A row that is released or snoozed has used no attempt.
+	if f.Release {
+		row.Attempts--
+	}
+	row.Claim, row.Due, row.Last, row.Suspect = 0, t.now+delay, last, false
 	return t.save(row, was)
 }
 
-func (t *Table) errorKey(row *Row) []byte {
-	return binary.BigEndian.AppendUint64(t.in(spaceErrors), row.Id)
+// Renewal says how long a lease is to last from now, and whether it must not have lapsed.
+type Renewal struct {
+	Lease       int64
+	RunningOnly bool
 }
 
-// LastError returns what a row's last nack said.
-func (t *Table) LastError(row *Row) (string, error) {
-	if !row.HasError {
-		return "", nil
-	}
-	text, err := t.reader.Get(t.errorKey(row))
-	if text == nil && err == nil {
-		return "", damaged("the error of row", row.Id)
-	}
-	return string(text), err
-}
-
-// setError comes before the row is saved.
-func (t *Table) setError(row *Row, text string) {
-	if text != "" {
-		t.writer.Put(t.errorKey(row), []byte(text))
-	} else if row.HasError {
-		t.writer.Delete(t.errorKey(row))
-	}
-	row.HasError = text != ""
-}
-
-func (p Policy) backoff(attempts uint32) int64 {
-	if doublings := attempts - 1; p.Backoff <= p.MaxBackoff>>doublings {
-		return p.Backoff << doublings
-	}
-	return p.MaxBackoff
-}
-
-// Extend makes the lease of a claimed row, which its whole run shares, last at least this much
+// Extend makes the lease of a claimed row, which its whole run shares, last at least so much
 // longer. A row that has expired cannot be brought back so.
-func (t *Table) Extend(id, claim uint64, lease int64) error {
+func (t *Table) Extend(id, claim uint64, r Renewal) error {
 	row, err := t.Claimed(id, claim)
 	if err != nil {
 		return err
 	}
-	due := t.now + lease
+	due := t.now + r.Lease
 	if row.Due >= due {
 		return nil
 	}
-	expired := row.Expired(t.now)
+	// Once a suspect has lapsed, the next may have gone out.
+	expired := row.Expired(t.now) || row.Due <= t.now && (r.RunningOnly || row.Lapsed && row.Last)
 	if row.Behind {
 		if row, err = t.head(row.Key); err != nil {
 			return err
@@ -139,7 +114,7 @@ func (t *Table) Extend(id, claim uint64, lease int64) error {
 		return ErrStale
 	}
 	was := row.indexEntries()
-	row.Due = due
+	row.Due, row.Suspect = due, false
 	if err := t.save(row, was); err != nil {
 		return err
 	}
@@ -160,27 +135,60 @@ func (t *Table) Remove(row *Row) error {
 // Redrive makes a dead row due now, with no attempts. If it has expired it does not expire again,
 // and joins its key anew.
 func (t *Table) Redrive(row *Row) error {
+	if row.Claim != 0 && !row.Behind {
+		t.recordFailure(row, row.lapse())
+	}
 	if row.Expired(t.now) {
-		text, err := t.LastError(row)
+		again := &Row{Id: row.Id, Ref: row.Ref, Size: row.Size, Key: row.Key, HiddenKey: row.HiddenKey, Priority: row.Priority, Due: t.now, Redriven: true}
+		again.Failures, row.Failures = row.Failures, 0
+		text, err := t.storedError(row)
 		if err := cmp.Or(err, t.Remove(row)); err != nil {
 			return err
 		}
-		row = &Row{Id: row.Id, Ref: row.Ref, Size: row.Size, Key: row.Key, Due: t.now, Redriven: true}
-		t.setError(row, text)
-		return t.Add(row)
+		t.setError(again, text)
+		return t.Add(again)
 	}
 	if err := t.voidRun(row); err != nil {
 		return err
 	}
 	was := row.indexEntries()
-	row.Claim, row.Due, row.Last, row.Attempts, row.Redriven = 0, t.now, false, 0, true
+	row.Claim, row.Due, row.Last, row.Attempts, row.Lapsed, row.Redriven = 0, t.now, false, 0, false, true
 	return t.save(row, was)
+}
+
+// Hasten makes a scheduled row due now. One that was never due joins its key now.
+func (t *Table) Hasten(row *Row) error {
+	if row.First > t.now {
+		if err := t.unlink(row); err != nil {
+			return err
+		}
+		row.Due, row.Behind = t.now, false
+		return t.Add(row)
+	}
+	was := row.indexEntries()
+	row.Due = t.now
+	return t.save(row, was)
+}
+
+// Cutoff returns what SetCutoff stored, or nil.
+func (t *Table) Cutoff() *Cutoff { return t.totals.Cutoff }
+
+// SetCutoff stores where a remedy for all dead rows ends, or nil once it has.
+func (t *Table) SetCutoff(c *Cutoff) {
+	if c != t.totals.Cutoff {
+		t.totals.Cutoff, t.changed = c, true
+	}
 }
 
 // Recall ends every running lease, whatever the budget. The rows are due now, even those that were
 // on their last attempt.
 func (t *Table) Recall() error {
-	for _, dueIndex := range []space{dueLeased, dueLast} {
+	for len(t.totals.Batches) > 0 {
+		if err := t.unpack(t.totals.Batches[0]); err != nil {
+			return err
+		}
+	}
+	for _, dueIndex := range t.withPriorities(dueLeased, dueLast) {
 		for {
 			row, err := t.firstRow(span{index: dueIndex, from: Position{Time: t.now + 1}, before: Never})
 			if err != nil {

@@ -45,8 +45,16 @@ const (
 
 	spaceErrors // By ID. They are too long for pages.
 	spaceRows   // Pages, by ID.
+
+	dueSuspect   // The due index of the rows that must go out alone.
+	spaceBatches // Their items, by claim.
+	// From here on lie a dueOpen and a dueLeased for each priority but 0.
+	duePrioritized
 	spaces
 )
+
+// Rules says which of the rules that came after version 1 are in force.
+type Rules struct{ Jitter, Suspects, FailedAttempts bool }
 
 // Table is a set of rows, seen at one time by one command or query. Its changes are complete only
 // after Flush. After an error other than ErrStale and ErrBehind, it and its writes must be dropped.
@@ -54,6 +62,7 @@ type Table struct {
 	// Work counts the rows visited and written. Operations of open length stop at the budget.
 	Work   int
 	budget int
+	Rules  Rules
 
 	reader Reader
 	writer Writer
@@ -93,8 +102,8 @@ func Open(r Reader, prefix []byte, now int64, budget int) (*Table, error) {
 	return t, err
 }
 
-// Len returns the number of rows, dead ones included.
-func (t *Table) Len() uint64 { return t.totals.Rows }
+// Len returns the number of unfinished items, dead ones included.
+func (t *Table) Len() uint64 { return t.totals.Rows + t.packed(0) }
 
 // Now returns the time at which the table is seen.
 func (t *Table) Now() int64 { return t.now }
@@ -118,13 +127,13 @@ func (t *Table) drop(row *Row) error {
 	if err := t.reindex(row, row.indexEntries(), indexEntries{}); err != nil {
 		return err
 	}
-	t.setError(row, "")
+	t.forgetFailures(row)
 	return t.place(row.Id, nil)
 }
 
 func (t *Table) reindex(row *Row, was, is indexEntries) error {
 	t.Work++
-	t.changed = true
+	t.touch()
 	var left error
 	if was.dueIndex != is.dueIndex {
 		left, was.due = t.move(was.dueIndex, row.Id, was.due, 0), 0
@@ -137,12 +146,22 @@ func (t *Table) reindex(row *Row, was, is indexEntries) error {
 	t.totals.Rows += one(is.stored) - one(was.stored)
 	t.totals.Mortal += one(is.dies != 0) - one(was.dies != 0)
 	t.totals.ExpiringHeads += one(is.frees != 0) - one(was.frees != 0)
+	t.totals.Suspects += one(is.dueIndex == dueSuspect) - one(was.dueIndex == dueSuspect)
+	if row.Priority != 0 && was.stored != is.stored {
+		t.countPriority(row.Priority, one(is.stored)-one(was.stored))
+	}
 	if was.deadlines == is.deadlines || err != nil {
 		return err
 	}
 	err = t.tally(was.deadlines, row.Tallied, -1)
 	row.Tallied = t.now
 	return cmp.Or(err, t.tally(is.deadlines, row.Tallied, +1))
+}
+
+// touch comes with every change.
+func (t *Table) touch() {
+	// INVARIANT(stall-ends-with-a-change): Once a key may be free, a receive looks at what it passed over.
+	t.changed, t.totals.Stall = true, nil
 }
 
 func one(b bool) uint64 {

@@ -128,17 +128,25 @@ func (t *Table) ahead(g gauge) (uint64, error) {
 // Counts holds the number of rows in each State.
 type Counts [Dead + 1]uint64
 
-// Count counts the rows in each state, at a cost that does not grow with their number.
+// Count counts the items in each state, at a cost that does not grow with their number.
 func (t *Table) Count() (c Counts, err error) {
 	if t.Len() == 0 {
 		return c, nil
 	}
 	var errs [3]error
 	c[Scheduled], errs[0] = t.ahead(gaugeScheduled)
-	c[Leased], errs[1] = t.ahead(gaugeLeased)
+	c[Leased], errs[1] = t.CountLeased()
 	c[Dead], errs[2] = t.CountDead()
 	c[Ready] = t.Len() - c[Scheduled] - c[Leased] - c[Dead]
 	return c, errors.Join(errs[:]...)
+}
+
+// CountLeased counts only the leased items.
+func (t *Table) CountLeased() (n uint64, err error) {
+	if t.totals.Rows > 0 {
+		n, err = t.ahead(gaugeLeased)
+	}
+	return n + t.packed(t.now), err
 }
 
 // CountDead counts only the dead rows.

@@ -6,6 +6,7 @@ import (
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -16,7 +17,11 @@ var Subject = kernel.Subject{
 		kernel.OnDispatch(commands.OpClaimMessage, claimMessage, nil, loadClaimed),
 		kernel.OnWrite(commands.OpRedriveQueue, redriveMessages),
 		kernel.OnWrite(commands.OpDiscardQueue, discardMessages),
+		kernel.OnWrite(commands.OpRetryMessages, retryMessages),
+		kernel.OnWrite(commands.OpPauseQueue, pauseQueue(true)),
+		kernel.OnWrite(commands.OpResumeQueue, pauseQueue(false)),
 		kernel.OnRead(commands.OpGetQueue, getQueue),
+		kernel.OnRead(commands.OpInspectMessage, inspectMessage),
 		kernel.OnRead(commands.OpListMessages, listMessages),
 	},
 	Mutations: []kernel.Mutation{
@@ -42,6 +47,8 @@ type message struct {
 	suffix        kernel.DigestSuffix
 	id            string
 	data, headers []byte
+	uniqueKey     string
+	scopedKey     bool
 }
 
 // Each visits the rows' prefix of every queue, in every partition that has used it.
@@ -84,7 +91,7 @@ func loadMessage(v *kernel.View, row uint64) (m message) {
 	}
 	var stored statepb.Message
 	v.Decoded(stored.UnmarshalVTUnsafe(record[kernel.FiledHeader:]))
-	return message{suffix: kernel.DigestSuffix(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers}
+	return message{suffix: kernel.DigestSuffix(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers, uniqueKey: stored.UniqueKey, scopedKey: stored.ScopedKey}
 }
 
 // showMessage returns what the caller may see of a row's message.
@@ -110,24 +117,33 @@ func enqueue(tx *kernel.Txn, queue *kernel.Resource, m *commands.Enqueue) (*comm
 	} else if known {
 		return nil, commands.DuplicateMessage.Errorf("queue %q has already held message %q; give a new message its own ID, or set skip_known", queue.Name, m.Id)
 	}
+	result := tx.NewResult()
+	row := delivery.NewRow(&tx.View)
+	*row = leasequeue.Row{Key: m.Key, Priority: m.Priority, Size: kernel.ItemSize(m.Data, m.Headers, m.Id, m.Key, m.UniqueKey), Due: tx.Now + int64(m.Delay.AsDuration())}
+	if m.UniqueKey != "" {
+		if err := makeWay(tx, queue, m, row, result); err != nil || result.Skipped != nil {
+			return result, err
+		}
+	}
 	if most := queue.Settings.GetMaxMessages(); most != 0 && queue.Stats.Count >= most {
 		return nil, commands.ResourceExhausted.Errorf("queue %q is full, with %d messages; finish some, discard dead ones, or raise max_messages", queue.Name, queue.Stats.Count)
 	}
-	row := delivery.NewRow(&tx.View)
-	*row = leasequeue.Row{Key: m.Key, Size: kernel.ItemSize(m.Data, m.Headers, m.Id, m.Key), Due: tx.Now + int64(m.Delay.AsDuration())}
 	if m.Due != nil {
 		row.Due = m.Due.AsTime().UnixNano()
 	}
 	if m.Expires != nil {
 		row.Expires = m.Expires.AsTime().UnixNano()
 	}
-	row.Id = tx.Writes.Append(tx.EncodeFiled(messageRecord, d, &statepb.Message{Id: m.Id, Data: m.Data, Headers: m.Headers}))
+	stored := &statepb.Message{Id: m.Id, Data: m.Data, Headers: m.Headers, UniqueKey: m.UniqueKey, ScopedKey: tx.Follows(rule.IdempotencyKeys)}
+	row.Id = tx.Writes.Append(tx.EncodeFiled(messageRecord, d, stored))
 	tx.Writes.Index(d.Hash(), row.Id)
+	if m.UniqueKey != "" {
+		hold(tx, queue, m.UniqueKey, row.Id)
+	}
 	queue.Stats.Count++
 	queue.Stats.Bytes += uint64(len(m.Data) + len(m.Headers))
-	result := tx.NewResult()
 	result.Id = m.Id
-	return result, delivery.QueueRows(&tx.View, queue).Add(row)
+	return result, modifyRows(tx, queue).Add(row)
 }
 
 // FinishMessage follows the removal of a message's row.
@@ -136,6 +152,9 @@ func FinishMessage(tx *kernel.Txn, queue *kernel.Resource, row uint64) {
 	tx.Modify(queue)
 	queue.Stats.Count--
 	queue.Stats.Bytes -= uint64(len(m.data) + len(m.headers))
+	if m.uniqueKey != "" {
+		release(tx, queue, m.uniqueKey, row)
+	}
 	// INVARIANT(finished-bodies-leave): Of a finished message, only the digest of its ID stays.
 	tx.Writes.Rewrite(row, kernel.Filed(kernel.MarkRecord, m.suffix))
 }
@@ -145,16 +164,23 @@ func removeMessage(tx *kernel.Txn, queue *kernel.Resource, t delivery.Table, row
 	return t.Remove(row)
 }
 
+// rowOf returns the row of an unfinished message, or nil if the view has failed.
+func rowOf(v *kernel.View, t delivery.Table, id uint64) *leasequeue.Row {
+	row, err := t.Get(id)
+	if v.Fail(err); row == nil {
+		v.Damaged("message %d has no row", id)
+	}
+	return row
+}
+
 func cancel(tx *kernel.Txn, queue *kernel.Resource, m *commands.Cancel) (*commands.Result, error) {
 	id, _ := findMessage(&tx.View, digestOf(queue, m.Id))
 	if id == 0 {
 		return &commands.Result{Cancelled: new(false)}, nil
 	}
-	t := delivery.QueueRows(&tx.View, queue)
-	row, err := t.Get(id)
+	t := modifyRows(tx, queue)
+	row := rowOf(&tx.View, t, id)
 	if row == nil {
-		tx.Fail(err)
-		tx.Damaged("message %d has no row", id)
 		return nil, tx.Err
 	}
 	if err := removeMessage(tx, queue, t, row); err != nil {

@@ -5,48 +5,82 @@ import (
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/leasequeue"
+	"github.com/keyload/keyload/fsm/internal/rule"
+	"github.com/keyload/keyload/internal/idempotency"
 )
 
+func openDispatching(v *kernel.View, name string, allPartitions bool) (*kernel.Resource, error) {
+	switch queue, err := v.Open(kernel.QueueKind, name, kernel.MayConsume); {
+	case err != nil:
+		return nil, err
+	// INVARIANT(paused-queues-deliver-nothing): No receive or claim gets past a pause.
+	case queue.Paused:
+		return nil, commands.DispatchPaused.Errorf("queue %q is paused; call queues/resume, with no partition", name)
+	case queue.Stats.Paused && !allPartitions:
+		return nil, commands.DispatchPaused.Errorf("queue %q is paused in this partition; call queues/resume there", name)
+	default:
+		return queue, nil
+	}
+}
+
 func peekMessages(v *kernel.View, m *commands.ReceiveRequest) (bool, kernel.Wait, error) {
-	queue, err := v.Open(kernel.QueueKind, m.Queue, kernel.MayConsume)
+	queue, err := openDispatching(v, m.Queue, m.Claiming.AllPartitions)
 	if err != nil {
 		return false, kernel.Wait{}, err
 	}
-	ready, wait := delivery.PeekRows(v, delivery.QueueRows(v, queue))
+	ready, wait := delivery.Peek(v, Pool{queue.Definition}, m.Claiming)
 	return ready, wait, nil
 }
 
-func receiveMessages(tx *kernel.Txn, m *commands.ReceiveRequest) (*commands.Deliveries, error) {
-	queue, err := tx.Open(kernel.QueueKind, m.Queue, kernel.MayConsume)
+// claimWith receives from a queue, with a way to choose among its rows.
+func claimWith(tx *kernel.Txn, name string, m *commands.Claiming, choose func(*kernel.Resource, delivery.Table, leasequeue.Request) (leasequeue.Taken, error)) (*commands.Deliveries, error) {
+	named, err := openDispatching(&tx.View, name, m.AllPartitions)
 	if err != nil {
 		return nil, err
 	}
-	t, policy := delivery.QueueRows(&tx.View, queue), delivery.PolicyOf(queue.Settings.GetRetry(), m.Claiming.Lease)
-	taken := delivery.Claim(tx, t, m.Claiming, policy, nil)
-	reply := &commands.Deliveries{Deliveries: make([]*commands.Delivery, len(taken)), Lease: delivery.Duration(policy.Lease), Incomplete: tx.Incomplete(t.Exhausted())}
-	for i, row := range taken {
-		reply.Deliveries[i] = claimedMessage(&tx.View, queue, row)
-	}
+	reply := new(commands.Deliveries)
+	outcome := delivery.Receive(tx, Pool{named.Definition}, m, func(p *kernel.Partition, q leasequeue.Request) (leasequeue.Taken, delivery.Table) {
+		queue := tx.ResourceIn(p, named.Definition)
+		t := delivery.QueueRows(&tx.View, queue)
+		taken, err := choose(queue, t, q)
+		tx.Fail(err)
+		for _, row := range taken.Rows {
+			// This is what a receipt keeps of a claimed message.
+			d := &commands.Delivery{Id: loadMessage(&tx.View, row.Id).id, Key: shownKey(row), Attempt: row.Attempts, Token: delivery.IssueToken(&tx.View, queue, 0, row)}
+			if m.AllPartitions {
+				d.Partition = p.Name
+			}
+			reply.Deliveries = append(reply.Deliveries, d)
+		}
+		return taken, t
+	})
+	reply.Lease, reply.Incomplete, reply.Alone, reply.AloneWaiting = delivery.Duration(outcome.Lease), outcome.Incomplete, outcome.Alone, outcome.AloneWaiting
+	reply.Limited = outcome.Limited
 	return reply, nil
 }
 
-// claimedMessage is what a receipt keeps of a claimed message.
-func claimedMessage(v *kernel.View, queue *kernel.Resource, row *leasequeue.Row) *commands.Delivery {
-	return &commands.Delivery{Id: loadMessage(v, row.Id).id, Key: row.Key, Attempt: row.Attempts, Token: delivery.IssueToken(v, queue, 0, row)}
+func shownKey(row *leasequeue.Row) string {
+	if row.HiddenKey {
+		return ""
+	}
+	return row.Key
+}
+
+func receiveMessages(tx *kernel.Txn, m *commands.ReceiveRequest) (*commands.Deliveries, error) {
+	return claimWith(tx, m.Queue, m.Claiming, func(_ *kernel.Resource, t delivery.Table, q leasequeue.Request) (leasequeue.Taken, error) {
+		return t.Receive(q)
+	})
 }
 
 func claimMessage(tx *kernel.Txn, m *commands.ClaimRequest) (*commands.Claim, error) {
-	queue, err := tx.Open(kernel.QueueKind, m.Queue, kernel.MayConsume)
-	if err != nil {
-		return nil, err
+	got, err := claimWith(tx, m.Queue, &commands.Claiming{Lease: m.Lease, Busy: m.Busy}, func(queue *kernel.Resource, t delivery.Table, q leasequeue.Request) (leasequeue.Taken, error) {
+		id, _ := findMessage(&tx.View, digestOf(queue, m.Id))
+		return t.Claim(id, m.Due.AsTime().UnixNano(), q)
+	})
+	if len(got.GetDeliveries()) == 0 {
+		return &commands.Claim{AloneWaiting: got.GetAloneWaiting(), Limited: got.GetLimited()}, err
 	}
-	id, _ := findMessage(&tx.View, digestOf(queue, m.Id))
-	policy := delivery.PolicyOf(queue.Settings.GetRetry(), m.Lease)
-	row, err := delivery.QueueRows(&tx.View, queue).Claim(id, m.Due.AsTime().UnixNano(), delivery.ClaimNumber(tx), policy)
-	if tx.NoReceipt = row == nil; row == nil || err != nil {
-		return &commands.Claim{}, err
-	}
-	return &commands.Claim{Granted: true, Delivery: claimedMessage(&tx.View, queue, row), Lease: delivery.Duration(policy.Lease)}, nil
+	return &commands.Claim{Granted: true, Delivery: got.Deliveries[0], Lease: got.Lease, Alone: got.Alone}, nil
 }
 
 func loadReceived(v *kernel.View, m *commands.ReceiveRequest, reply *commands.Deliveries) error {
@@ -66,11 +100,18 @@ func loadMessages(v *kernel.View, name string, stamp *commands.Stamp, deliveries
 		return err
 	}
 	for _, d := range deliveries {
-		if row := delivery.HeldRow(v, delivery.ParseToken(d.Token), stamp); row != nil {
+		p := delivery.PartitionOf(v, d.Partition)
+		delivery.EachHeld(v, p, delivery.ParseToken(d.Token), stamp, func(row, _ uint64) {
 			var m message
-			m, d.Redacted = showMessage(v, queue, row.Id)
+			m, d.Redacted = showMessage(v, queue, row)
 			d.Data, d.Headers = m.data, m.headers
-		}
+			// INVARIANT(old-messages-keep-their-key): A receiver that saw a message before the upgrade knows it after.
+			if m.scopedKey {
+				d.IdempotencyKey = idempotency.Key(p.Tenant, p.Database, p.Name, name, m.id)
+			} else if v.Follows(rule.IdempotencyKeys) {
+				d.IdempotencyKey = idempotency.Unscoped(p.Name, m.id)
+			}
+		})
 	}
 	return nil
 }

@@ -5,14 +5,12 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/documents"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/retention"
-	"github.com/keyload/keyload/internal/schema"
 )
 
 // Subject is what this package adds to the state machine.
@@ -30,6 +28,7 @@ func effectiveSettings(d *kernel.Definition) *commands.Settings {
 	effective := &commands.Settings{Domain: kernel.OrDefault(s.GetDomain()), Protected: s.GetProtected(), Unique: s.GetUnique(), Indexes: s.GetIndexes(), Retain: s.GetRetain()}
 	if d.Kind == kernel.QueueKind {
 		effective.Retry, effective.MaxMessages = delivery.RetryOrDefault(s.GetRetry()), new(s.GetMaxMessages())
+		effective.Limits = s.GetLimits()
 	}
 	return effective
 }
@@ -41,7 +40,8 @@ func putResource(tx *kernel.Txn, m *commands.PutResourceRequest) (*commands.Done
 	}
 	settings := &commands.Settings{Retry: &commands.Retry{}}
 	proto.Merge(settings, r.Settings)
-	override(settings.ProtoReflect(), m.Settings.ProtoReflect(), m.Reset_)
+	kernel.Override(settings.ProtoReflect(), m.Settings.ProtoReflect(), m.Reset_)
+	settings.Limits = delivery.LimitsOrNil(settings.Limits)
 
 	// INVARIANT(unprotecting-needs-raw): Changing a setting shows nobody a field that they could not see.
 	if !containsAll(settings.Protected, r.Settings.GetProtected()) {
@@ -64,21 +64,6 @@ func putResource(tx *kernel.Txn, m *commands.PutResourceRequest) (*commands.Done
 	retention.TrackRetention(tx, r.Definition)
 	tx.Signal(kernel.AccessChange)
 	return &commands.Done{}, nil
-}
-
-// override replaces the settings that are given, and clears those to reset.
-func override(settings, given protoreflect.Message, reset []string) {
-	fields := settings.Descriptor().Fields()
-	for i := range fields.Len() {
-		switch field := fields.Get(i); {
-		case schema.RuleOf(field).GetEmbed():
-			override(settings.Mutable(field).Message(), given.Get(field).Message(), reset)
-		case given.Has(field):
-			settings.Set(field, given.Get(field))
-		case slices.Contains(reset, field.TextName()):
-			settings.Clear(field)
-		}
-	}
 }
 
 func containsAll(all, some []string) bool {

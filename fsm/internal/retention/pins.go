@@ -19,7 +19,7 @@ func pinsOn(v *kernel.View, source *kernel.Resource, stream string) (pins []*com
 			if checkpoint, pinned := feeds.Checkpoint(v, pin, source); pinned {
 				pins = append(pins, &commands.Pin{Feed: pin.Reader, Principal: pin.Principal, Checkpoint: checkpoint})
 			}
-		} else if g := groups.Find(v, source.Partition, pin.Reader); g != nil {
+		} else if g := groups.Load(v, source.Partition, pin.Reader, pin.Partition == ""); g != nil {
 			pins = append(pins, &commands.Pin{Group: pin.Reader, Checkpoint: groups.Checkpoint(v, g)})
 		} else {
 			v.Damaged("the pin %q has no group", pin.Reader)

@@ -14,6 +14,22 @@ const Latest = 2
 
 // The rules of version 2.
 const (
+	// BackoffJitter: a backoff is drawn from within a fifth of its length.
+	BackoffJitter Rule = 2
+	// SuspectsGoAlone: after a lapsed lease, an item's last attempt goes out alone.
+	SuspectsGoAlone Rule = 2
+	// FailedAttempts: an item keeps its last few errors with their times, where it kept one text.
+	FailedAttempts Rule = 2
+	// StuckWorkExplained: counts and lists of queues and groups say what is blocked, and when and why items died.
+	StuckWorkExplained Rule = 2
+	// RemediesHaveACutoff: a redrive or discard of all takes only what was dead at its first step.
+	RemediesHaveACutoff Rule = 2
+	// IdempotencyKeys: a delivery has one, for which its reply keeps room, and a new message's names its queue.
+	IdempotencyKeys Rule = 2
+	// GroupRefusalNamesPermission: a caller who may see a group is told which permission it lacks.
+	GroupRefusalNamesPermission Rule = 2
+	// CreateChangesGroup: creating a group again on the same source takes the settings and adds the types.
+	CreateChangesGroup Rule = 2
 	// SnapshotVersionsRise: an erase or a deletion raises the version of a stream's snapshot, where it
 	// began again at 0. An erase keeps a snapshot that includes none of its events.
 	SnapshotVersionsRise Rule = 2

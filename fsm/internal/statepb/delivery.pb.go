@@ -24,10 +24,13 @@ const (
 
 // What a queue's row refers to, until it is finished.
 type Message struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
-	Headers       []byte                 `protobuf:"bytes,3,opt,name=headers,proto3" json:"headers,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Data      []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Headers   []byte                 `protobuf:"bytes,3,opt,name=headers,proto3" json:"headers,omitempty"`
+	UniqueKey string                 `protobuf:"bytes,4,opt,name=unique_key,json=uniqueKey,proto3" json:"unique_key,omitempty"`
+	// Its idempotency key names its queue. That of a message of version 1 does not.
+	ScopedKey     bool `protobuf:"varint,5,opt,name=scoped_key,json=scopedKey,proto3" json:"scoped_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +84,20 @@ func (x *Message) GetHeaders() []byte {
 		return x.Headers
 	}
 	return nil
+}
+
+func (x *Message) GetUniqueKey() string {
+	if x != nil {
+		return x.UniqueKey
+	}
+	return ""
+}
+
+func (x *Message) GetScopedKey() bool {
+	if x != nil {
+		return x.ScopedKey
+	}
+	return false
 }
 
 // How far a reader has come in the history of a set, a stream or a topic.
@@ -165,7 +182,14 @@ type Group struct {
 	Retry  *commands.Retry `protobuf:"bytes,3,opt,name=retry,proto3" json:"retry,omitempty"`
 	Paused bool            `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
 	// The events up to here have been given rows, or left out.
-	Offset        *Offset `protobuf:"bytes,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset *Offset          `protobuf:"bytes,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	Limits *commands.Limits `protobuf:"bytes,6,opt,name=limits,proto3" json:"limits,omitempty"`
+	// A bit for each event beyond the offset that has been claimed, given a row or left out, as a big-endian number.
+	Taken []byte `protobuf:"bytes,7,opt,name=taken,proto3" json:"taken,omitempty"`
+	// For a group on all partitions that started "now": the last journal record at that time.
+	StartsAfter uint64 `protobuf:"varint,8,opt,name=starts_after,json=startsAfter,proto3" json:"starts_after,omitempty"`
+	// For a group of one partition that has had limits: its number as a pool, which a seek does not change.
+	Pool          uint64 `protobuf:"varint,9,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -235,6 +259,301 @@ func (x *Group) GetOffset() *Offset {
 	return nil
 }
 
+func (x *Group) GetLimits() *commands.Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Group) GetTaken() []byte {
+	if x != nil {
+		return x.Taken
+	}
+	return nil
+}
+
+func (x *Group) GetStartsAfter() uint64 {
+	if x != nil {
+		return x.StartsAfter
+	}
+	return 0
+}
+
+func (x *Group) GetPool() uint64 {
+	if x != nil {
+		return x.Pool
+	}
+	return 0
+}
+
+// Lists the partitions of a queue or a group by when they have work, and sums their leases.
+type Directory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What its entries were computed under.
+	Limits       *commands.Limits `protobuf:"bytes,1,opt,name=limits,proto3" json:"limits,omitempty"`
+	Incarnations uint32           `protobuf:"varint,2,opt,name=incarnations,proto3" json:"incarnations,omitempty"`
+	// Until it is complete, the entries of the partitions after this one are missing or outdated.
+	Complete     bool   `protobuf:"varint,3,opt,name=complete,proto3" json:"complete,omitempty"`
+	FiledThrough string `protobuf:"bytes,4,opt,name=filed_through,json=filedThrough,proto3" json:"filed_through,omitempty"`
+	// For a group: the position up to which the appends to its source are noted.
+	AppendsThrough uint64 `protobuf:"varint,5,opt,name=appends_through,json=appendsThrough,proto3" json:"appends_through,omitempty"`
+	// The sum over its entries.
+	Leased        uint64 `protobuf:"varint,6,opt,name=leased,proto3" json:"leased,omitempty"`
+	Turns         uint64 `protobuf:"varint,7,opt,name=turns,proto3" json:"turns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Directory) Reset() {
+	*x = Directory{}
+	mi := &file_keyload_state_delivery_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Directory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Directory) ProtoMessage() {}
+
+func (x *Directory) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_delivery_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Directory.ProtoReflect.Descriptor instead.
+func (*Directory) Descriptor() ([]byte, []int) {
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Directory) GetLimits() *commands.Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Directory) GetIncarnations() uint32 {
+	if x != nil {
+		return x.Incarnations
+	}
+	return 0
+}
+
+func (x *Directory) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
+func (x *Directory) GetFiledThrough() string {
+	if x != nil {
+		return x.FiledThrough
+	}
+	return ""
+}
+
+func (x *Directory) GetAppendsThrough() uint64 {
+	if x != nil {
+		return x.AppendsThrough
+	}
+	return 0
+}
+
+func (x *Directory) GetLeased() uint64 {
+	if x != nil {
+		return x.Leased
+	}
+	return 0
+}
+
+func (x *Directory) GetTurns() uint64 {
+	if x != nil {
+		return x.Turns
+	}
+	return 0
+}
+
+// One partition in a directory.
+type DirectoryEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its place in each of the directory's timelines; empty where it has none.
+	Places [][]byte `protobuf:"bytes,1,rep,name=places,proto3" json:"places,omitempty"`
+	// As of its last change.
+	Leased        uint64 `protobuf:"varint,2,opt,name=leased,proto3" json:"leased,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DirectoryEntry) Reset() {
+	*x = DirectoryEntry{}
+	mi := &file_keyload_state_delivery_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DirectoryEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DirectoryEntry) ProtoMessage() {}
+
+func (x *DirectoryEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_delivery_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DirectoryEntry.ProtoReflect.Descriptor instead.
+func (*DirectoryEntry) Descriptor() ([]byte, []int) {
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *DirectoryEntry) GetPlaces() [][]byte {
+	if x != nil {
+		return x.Places
+	}
+	return nil
+}
+
+func (x *DirectoryEntry) GetLeased() uint64 {
+	if x != nil {
+		return x.Leased
+	}
+	return 0
+}
+
+// The last claim that went out alone.
+type LoneClaim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The prefix and the topic of its table.
+	Rows          []byte `protobuf:"bytes,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Topic         uint64 `protobuf:"varint,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Row           uint64 `protobuf:"varint,3,opt,name=row,proto3" json:"row,omitempty"`
+	Claim         uint64 `protobuf:"varint,4,opt,name=claim,proto3" json:"claim,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoneClaim) Reset() {
+	*x = LoneClaim{}
+	mi := &file_keyload_state_delivery_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoneClaim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoneClaim) ProtoMessage() {}
+
+func (x *LoneClaim) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_delivery_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoneClaim.ProtoReflect.Descriptor instead.
+func (*LoneClaim) Descriptor() ([]byte, []int) {
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LoneClaim) GetRows() []byte {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *LoneClaim) GetTopic() uint64 {
+	if x != nil {
+		return x.Topic
+	}
+	return 0
+}
+
+func (x *LoneClaim) GetRow() uint64 {
+	if x != nil {
+		return x.Row
+	}
+	return 0
+}
+
+func (x *LoneClaim) GetClaim() uint64 {
+	if x != nil {
+		return x.Claim
+	}
+	return 0
+}
+
+// The unfinished messages that have a unique key. All but the last were leased when it replaced them.
+type Holders struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          []uint64               `protobuf:"varint,1,rep,packed,name=rows,proto3" json:"rows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holders) Reset() {
+	*x = Holders{}
+	mi := &file_keyload_state_delivery_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holders) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holders) ProtoMessage() {}
+
+func (x *Holders) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_delivery_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holders.ProtoReflect.Descriptor instead.
+func (*Holders) Descriptor() ([]byte, []int) {
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Holders) GetRows() []uint64 {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
 type Feed struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Number   uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -261,7 +580,7 @@ type Feed struct {
 
 func (x *Feed) Reset() {
 	*x = Feed{}
-	mi := &file_keyload_state_delivery_proto_msgTypes[3]
+	mi := &file_keyload_state_delivery_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +592,7 @@ func (x *Feed) String() string {
 func (*Feed) ProtoMessage() {}
 
 func (x *Feed) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_delivery_proto_msgTypes[3]
+	mi := &file_keyload_state_delivery_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,7 +605,7 @@ func (x *Feed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Feed.ProtoReflect.Descriptor instead.
 func (*Feed) Descriptor() ([]byte, []int) {
-	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{3}
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Feed) GetNumber() uint64 {
@@ -379,7 +698,7 @@ type FeedCursor struct {
 
 func (x *FeedCursor) Reset() {
 	*x = FeedCursor{}
-	mi := &file_keyload_state_delivery_proto_msgTypes[4]
+	mi := &file_keyload_state_delivery_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +710,7 @@ func (x *FeedCursor) String() string {
 func (*FeedCursor) ProtoMessage() {}
 
 func (x *FeedCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_delivery_proto_msgTypes[4]
+	mi := &file_keyload_state_delivery_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +723,7 @@ func (x *FeedCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeedCursor.ProtoReflect.Descriptor instead.
 func (*FeedCursor) Descriptor() ([]byte, []int) {
-	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{4}
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FeedCursor) GetPartition() uint64 {
@@ -433,7 +752,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_keyload_state_delivery_proto_msgTypes[5]
+	mi := &file_keyload_state_delivery_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +764,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_delivery_proto_msgTypes[5]
+	mi := &file_keyload_state_delivery_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +777,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{5}
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Offer) GetRecords() []uint64 {
@@ -488,7 +807,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_keyload_state_delivery_proto_msgTypes[6]
+	mi := &file_keyload_state_delivery_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +819,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_delivery_proto_msgTypes[6]
+	mi := &file_keyload_state_delivery_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +832,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{6}
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Move) GetSource() uint32 {
@@ -550,7 +869,7 @@ type FeedName struct {
 
 func (x *FeedName) Reset() {
 	*x = FeedName{}
-	mi := &file_keyload_state_delivery_proto_msgTypes[7]
+	mi := &file_keyload_state_delivery_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +881,7 @@ func (x *FeedName) String() string {
 func (*FeedName) ProtoMessage() {}
 
 func (x *FeedName) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_delivery_proto_msgTypes[7]
+	mi := &file_keyload_state_delivery_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +894,7 @@ func (x *FeedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeedName.ProtoReflect.Descriptor instead.
 func (*FeedName) Descriptor() ([]byte, []int) {
-	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{7}
+	return file_keyload_state_delivery_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FeedName) GetTenant() string {
@@ -610,24 +929,50 @@ var File_keyload_state_delivery_proto protoreflect.FileDescriptor
 
 const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\n" +
-	"\x1ckeyload/state/delivery.proto\x12\rkeyload.state\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x16keyload/v1/feeds.proto\"G\n" +
+	"\x1ckeyload/state/delivery.proto\x12\rkeyload.state\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x16keyload/v1/feeds.proto\"\x85\x01\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x18\n" +
-	"\aheaders\x18\x03 \x01(\fR\aheaders\"t\n" +
+	"\aheaders\x18\x03 \x01(\fR\aheaders\x12\x1d\n" +
+	"\n" +
+	"unique_key\x18\x04 \x01(\tR\tuniqueKey\x12\x1d\n" +
+	"\n" +
+	"scoped_key\x18\x05 \x01(\bR\tscopedKey\"t\n" +
 	"\x06Offset\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x12\n" +
-	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\"\xbe\x01\n" +
+	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\"\xb7\x02\n" +
 	"\x05Group\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12/\n" +
 	"\x06source\x18\x02 \x01(\v2\x17.keyload.v1.GroupSourceR\x06source\x12'\n" +
 	"\x05retry\x18\x03 \x01(\v2\x11.keyload.v1.RetryR\x05retry\x12\x16\n" +
 	"\x06paused\x18\x04 \x01(\bR\x06paused\x12-\n" +
-	"\x06offset\x18\x05 \x01(\v2\x15.keyload.state.OffsetR\x06offset\"\xc8\x02\n" +
+	"\x06offset\x18\x05 \x01(\v2\x15.keyload.state.OffsetR\x06offset\x12*\n" +
+	"\x06limits\x18\x06 \x01(\v2\x12.keyload.v1.LimitsR\x06limits\x12\x14\n" +
+	"\x05taken\x18\a \x01(\fR\x05taken\x12!\n" +
+	"\fstarts_after\x18\b \x01(\x04R\vstartsAfter\x12\x12\n" +
+	"\x04pool\x18\t \x01(\x04R\x04pool\"\xf3\x01\n" +
+	"\tDirectory\x12*\n" +
+	"\x06limits\x18\x01 \x01(\v2\x12.keyload.v1.LimitsR\x06limits\x12\"\n" +
+	"\fincarnations\x18\x02 \x01(\rR\fincarnations\x12\x1a\n" +
+	"\bcomplete\x18\x03 \x01(\bR\bcomplete\x12#\n" +
+	"\rfiled_through\x18\x04 \x01(\tR\ffiledThrough\x12'\n" +
+	"\x0fappends_through\x18\x05 \x01(\x04R\x0eappendsThrough\x12\x16\n" +
+	"\x06leased\x18\x06 \x01(\x04R\x06leased\x12\x14\n" +
+	"\x05turns\x18\a \x01(\x04R\x05turns\"@\n" +
+	"\x0eDirectoryEntry\x12\x16\n" +
+	"\x06places\x18\x01 \x03(\fR\x06places\x12\x16\n" +
+	"\x06leased\x18\x02 \x01(\x04R\x06leased\"]\n" +
+	"\tLoneClaim\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\fR\x04rows\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\x04R\x05topic\x12\x10\n" +
+	"\x03row\x18\x03 \x01(\x04R\x03row\x12\x14\n" +
+	"\x05claim\x18\x04 \x01(\x04R\x05claim\"\x1d\n" +
+	"\aHolders\x12\x12\n" +
+	"\x04rows\x18\x01 \x03(\x04R\x04rows\"\xc8\x02\n" +
 	"\x04Feed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12,\n" +
@@ -672,33 +1017,40 @@ func file_keyload_state_delivery_proto_rawDescGZIP() []byte {
 	return file_keyload_state_delivery_proto_rawDescData
 }
 
-var file_keyload_state_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_keyload_state_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_keyload_state_delivery_proto_goTypes = []any{
 	(*Message)(nil),              // 0: keyload.state.Message
 	(*Offset)(nil),               // 1: keyload.state.Offset
 	(*Group)(nil),                // 2: keyload.state.Group
-	(*Feed)(nil),                 // 3: keyload.state.Feed
-	(*FeedCursor)(nil),           // 4: keyload.state.FeedCursor
-	(*Offer)(nil),                // 5: keyload.state.Offer
-	(*Move)(nil),                 // 6: keyload.state.Move
-	(*FeedName)(nil),             // 7: keyload.state.FeedName
-	(*commands.GroupSource)(nil), // 8: keyload.v1.GroupSource
-	(*commands.Retry)(nil),       // 9: keyload.v1.Retry
-	(*commands.Source)(nil),      // 10: keyload.v1.Source
+	(*Directory)(nil),            // 3: keyload.state.Directory
+	(*DirectoryEntry)(nil),       // 4: keyload.state.DirectoryEntry
+	(*LoneClaim)(nil),            // 5: keyload.state.LoneClaim
+	(*Holders)(nil),              // 6: keyload.state.Holders
+	(*Feed)(nil),                 // 7: keyload.state.Feed
+	(*FeedCursor)(nil),           // 8: keyload.state.FeedCursor
+	(*Offer)(nil),                // 9: keyload.state.Offer
+	(*Move)(nil),                 // 10: keyload.state.Move
+	(*FeedName)(nil),             // 11: keyload.state.FeedName
+	(*commands.GroupSource)(nil), // 12: keyload.v1.GroupSource
+	(*commands.Retry)(nil),       // 13: keyload.v1.Retry
+	(*commands.Limits)(nil),      // 14: keyload.v1.Limits
+	(*commands.Source)(nil),      // 15: keyload.v1.Source
 }
 var file_keyload_state_delivery_proto_depIdxs = []int32{
-	8,  // 0: keyload.state.Group.source:type_name -> keyload.v1.GroupSource
-	9,  // 1: keyload.state.Group.retry:type_name -> keyload.v1.Retry
+	12, // 0: keyload.state.Group.source:type_name -> keyload.v1.GroupSource
+	13, // 1: keyload.state.Group.retry:type_name -> keyload.v1.Retry
 	1,  // 2: keyload.state.Group.offset:type_name -> keyload.state.Offset
-	10, // 3: keyload.state.Feed.sources:type_name -> keyload.v1.Source
-	1,  // 4: keyload.state.FeedCursor.offset:type_name -> keyload.state.Offset
-	6,  // 5: keyload.state.Offer.moves:type_name -> keyload.state.Move
-	4,  // 6: keyload.state.Move.cursor:type_name -> keyload.state.FeedCursor
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	14, // 3: keyload.state.Group.limits:type_name -> keyload.v1.Limits
+	14, // 4: keyload.state.Directory.limits:type_name -> keyload.v1.Limits
+	15, // 5: keyload.state.Feed.sources:type_name -> keyload.v1.Source
+	1,  // 6: keyload.state.FeedCursor.offset:type_name -> keyload.state.Offset
+	10, // 7: keyload.state.Offer.moves:type_name -> keyload.state.Move
+	8,  // 8: keyload.state.Move.cursor:type_name -> keyload.state.FeedCursor
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_keyload_state_delivery_proto_init() }
@@ -712,7 +1064,7 @@ func file_keyload_state_delivery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_state_delivery_proto_rawDesc), len(file_keyload_state_delivery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -263,8 +263,12 @@ type Resource struct {
 	// Only those that were set.
 	Settings *commands.Settings `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
 	// One for each of the settings' indexes. An index that is changed gets a new number.
-	IndexNumbers  []uint64 `protobuf:"varint,3,rep,packed,name=index_numbers,json=indexNumbers,proto3" json:"index_numbers,omitempty"`
-	Builds        []*Build `protobuf:"bytes,4,rep,name=builds,proto3" json:"builds,omitempty"`
+	IndexNumbers []uint64 `protobuf:"varint,3,rep,packed,name=index_numbers,json=indexNumbers,proto3" json:"index_numbers,omitempty"`
+	Builds       []*Build `protobuf:"bytes,4,rep,name=builds,proto3" json:"builds,omitempty"`
+	// A queue delivers nothing, in any partition.
+	Paused bool `protobuf:"varint,10,opt,name=paused,proto3" json:"paused,omitempty"`
+	// How many groups read all partitions of a set or a topic.
+	WideGroups    uint32 `protobuf:"varint,11,opt,name=wide_groups,json=wideGroups,proto3" json:"wide_groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +329,20 @@ func (x *Resource) GetBuilds() []*Build {
 		return x.Builds
 	}
 	return nil
+}
+
+func (x *Resource) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Resource) GetWideGroups() uint32 {
+	if x != nil {
+		return x.WideGroups
+	}
+	return 0
 }
 
 type ResourceName struct {
@@ -469,7 +487,11 @@ type Stats struct {
 	// The highest sequence that was purged.
 	PurgedSequence uint64 `protobuf:"varint,6,opt,name=purged_sequence,json=purgedSequence,proto3" json:"purged_sequence,omitempty"`
 	// How many documents are known only by the digests of their IDs.
-	Erased        uint64 `protobuf:"varint,7,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased uint64 `protobuf:"varint,7,opt,name=erased,proto3" json:"erased,omitempty"`
+	// A queue delivers nothing in this partition.
+	Paused bool `protobuf:"varint,20,opt,name=paused,proto3" json:"paused,omitempty"`
+	// The position of the last append that was noted for wide groups.
+	Appended      uint64 `protobuf:"varint,21,opt,name=appended,proto3" json:"appended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -549,6 +571,20 @@ func (x *Stats) GetPurgedSequence() uint64 {
 func (x *Stats) GetErased() uint64 {
 	if x != nil {
 		return x.Erased
+	}
+	return 0
+}
+
+func (x *Stats) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Stats) GetAppended() uint64 {
+	if x != nil {
+		return x.Appended
 	}
 	return 0
 }
@@ -1601,12 +1637,16 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x03Key\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x18\n" +
-	"\acreated\x18\x03 \x01(\x03R\acreated\"\x9f\x01\n" +
+	"\acreated\x18\x03 \x01(\x03R\acreated\"\xd8\x01\n" +
 	"\bResource\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\bsettings\x18\x02 \x01(\v2\x14.keyload.v1.SettingsR\bsettings\x12#\n" +
 	"\rindex_numbers\x18\x03 \x03(\x04R\findexNumbers\x12,\n" +
-	"\x06builds\x18\x04 \x03(\v2\x14.keyload.state.BuildR\x06builds\"j\n" +
+	"\x06builds\x18\x04 \x03(\v2\x14.keyload.state.BuildR\x06builds\x12\x16\n" +
+	"\x06paused\x18\n" +
+	" \x01(\bR\x06paused\x12\x1f\n" +
+	"\vwide_groups\x18\v \x01(\rR\n" +
+	"wideGroups\"j\n" +
 	"\fResourceName\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
 	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x12\n" +
@@ -1615,7 +1655,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\tPartition\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12'\n" +
-	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\"\xc2\x01\n" +
+	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\"\xf6\x01\n" +
 	"\x05Stats\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x18\n" +
@@ -1623,7 +1663,9 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x06events\x18\x04 \x01(\x04R\x06events\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12'\n" +
 	"\x0fpurged_sequence\x18\x06 \x01(\x04R\x0epurgedSequence\x12\x16\n" +
-	"\x06erased\x18\a \x01(\x04R\x06erased\"A\n" +
+	"\x06erased\x18\a \x01(\x04R\x06erased\x12\x16\n" +
+	"\x06paused\x18\x14 \x01(\bR\x06paused\x12\x1a\n" +
+	"\bappended\x18\x15 \x01(\x04R\bappended\"A\n" +
 	"\tOccupancy\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x16\n" +
 	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xa8\x01\n" +

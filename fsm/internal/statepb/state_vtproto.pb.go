@@ -262,6 +262,21 @@ func (m *Resource) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.WideGroups != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WideGroups))
+		i--
+		dAtA[i] = 0x58
+	}
+	if m.Paused {
+		i--
+		if m.Paused {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x50
+	}
 	if len(m.Builds) > 0 {
 		for iNdEx := len(m.Builds) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Builds[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -448,6 +463,25 @@ func (m *Stats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Appended != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Appended))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa8
+	}
+	if m.Paused {
+		i--
+		if m.Paused {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
 	}
 	if m.Erased != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Erased))
@@ -1447,6 +1481,12 @@ func (m *Resource) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	if m.Paused {
+		n += 2
+	}
+	if m.WideGroups != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.WideGroups))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1521,6 +1561,12 @@ func (m *Stats) SizeVT() (n int) {
 	}
 	if m.Erased != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Erased))
+	}
+	if m.Paused {
+		n += 3
+	}
+	if m.Appended != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Appended))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2586,6 +2632,45 @@ func (m *Resource) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Paused", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Paused = bool(v != 0)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field WideGroups", wireType)
+			}
+			m.WideGroups = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.WideGroups |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3052,6 +3137,45 @@ func (m *Stats) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Erased |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Paused", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Paused = bool(v != 0)
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Appended", wireType)
+			}
+			m.Appended = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Appended |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -1,6 +1,8 @@
 package streams
 
 import (
+	"sort"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/statepb"
@@ -64,6 +66,17 @@ func OffsetAfter(v *kernel.View, t Subscription, sequence uint64) *statepb.Offse
 		})
 	}
 	return offset
+}
+
+// OffsetAfterRecord returns the offset after the events that were there when the journal ended at a record.
+func OffsetAfterRecord(v *kernel.View, t Subscription, record uint64) *statepb.Offset {
+	h := PartitionHistory(t.Resource.Partition)
+	return OffsetAfter(v, t, uint64(sort.Search(int(h.Length), func(i int) bool { return RecordAt(v, h, uint64(i)+1) > record })))
+}
+
+// PositionOf returns the position of one of the history's events.
+func (t Subscription) PositionOf(v *kernel.View, e *Event) uint64 {
+	return countThrough(v, t.History, e.Sequence)
 }
 
 // Follow moves an offset into the stream's present generation. Pins see to it that nothing of the

@@ -125,6 +125,8 @@ func appendEvents(tx *kernel.Txn, source *kernel.Resource, m *commands.Append) (
 		}
 	}
 	saveHead(tx, s)
+	// INVARIANT(wide-groups-see-every-append): A group on all partitions learns of each that has new events.
+	noteAppend(tx, source)
 	result := tx.NewResult()
 	result.Generation, result.Revision, result.Sequence = &s.Head.Generation, &s.Head.Revision, &s.Head.Sequence
 	if skipped := uint32(len(m.Events)) - uint32(s.Head.Revision-before); skipped > 0 {

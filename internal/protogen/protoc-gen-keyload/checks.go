@@ -55,6 +55,9 @@ func writeFieldCheck(g *protogen.GeneratedFile, field *protogen.Field) {
 	case rule.Required:
 		g.P("if !(", isSet(field), ") {\nreturn missing()", at(field), "\n}")
 	}
+	if rule.Clamp {
+		g.P(value, " = clamp", shape(field), "(", value, ")")
+	}
 	if field.Desc.IsList() {
 		g.P(passOn(fmt.Sprintf("checkLength(len(%s), %d)", value, rule.Max), at(field)))
 		rule.Max = 0

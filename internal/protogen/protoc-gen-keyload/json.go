@@ -55,6 +55,8 @@ func shape(field *protogen.Field) string {
 		return "Payload"
 	case kind == protoreflect.BoolKind:
 		return "Bool"
+	case kind == protoreflect.Int32Kind:
+		return "Int"
 	case field.Message == nil:
 		return "Uint"
 	case field.Message.Desc.FullName() == timeMessage:

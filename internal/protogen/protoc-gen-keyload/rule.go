@@ -30,8 +30,8 @@ func validate(field *protogen.Field) error {
 	switch kind := d.Kind(); {
 	case d.IsMap(), d.ContainingOneof() != nil && !d.HasOptionalKeyword(),
 		!slices.Contains([]protoreflect.Kind{protoreflect.StringKind, protoreflect.BytesKind, protoreflect.BoolKind,
-			protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.MessageKind}, kind):
-		fault = "has no JSON form; use string, bytes, bool, uint32, uint64, a message, or a list of any"
+			protoreflect.Int32Kind, protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.MessageKind}, kind):
+		fault = "has no JSON form; use string, bytes, bool, int32, uint32, uint64, a message, or a list of any"
 	case d.HasOptionalKeyword() && (kind == protoreflect.StringKind || kind == protoreflect.BytesKind):
 		fault = "cannot be optional: an empty string or payload already counts as none"
 	case rule.Since > 1 && rule.Required:

@@ -42,6 +42,10 @@ func writeFieldScan(g *protogen.GeneratedFile, field *protogen.Field) {
 	} else if rule.Since > 1 {
 		steps = append(steps, passOn(need, at(field)))
 	}
+	for _, with := range rule.NewWith {
+		other := field.Parent.Fields[field.Parent.Desc.Fields().ByTextName(with.Value).Index()]
+		steps = append(steps, "if "+isSet(other)+" {", passOn(fmt.Sprintf("s.needWith(%q, %d)", with.Value, with.Since), at(field)), "}")
+	}
 	switch {
 	case !isOwn(field) && rule.OneOf == nil:
 	case field.Desc.IsList():

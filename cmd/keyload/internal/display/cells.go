@@ -25,6 +25,7 @@ type cell struct {
 // usual holds the values that go without saying.
 var usual = map[string]string{
 	"generation": "1", "schema_version": "1", "erased": "false", "redacted": "false", "domain": commands.Default,
+	"priority": "0", "all_partitions": "false", "blocked_estimated": "false", "alone": "false", "alone_waiting": "false", "limited": "false",
 }
 
 // flatten lists the fields of a message and of those in it. Lists of messages go to nested, if
@@ -36,6 +37,7 @@ func flatten(m protoreflect.Message, nested func(name string, list protoreflect.
 		field := fields.Get(i)
 		name, value := string(field.Name()), m.Get(field)
 		switch compound := isCompound(field); {
+		case name == "idempotency_key": // It is for programs, which have --json.
 		case compound && field.IsList() && nested != nil && name != "indexes" && name != "builds":
 			nested(name, value.List())
 		case compound && !field.IsList():

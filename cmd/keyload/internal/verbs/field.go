@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/keyload/keyload/cmd/keyload/internal/options"
 	"github.com/keyload/keyload/commands"
@@ -112,6 +114,12 @@ func (f *field) item(text string, in *input) (jsontext.Value, error) {
 			return nil, options.Usagef("must be true or false")
 		}
 		return json.Marshal(yes)
+	case protoreflect.Int32Kind:
+		n, err := strconv.ParseInt(text, 10, 32)
+		if err != nil {
+			return nil, options.Usagef("must be a whole number")
+		}
+		return json.Marshal(n)
 	case protoreflect.Uint32Kind, protoreflect.Uint64Kind:
 		n, err := strconv.ParseUint(text, 10, 64)
 		if err != nil {
@@ -156,6 +164,15 @@ var shorthands = map[protoreflect.Name]struct {
 			return nil
 		}
 		return &commands.Grant{Kind: kind, Resource: rest[:at], Database: database, Permissions: strings.Split(permissions, ",")}
+	}},
+	"RateLimit": {"COUNT/DURATION, such as 10/1s", func(text string) commands.Message {
+		number, duration, _ := strings.Cut(text, "/")
+		count, countErr := strconv.ParseUint(number, 10, 32)
+		per, perErr := time.ParseDuration(duration)
+		if countErr != nil || perErr != nil {
+			return nil
+		}
+		return &commands.RateLimit{Count: uint32(count), Per: durationpb.New(per)}
 	}},
 	"Source": {"set:NAME or topic:NAME", func(text string) commands.Message {
 		if name, ok := strings.CutPrefix(text, "set:"); ok {

@@ -22,9 +22,26 @@ func eachDeadMessage(tx *kernel.Txn, m *commands.DeadMessagesRequest, remedy fun
 	if err != nil {
 		return nil, err
 	}
-	ids := make([]uint64, len(m.Ids))
-	for i, id := range m.Ids {
-		ids[i], _ = findMessage(&tx.View, digestOf(queue, id))
+	apply := func(t delivery.Table, row *leasequeue.Row) error { return remedy(queue, t, row) }
+	if m.All {
+		return delivery.AllDead(tx, modifyRows(tx, queue), m.DiedBy, apply), nil
 	}
-	return delivery.EachDead(tx, delivery.QueueRows(&tx.View, queue), ids, m.All, func(t delivery.Table, row *leasequeue.Row) error { return remedy(queue, t, row) })
+	return delivery.EachIn(tx, modifyRows(tx, queue), leasequeue.Dead, rowIDs(&tx.View, queue, m.Ids), apply)
+}
+
+func retryMessages(tx *kernel.Txn, m *commands.RetryMessagesRequest) (*commands.Count, error) {
+	queue, err := tx.Open(kernel.QueueKind, m.Queue, kernel.MayManage)
+	if err != nil {
+		return nil, err
+	}
+	return delivery.EachIn(tx, modifyRows(tx, queue), leasequeue.Scheduled, rowIDs(&tx.View, queue, m.Ids), delivery.Table.Hasten)
+}
+
+// rowIDs has a zero for each message that has no row.
+func rowIDs(v *kernel.View, queue *kernel.Resource, messages []string) []uint64 {
+	ids := make([]uint64, len(messages))
+	for i, id := range messages {
+		ids[i], _ = findMessage(v, digestOf(queue, id))
+	}
+	return ids
 }

@@ -64,7 +64,9 @@ func (s *Service) Drain() { s.drain() }
 func (s *Service) Draining() <-chan struct{} { return s.draining.Done() }
 
 // Ready reports whether the node votes, and can serve.
-func (s *Service) Ready() bool { return s.draining.Err() == nil && s.node.Ready() && s.founded() }
+func (s *Service) Ready() bool {
+	return s.draining.Err() == nil && s.node.Ready() && !s.node.CheckpointsFail() && s.founded()
+}
 
 func (s *Service) founded() bool {
 	status, err := s.machine.Status()

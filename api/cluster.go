@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/raftnode"
 	"github.com/keyload/keyload/snapshot"
@@ -71,7 +73,10 @@ func (s *Service) status() (*commands.ClusterStatus, error) {
 	for _, m := range members.Members {
 		member := &commands.Member{
 			Name: m.Name, Voter: m.Voter, Grpc: m.GRPC, Http: m.HTTP, Raft: m.Raft,
-			Version: m.Release, Reachable: m.Reachable, Lag: m.Lag, MaxClusterVersion: m.MaxVersion,
+			Version: m.Release, Reachable: m.Reachable, Lag: m.Lag, MaxClusterVersion: m.MaxVersion, SnapshotRefused: m.SnapshotRefused,
+		}
+		if m.OldestErase != 0 {
+			member.OldestUnfinishedErase = timestamppb.New(time.Unix(0, m.OldestErase))
 		}
 		if m.Diverged != 0 {
 			member.DivergedAt = &m.Diverged
@@ -110,9 +115,12 @@ func (s *Service) compact(ctx context.Context) (*commands.Compaction, error) {
 		return nil, err
 	}
 	missed, err := s.node.Compact(ctx)
-	compaction := &commands.Compaction{Missed: missed}
+	compaction := new(commands.Compaction)
+	for _, m := range missed {
+		compaction.Missed, compaction.Causes = append(compaction.Missed, m.Name), append(compaction.Causes, m.Cause)
+	}
 	for _, member := range before.Members {
-		if !slices.Contains(missed, member.Name) {
+		if !slices.Contains(compaction.Missed, member.Name) {
 			compaction.Compacted = append(compaction.Compacted, member.Name)
 		}
 	}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -116,6 +117,7 @@ func (s *Service) gaugeNode(g gauges) {
 	g.set("leader", "1 if this node leads.", flag(raft.Leader), nil)
 	g.set("leader_contact_seconds", "Time since a leader, or on the leader a majority, was heard.", s.node.Contact().Seconds(), nil)
 	g.total("leader_changes_total", "Changes of leader that this node has seen.", raft.LeaderChanges)
+	g.total("snapshots_sent_total", "Snapshots that this node has begun to send.", raft.SnapshotsSent)
 	g.total("snapshots_installed_total", "Times that this node caught up from a snapshot.", raft.SnapshotsInstalled)
 	g.set("cluster_version", "The version whose rules the cluster follows.", float64(s.node.Version()), nil)
 	g.set("diverged_at", "The log entry that this node decided otherwise than other members, or 0.", float64(raft.Diverged), nil)
@@ -125,8 +127,14 @@ func (s *Service) gaugeNode(g gauges) {
 	g.set("raft_applied_index", "The last entry applied.", float64(raft.AppliedIndex), nil)
 	g.set("raft_waiting_bytes", "Size of the commands that wait for their outcome.", float64(raft.WaitingBytes), nil)
 	g.set("log_bytes", "Size of the Raft log on disk.", float64(raft.LogBytes), nil)
-	g.set("store_bytes", "Size of the store's file, free pages included.", float64(store.FileBytes), nil)
-	g.set("store_unsaved_bytes", "Size of the changes that are in the log but not yet in the store's file.", float64(store.OverlayBytes), nil)
+	g.set("store_bytes", "Size of the store's segments.", float64(store.FileBytes), nil)
+	g.set("store_dead_bytes", "How much of that is replaced or removed, and has yet to be freed.", float64(store.DeadBytes), nil)
+	g.set("store_unsaved_bytes", "Size of the changes that are in the log but not yet in the store's segments.", float64(store.OverlayBytes), nil)
+	g.total("store_written_bytes_total", "What checkpoints and the cleaner have written.", uint64(store.WrittenBytes))
+	g.set("checkpoints_failing", "1 while the last checkpoint has failed, and is being tried again.", flag(store.Stalled != nil), nil)
+	g.set("snapshot_refused", "1 while this node cannot take the snapshot that it needs.", flag(raft.SnapshotRefused != ""), nil)
+	now := s.node.Now().UnixNano()
+	g.set("unfinished_erase_seconds", "Age of the oldest erase whose bytes may still be on this node's disk, or 0.", time.Duration(now-cmp.Or(raft.OldestErase, now)).Seconds(), nil)
 	g.set("disk_free_bytes", "Free space on the data folder's disk.", float64(raft.FreeBytes), nil)
 	g.set("disk_low", "1 while new data is refused for lack of space.", flag(s.node.LowDisk()), nil)
 	g.set("held_bytes", "Size of the requests and replies held for callers.", float64(s.memory.Used()), nil)

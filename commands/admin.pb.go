@@ -720,9 +720,13 @@ type Member struct {
 	// The newest cluster version that it supports; 0 if it has not been heard from.
 	MaxClusterVersion uint32 `protobuf:"varint,9,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
 	// The log entry that it decided otherwise than the other members, if there is one.
-	DivergedAt    *uint64 `protobuf:"varint,10,opt,name=diverged_at,json=divergedAt,proto3,oneof" json:"diverged_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DivergedAt *uint64 `protobuf:"varint,10,opt,name=diverged_at,json=divergedAt,proto3,oneof" json:"diverged_at,omitempty"`
+	// When the oldest erase was committed whose bytes may still be on its disk, if there is one.
+	OldestUnfinishedErase *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=oldest_unfinished_erase,json=oldestUnfinishedErase,proto3" json:"oldest_unfinished_erase,omitempty"`
+	// Why it cannot take the snapshot that it needs to catch up, if it cannot.
+	SnapshotRefused string `protobuf:"bytes,12,opt,name=snapshot_refused,json=snapshotRefused,proto3" json:"snapshot_refused,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
@@ -823,6 +827,20 @@ func (x *Member) GetDivergedAt() uint64 {
 		return *x.DivergedAt
 	}
 	return 0
+}
+
+func (x *Member) GetOldestUnfinishedErase() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OldestUnfinishedErase
+	}
+	return nil
+}
+
+func (x *Member) GetSnapshotRefused() string {
+	if x != nil {
+		return x.SnapshotRefused
+	}
+	return ""
 }
 
 type RemoveMemberRequest struct {
@@ -1050,7 +1068,9 @@ type Compaction struct {
 	// The members whose files no longer hold removed payloads.
 	Compacted []string `protobuf:"bytes,1,rep,name=compacted,proto3" json:"compacted,omitempty"`
 	// The members that did not take part.
-	Missed        []string `protobuf:"bytes,2,rep,name=missed,proto3" json:"missed,omitempty"`
+	Missed []string `protobuf:"bytes,2,rep,name=missed,proto3" json:"missed,omitempty"`
+	// For each of those, why not.
+	Causes        []string `protobuf:"bytes,3,rep,name=causes,proto3" json:"causes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1095,6 +1115,13 @@ func (x *Compaction) GetCompacted() []string {
 func (x *Compaction) GetMissed() []string {
 	if x != nil {
 		return x.Missed
+	}
+	return nil
+}
+
+func (x *Compaction) GetCauses() []string {
+	if x != nil {
+		return x.Causes
 	}
 	return nil
 }
@@ -1153,7 +1180,7 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\x12\x1e\n" +
 	"\x06leader\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x06leader\x12,\n" +
 	"\amembers\x18\x04 \x03(\v2\x12.keyload.v1.MemberR\amembers\x12'\n" +
-	"\x0fcluster_version\x18\x05 \x01(\rR\x0eclusterVersion\"\xbe\x02\n" +
+	"\x0fcluster_version\x18\x05 \x01(\rR\x0eclusterVersion\"\xbd\x03\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x1a\n" +
@@ -1166,7 +1193,9 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\x13max_cluster_version\x18\t \x01(\rR\x11maxClusterVersion\x12$\n" +
 	"\vdiverged_at\x18\n" +
 	" \x01(\x04H\x00R\n" +
-	"divergedAt\x88\x01\x01B\x0e\n" +
+	"divergedAt\x88\x01\x01\x12R\n" +
+	"\x17oldest_unfinished_erase\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x15oldestUnfinishedErase\x12)\n" +
+	"\x10snapshot_refused\x18\f \x01(\tR\x0fsnapshotRefusedB\x0e\n" +
 	"\f_diverged_at\"_\n" +
 	"\x13RemoveMemberRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
@@ -1182,11 +1211,12 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"B\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"Z\n" +
 	"\n" +
 	"Compaction\x12\x1c\n" +
 	"\tcompacted\x18\x01 \x03(\tR\tcompacted\x12\x16\n" +
-	"\x06missed\x18\x02 \x03(\tR\x06missedB%Z#github.com/keyload/keyload/commandsb\x06proto3"
+	"\x06missed\x18\x02 \x03(\tR\x06missed\x12\x16\n" +
+	"\x06causes\x18\x03 \x03(\tR\x06causesB%Z#github.com/keyload/keyload/commandsb\x06proto3"
 
 var (
 	file_keyload_v1_admin_proto_rawDescOnce sync.Once
@@ -1244,14 +1274,15 @@ var file_keyload_v1_admin_proto_depIdxs = []int32{
 	19, // 14: keyload.v1.KeyList.more:type_name -> keyload.v1.More
 	18, // 15: keyload.v1.ClusterStatus.cut:type_name -> keyload.v1.Cut
 	11, // 16: keyload.v1.ClusterStatus.members:type_name -> keyload.v1.Member
-	17, // 17: keyload.v1.RemoveMemberRequest.meta:type_name -> keyload.v1.Meta
-	17, // 18: keyload.v1.TransferRequest.meta:type_name -> keyload.v1.Meta
-	15, // 19: keyload.v1.Verification.replicas:type_name -> keyload.v1.Replica
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	22, // 17: keyload.v1.Member.oldest_unfinished_erase:type_name -> google.protobuf.Timestamp
+	17, // 18: keyload.v1.RemoveMemberRequest.meta:type_name -> keyload.v1.Meta
+	17, // 19: keyload.v1.TransferRequest.meta:type_name -> keyload.v1.Meta
+	15, // 20: keyload.v1.Verification.replicas:type_name -> keyload.v1.Replica
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_admin_proto_init() }

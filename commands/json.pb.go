@@ -1151,6 +1151,12 @@ func (m *Member) appendMembers(b []byte) []byte {
 	if m.DivergedAt != nil {
 		b = append(appendUint(append(b, `"diverged_at":`...), *m.DivergedAt), ',')
 	}
+	if m.OldestUnfinishedErase != nil {
+		b = append(appendTime(append(b, `"oldest_unfinished_erase":`...), m.OldestUnfinishedErase), ',')
+	}
+	if len(m.SnapshotRefused) != 0 {
+		b = append(appendString(append(b, `"snapshot_refused":`...), m.SnapshotRefused), ',')
+	}
 	return b
 }
 
@@ -1168,6 +1174,12 @@ func (m *Member) sizeMembers() (n int) {
 	n += 23 + sizeUint(m.MaxClusterVersion)
 	if m.DivergedAt != nil {
 		n += 15 + sizeUint(*m.DivergedAt)
+	}
+	if m.OldestUnfinishedErase != nil {
+		n += 27 + sizeTime(m.OldestUnfinishedErase)
+	}
+	if len(m.SnapshotRefused) != 0 {
+		n += 20 + sizeString(m.SnapshotRefused)
 	}
 	return n
 }
@@ -1194,6 +1206,10 @@ func (m *Member) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.MaxClusterVersion)
 	case "diverged_at":
 		return readOptional(d, &m.DivergedAt, readUint)
+	case "oldest_unfinished_erase":
+		return readTime(d, &m.OldestUnfinishedErase)
+	case "snapshot_refused":
+		return readString(d, &m.SnapshotRefused)
 	}
 	return unknownMember(d)
 }
@@ -1317,12 +1333,14 @@ func (m *Replica) readMember(d *jsontext.Decoder, name []byte) error {
 func (m *Compaction) appendMembers(b []byte) []byte {
 	b = append(appendList(append(b, `"compacted":`...), m.Compacted, appendString), ',')
 	b = append(appendList(append(b, `"missed":`...), m.Missed, appendString), ',')
+	b = append(appendList(append(b, `"causes":`...), m.Causes, appendString), ',')
 	return b
 }
 
 func (m *Compaction) sizeMembers() (n int) {
 	n += 13 + sizeList(m.Compacted, sizeString)
 	n += 10 + sizeList(m.Missed, sizeString)
+	n += 10 + sizeList(m.Causes, sizeString)
 	return n
 }
 
@@ -1332,6 +1350,8 @@ func (m *Compaction) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Compacted, readString)
 	case "missed":
 		return readList(d, &m.Missed, readString)
+	case "causes":
+		return readList(d, &m.Causes, readString)
 	}
 	return unknownMember(d)
 }

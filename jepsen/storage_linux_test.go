@@ -157,7 +157,9 @@ func TestAMigrationSurvivesPowerLossAndAFullDiskAtEachPhase(t *testing.T) {
 	stops("after the migration", "2")
 
 	must(t, b.node.Start())
-	b.await("the node serves", func() bool { return strings.Contains(b.node.LogTail()[strings.LastIndex(b.node.LogTail(), "migrated"):], "raised") })
+	b.await("the node serves", func() bool {
+		return strings.Contains(b.node.LogTail()[strings.LastIndex(b.node.LogTail(), "migrated"):], "raised")
+	})
 	if _, err := os.Stat(filepath.Join(b.node.DataDir, "state.db")); err == nil || !holds(b.node.LogPath, "percent") {
 		t.Errorf("the old store is left, or no progress was logged:\n%s", b.node.LogTail())
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/keyload/keyload/internal/disk"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/internal/membership"
@@ -40,6 +41,8 @@ func advise(err error, dir string) error {
 	case skippable:
 		return fmt.Errorf("%w\nEvery member that runs this command stops, and no data is lost. Either install a keyload without the bug, "+
 			"or have the cluster refuse this one command: start every member with --skip %v", err, bug.Skip)
+	case disk.OutOfSpace(err):
+		return fmt.Errorf("%w; nothing is lost: make room on the disk of %s, and try again", err, dir)
 	case errors.Is(err, ErrRemoved):
 		return fmt.Errorf("%w; to join again, set %s aside and start the node empty", err, dir)
 	case errors.Is(err, ErrDamaged), errors.Is(err, replica.ErrDisagrees):

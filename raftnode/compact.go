@@ -9,9 +9,12 @@ import (
 	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
+// Missed is a member that did not compact.
+type Missed struct{ Name, Cause string }
+
 // Compact has every member rewrite its files, so that none holds a byte that was erased before the
-// call. It names the members that did not. They go one at a time, to leave the rest their speed.
-func (n *Node) Compact(ctx context.Context) (missed []string, err error) {
+// call. It says which members did not, and why. They go one at a time, to leave the rest their speed.
+func (n *Node) Compact(ctx context.Context) (missed []Missed, err error) {
 	if _, err := n.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
@@ -20,7 +23,7 @@ func (n *Node) Compact(ctx context.Context) (missed []string, err error) {
 			return nil, ctx.Err()
 		} else if err != nil {
 			n.logger.Warn("a member did not compact its files", "member", peer.Name(s.ID), "error", err)
-			missed = append(missed, peer.Name(s.ID))
+			missed = append(missed, Missed{peer.Name(s.ID), err.Error()})
 		}
 	}
 	return missed, nil
@@ -32,7 +35,6 @@ func (n *Node) compact() error {
 	if _, err := n.ReadBarrier(n.ctx); err != nil {
 		return err
 	}
-	n.log.EndSegment()
 	_, index, err := n.proposer.propose(n.ctx, replica.Item{Note: true})
 	if err != nil {
 		return err
@@ -40,7 +42,10 @@ func (n *Node) compact() error {
 	if err := n.WaitApplied(n.ctx, index); err != nil {
 		return err
 	}
-	end := n.cluster.Raft.LastIndex() // The segment has ended by now.
+	if err := n.log.EndSegment(); err != nil {
+		return err
+	}
+	end := n.cluster.Raft.LastIndex()
 	if err := n.WaitApplied(n.ctx, end); err != nil {
 		return err
 	}

@@ -1,34 +1,31 @@
 package raftnode
 
 import (
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/raftnode/internal/clock"
+	"github.com/keyload/keyload/raftnode/internal/folder"
 	"github.com/keyload/keyload/raftnode/internal/membership"
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
 	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
-const (
-	// hungAfter is how long one write to the log may take before the node stops.
-	hungAfter = 30 * time.Second
-	// heldLogFactor is how many times its usual size the log may reach for a follower's sake.
-	heldLogFactor = 8
-)
+// hungAfter is how long one write to the log may take before the node stops.
+const hungAfter = 30 * time.Second
 
-// diskKeeper watches the disk, and keeps the log within its size.
+// diskKeeper watches the disk, and keeps the log within its size and age.
 type diskKeeper struct {
 	cluster                *membership.Cluster
 	replica                *replica.Replica
 	logBytes, minFreeBytes int64
+	proposeNote            func()
 
-	pauses         clock.PauseDetector // Only tick uses it.
-	low, leaderLow atomic.Bool
-	freeBytes      atomic.Int64
+	pauses                  clock.PauseDetector // Only tick uses it.
+	low, leaderLow, failing atomic.Bool
+	freeBytes, oldestErase  atomic.Int64
 }
 
 // tick does what needs no answer from the disk.
@@ -47,48 +44,38 @@ func (d *diskKeeper) checkSpace() {
 		return
 	}
 	d.freeBytes.Store(free)
+	d.replica.Reconsider(free)
+	stats := d.replica.Store.Stats()
 	_, full := d.replica.Log.Stalled()
-	low := free < d.minFreeBytes || full || d.replica.Store.Stats().Full
+	full = full || stats.Full
+	low := free < d.minFreeBytes || full
 	if d.low.Store(low); low {
-		d.cluster.Logger.Lasting(slog.LevelWarn, "the disk is nearly full, so new data is refused; make room", "free_bytes", free)
+		d.cluster.Logger.Lasting(slog.LevelWarn, "the disk is nearly full, so new data is refused; purge, or make room", "free_bytes", free)
 	}
+	if d.failing.Store(stats.Stalled != nil); stats.Stalled != nil {
+		d.cluster.Logger.Lasting(slog.LevelError, "checkpoints fail, and are being tried again; nothing is lost, but writes will wait", "error", stats.Stalled)
+	}
+	if err := keepReserve(d.replica.Folder, d.minFreeBytes, free, stats.FileBytes, full); err != nil {
+		d.cluster.Logger.Lasting(slog.LevelWarn, "the disk's reserve cannot be kept", "error", err)
+	}
+	var oldest int64
+	if erasures := d.erasures(); len(erasures) > 0 {
+		oldest = erasures[0].Time
+	}
+	d.oldestErase.Store(oldest)
 }
 
-// trimLog cuts the log back to its usual size.
-func (d *diskKeeper) trimLog() {
-	c, log, keep := d.cluster, d.replica.Log, d.logBytes
-	if d.low.Load() {
-		keep = 0
+// keepReserve holds back as much space as it takes to free what is stored, and gives it up when the disk is full.
+func keepReserve(f *folder.Folder, minFree, free, stored int64, full bool) error {
+	// INVARIANT(full-disk-has-a-way-out): However the disk was filled, a purge finds the room that it needs.
+	if full || free < minFree/8 {
+		return f.ReleaseReserve()
 	}
-	// INVARIANT(skipped-command-leaves-the-log): A member that was away is not sent a command without
-	// the record of its skip, which may lie many messages further on. It gets a snapshot.
-	through := max(log.Excess(keep), d.replica.LastSkip())
-	if through == 0 || through < log.First() {
-		return
+	want, have := min(minFree/2, 2*stored+minFree/256), f.Reserved()
+	if want = min(want, have+free-minFree*9/8); want > have+have/8 || want > have && want == minFree/2 {
+		return f.Reserve(want)
 	}
-	if c.IsLeader() {
-		for _, s := range c.Members() {
-			// INVARIANT(log-held-for-install): The entries that follow a snapshot outlast its
-			// install, or a follower of a busy leader would need one snapshot after another.
-			if p := c.Transport.Progress(s.ID); s.ID != c.ID && p.Silence < membership.LostAfter && p.Needs+1 >= log.First() {
-				through = min(through, max(p.Needs, log.Excess(heldLogFactor*keep)))
-			}
-		}
-	}
-	// The log's own failures stop the node, and a full disk is reported by checkSpace.
-	_ = d.cutLog(min(through, d.replica.Index.Load()))
-}
-
-// cutLog drops applied entries.
-func (d *diskKeeper) cutLog(through uint64) error {
-	// INVARIANT(cut-follows-checkpoint): The log is the only durable copy of what is not in a
-	// checkpoint.
-	if d.replica.Store.Durable().Index < through {
-		if err := d.replica.Store.Checkpoint(); err != nil {
-			return fmt.Errorf("write a checkpoint: %w", err)
-		}
-	}
-	return d.replica.Log.Cut(through)
+	return nil
 }
 
 // disks is the log as the transport sees it: a store that takes no writes counts as a full disk.

@@ -97,6 +97,9 @@ func (n *Node) IsLeader() bool { return n.cluster.IsLeader() }
 // been since the start, it is the longest duration there is.
 func (n *Node) Contact() time.Duration { return n.cluster.Contact() }
 
+// CheckpointsFail reports whether the last checkpoint failed, for a reason that may pass.
+func (n *Node) CheckpointsFail() bool { return n.disk.failing.Load() }
+
 // LowDisk reports whether this node or the leader is short of disk space.
 func (n *Node) LowDisk() bool { return n.disk.low.Load() || n.disk.leaderLow.Load() }
 

@@ -55,6 +55,10 @@ func (n *Node) open(newMachine func(*store.Store) Machine) error {
 	n.assemble(id, newMachine(n.store))
 	t := transport.New(n.ctx, transport.Config{
 		ID: id, Network: n.cluster.Network, Log: disks{n.log, n.replica}, Locate: n.cluster.Locate, Stage: n.replica.Stage,
+		TakesSnapshot: func(id raft.ServerID, since time.Time) bool {
+			h, ok := n.cluster.Directory.Get(id)
+			return !ok || h.Age() < time.Since(since) && h.SnapshotRefused == ""
+		},
 		AwaitApplied: func(index uint64) {
 			if !n.replica.Held() { // What it waits for is further on in the log.
 				_ = n.barrier.waitApplied(n.ctx, index, time.Second) // It only slows the leader.
@@ -76,6 +80,9 @@ func (n *Node) openFiles() (id raft.ServerID, err error) {
 	who, err := n.folder.Claim(n.cfg.Name)
 	if err != nil {
 		return "", err
+	}
+	if free, err := n.folder.FreeBytes(); err == nil && free < n.cfg.MinFreeBytes/4 {
+		_ = n.folder.ReleaseReserve() // If that fails, checkSpace will say so.
 	}
 	if err := n.folder.Migrate(n.cfg.Logger); err != nil {
 		return "", err
@@ -125,7 +132,7 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 	cfg, clusterTime := &n.cfg, clock.New(n.cfg.wall)
 	n.logger = &nodelog.Logger{Logger: cfg.Logger}
 	n.replica = replica.New(n.ctx, replica.Config{
-		Store: n.store, Machine: machine, MaxVersion: cfg.MaxVersion, Skip: cfg.Skip,
+		Store: n.store, Machine: machine, MaxVersion: cfg.MaxVersion, Skip: cfg.Skip, SpareBytes: cfg.MinFreeBytes / 4,
 		Log: n.log, Folder: n.folder, Clock: clusterTime, Logger: n.logger,
 		Fail: n.fail, Failure: n.Err, OnNote: func(note string) { n.captures.take(note, n.store) },
 	})
@@ -133,7 +140,7 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 		Self:  membership.Self{ID: id, Addr: cfg.Advertise, GRPC: cfg.GRPC, HTTP: cfg.HTTP, Release: cfg.Release, MaxVersion: cfg.MaxVersion},
 		Peers: cfg.Peers, Network: peer.New(string(id), cfg.Listener, cfg.Secrets.PeerTLS()),
 		Log: n.log, Clock: clusterTime, Logger: n.logger, Tasks: &n.tasks,
-		Applied: n.replica.Applied, LowDisk: func() bool { return n.disk.low.Load() },
+		Applied: n.replica.Applied, Storage: n.storage,
 	})
 	n.gossip = &membership.Gossip{Cluster: n.cluster}
 	n.admin = &membership.Admin{Gossip: n.gossip}
@@ -142,6 +149,11 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 	n.barrier = &readBarrier{cluster: n.cluster, applied: &n.replica.Index, stopped: n.done, rounds: rounds{wake: watch.NewSignal()}}
 	n.divergence = &divergenceCheck{cluster: n.cluster, replica: n.replica}
 	n.disk = &diskKeeper{cluster: n.cluster, replica: n.replica, logBytes: cfg.LogBytes, minFreeBytes: cfg.MinFreeBytes}
+	n.disk.proposeNote = func() { _, _, _ = n.proposer.propose(n.ctx, replica.Item{Note: true}) } // It is tried again.
+}
+
+func (n *Node) storage() membership.Storage {
+	return membership.Storage{LowDisk: n.disk.low.Load(), OldestErase: n.disk.oldestErase.Load(), SnapshotRefused: n.replica.Refusal()}
 }
 
 func (n *Node) run() {
@@ -168,8 +180,8 @@ func (n *Node) run() {
 		n.log.SyncWatermark(n.cluster.Raft.CommitIndex())
 		n.cluster.Network.Prune()
 		n.cluster.Directory.Prune(n.cluster.Members())
-		n.disk.checkSpace()
 	})
+	n.every(choreEvery, n.disk.checkSpace)
 	n.every(choreEvery, n.disk.trimLog)
 	n.every(choreEvery, n.cluster.CheckClock)
 }

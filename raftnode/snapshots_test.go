@@ -160,7 +160,7 @@ func TestCompactLeavesNoErasedByteAndNamesWhoMissedIt(t *testing.T) {
 	compact := func(want ...string) {
 		eventually(t, "the members that are up have compacted", func() bool {
 			missed, err := first.Compact(t.Context())
-			return err == nil && slices.Equal(missed, want)
+			return err == nil && slices.EqualFunc(missed, want, func(m Missed, name string) bool { return m.Name == name && m.Cause != "" })
 		})
 	}
 	compact("n3")

@@ -23,7 +23,11 @@ type Member struct {
 	Lag uint64
 	// Diverged is the entry that it decided otherwise than other members, or 0.
 	Diverged uint64
+	Storage
 }
+
+// Storage is how a member's disk is doing.
+type Storage = membership.Storage
 
 // Status is the cluster as one node finds it.
 type Status struct {
@@ -53,6 +57,7 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 		status.Members[i] = Member{
 			Name: peer.Name(id), Voter: list[i].Suffrage == raft.Voter, Raft: last.Addr, GRPC: last.GRPC, HTTP: last.HTTP,
 			Release: last.Release, MaxVersion: last.MaxVersion, Reachable: reachable, Lag: ahead - min(ahead, last.Applied), Diverged: last.Diverged,
+			Storage: last.Storage,
 		}
 	})
 	status.Leader = peer.Name(c.Leader().ID)
@@ -76,10 +81,11 @@ type Stats struct {
 	Term, LastIndex, CommitIndex, AppliedIndex uint64
 	// Diverged is the entry that this node decided otherwise than other members, or 0.
 	Diverged uint64
-	// LeaderChanges and SnapshotsInstalled count since this node started.
-	LeaderChanges, SnapshotsInstalled uint64
+	// These count since this node started.
+	LeaderChanges, SnapshotsSent, SnapshotsInstalled uint64
 	// WaitingBytes is the size of this node's unanswered commands.
 	WaitingBytes, LogBytes, FreeBytes int64
+	Storage
 }
 
 // Stats returns figures for metrics.
@@ -88,7 +94,7 @@ func (n *Node) Stats() Stats {
 	return Stats{
 		Leader: n.IsLeader(), Term: r.CurrentTerm(),
 		LastIndex: r.LastIndex(), CommitIndex: r.CommitIndex(), AppliedIndex: n.replica.Index.Load(), Diverged: n.divergence.finding().Index,
-		LeaderChanges: n.cluster.LeaderChanges(), SnapshotsInstalled: n.replica.Installs(),
-		WaitingBytes: n.proposer.queue.size(), LogBytes: n.log.Bytes(), FreeBytes: n.disk.freeBytes.Load(),
+		LeaderChanges: n.cluster.LeaderChanges(), SnapshotsSent: n.cluster.Transport.SnapshotsSent.Load(), SnapshotsInstalled: n.replica.Installs(),
+		WaitingBytes: n.proposer.queue.size(), LogBytes: n.log.Bytes(), FreeBytes: n.disk.freeBytes.Load(), Storage: n.storage(),
 	}
 }

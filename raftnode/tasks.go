@@ -42,7 +42,7 @@ func (n *Node) assign(ctx context.Context, id raft.ServerID, t task) (result tas
 		}
 	}()
 	if err = n.cluster.Network.CallJSON(ctx, n.cluster.Locate(id), peer.KindTask, 0, t, &result); errors.Is(err, context.Canceled) {
-		err = errors.New("it does not answer")
+		err = errors.New("it does not answer; start it")
 	}
 	return result, err
 }

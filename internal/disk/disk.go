@@ -25,6 +25,15 @@ func FreeBytes(f *os.File) (int64, error) {
 	return freeBytes(&stat), err
 }
 
+// Sync makes a file's content, or the names in a folder, durable.
+func Sync(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
 // CreateNameless makes a file on a folder's disk that the system deletes, however the process ends.
 func CreateNameless(dir string) (*os.File, error) {
 	f, err := os.CreateTemp(dir, "keyload-")

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -22,4 +23,24 @@ func ReadCached(fd int, p []byte, offset int64) bool {
 // StartWriting has the disk start on a stretch of a file. It promises nothing.
 func StartWriting(f *os.File, offset, length int64) {
 	_ = unix.SyncFileRange(int(f.Fd()), offset, length, unix.SYNC_FILE_RANGE_WRITE)
+}
+
+// Allocate gives a file its size, and its blocks where the file system can do that.
+func Allocate(f *os.File, size int64) error {
+	err := unix.Fallocate(int(f.Fd()), 0, 0, size)
+	if errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EINTR) {
+		return f.Truncate(size)
+	}
+	return err
+}
+
+// SyncData makes a file's content durable, and spares the write of its times.
+func SyncData(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }
+
+func createLinkable(dir string) (*os.File, error) {
+	return os.OpenFile(dir, unix.O_TMPFILE|os.O_WRONLY, 0o600)
+}
+
+func link(f *os.File, path string) error {
+	return unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", f.Fd()), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/keyload/keyload/internal/disk"
 	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/store/batch"
 	"github.com/keyload/keyload/internal/store/internal/segment"
@@ -62,15 +63,7 @@ func Build(path string, source Source) (err error) {
 		return err
 	}
 	part = path
-	return syncFolder(filepath.Dir(path))
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return disk.Sync(filepath.Dir(path))
 }
 
 // BuildScratch opens a store that has a source's content, and no folder: see OpenScratch.

@@ -17,8 +17,6 @@ const (
 
 	// keyBytes is what a checkpoint may have to write for one key: a leaf.
 	keyBytes = 4 << 10
-	// minRoom is the space that a checkpoint may always count on.
-	minRoom = 8 << 20
 )
 
 // Checkpoint returns once everything published so far is on disk.
@@ -44,8 +42,8 @@ func (s *Store) isClosed() bool {
 
 // fill is 1 when the overlay is due for a checkpoint. The caller holds mu.
 func (s *Store) fill() float64 {
-	// On a low disk, checkpoints stay small enough to get through to the purge that frees it.
-	needed, room := int64(s.bytes)+min(int64(s.keys)*keyBytes, s.liveBytes), max(s.freeBytes/4, minRoom)
+	// INVARIANT(checkpoints-fit-the-disk): On a low disk, checkpoints stay small enough to get through to the purge that frees it.
+	needed, room := int64(s.bytes)+min(int64(s.keys)*keyBytes, s.liveBytes), max(s.freeBytes, int64(s.options.CheckpointBytes))/4+1
 	return max(float64(s.bytes)/float64(s.options.CheckpointBytes), float64(needed)/float64(room))
 }
 

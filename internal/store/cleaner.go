@@ -68,7 +68,7 @@ func (s *Store) dueForCleaning() (move, scrub []segment.Usage) {
 		roomy []segment.Usage
 		spare int64
 	)
-	low, erased := s.lowOnSpace(), s.disk.erasedThrough(s.options.soon())
+	low, erased := s.lowOnSpace(), s.disk.erasedThrough(s.options.Soon())
 	for _, u := range s.disk.segments.Segments() {
 		// Moving what an old view keeps would only take more space.
 		if u.Dead == 0 || s.reached(u, isOld) {
@@ -113,25 +113,33 @@ func (s *Store) reached(u segment.Usage, kind func(*checkpoint) bool) bool {
 	return slices.ContainsFunc(s.inUse, func(c *checkpoint) bool { return c.segments.Holds(u) && kind(c) && !c.segments.Revoked() })
 }
 
-// revokeOldViews ends the views that keep a segment's worth of space from a low disk. The caller holds mu.
+// revokeOldViews ends the views that keep too much for too long. The caller holds mu.
 func (s *Store) revokeOldViews() {
-	if !s.lowOnSpace() {
-		return
-	}
+	erased := s.disk.erasedThrough(0)
 	for _, c := range s.inUse {
-		if !isOld(c) || c == s.writer || time.Since(c.superseded) < s.options.soon() {
+		if !isOld(c) || c == s.writer || time.Since(c.superseded) < s.options.Soon() {
 			continue
 		}
-		var kept int64
-		for _, u := range slices.Concat(s.retired, s.disk.segments.Segments()) {
-			if c.segments.Holds(u) && deadShare(u) >= lowDiskShare {
-				kept += u.Dead
-			}
+		if c.segments.WasRead() || c.lastRead.IsZero() {
+			c.lastRead = time.Now()
 		}
-		if kept >= s.options.SegmentBytes {
+		stalled := time.Since(c.lastRead) >= s.options.SweepAfter
+		if stalled && c.segments.Generation() < erased || s.lowOnSpace() && s.keptBy(c) >= s.options.SegmentBytes {
 			c.segments.Revoke()
 		}
 	}
+}
+
+// keptBy returns the space that could be freed but for a checkpoint. The caller holds mu.
+func (s *Store) keptBy(c *checkpoint) (bytes int64) {
+	for _, u := range slices.Concat(s.retired, s.disk.segments.Segments()) {
+		if now, live := s.disk.segments.Find(u); c.segments.Holds(u) && !live {
+			bytes += u.Size
+		} else if c.segments.Holds(u) && deadShare(now) >= lowDiskShare {
+			bytes += now.Dead
+		}
+	}
+	return bytes
 }
 
 // removeRetired deletes the segments that no view can read any more. The caller holds saving.

@@ -15,7 +15,7 @@ import (
 
 // Compact rewrites each segment that has dead bytes, so that nothing is left of what was replaced,
 // removed or deleted before the call. Reads and writes go on meanwhile. It needs room for one segment,
-// and waits for earlier views to close.
+// and waits a while for earlier views to close.
 func (s *Store) Compact(ctx context.Context) error {
 	var victims []segment.Usage
 	err := s.exclusively(func() error {
@@ -38,7 +38,7 @@ func (s *Store) Compact(ctx context.Context) error {
 			return nil
 		}))
 	}
-	for err == nil && len(victims) > 0 {
+	for moved := time.Now(); err == nil && len(victims) > 0; {
 		var move []segment.Usage
 		err = s.exclusively(func() error {
 			if victims, move = s.stillThere(victims); len(move) == 0 {
@@ -46,8 +46,10 @@ func (s *Store) Compact(ctx context.Context) error {
 			}
 			return s.cleanSegments(move, nil)
 		})
-		if fault.Point("during-compact"); len(move) == 0 && len(victims) > 0 {
-			watch.Sleep(ctx, 5*time.Millisecond)
+		if fault.Point("during-compact"); len(move) > 0 {
+			moved = time.Now()
+		} else if len(victims) > 0 && watch.Sleep(ctx, 5*time.Millisecond) && time.Since(moved) > s.options.checkpointAfter()+oldAfter {
+			err = errInUse
 		}
 		err = errors.Join(err, ctx.Err())
 	}

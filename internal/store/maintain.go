@@ -8,13 +8,15 @@ const (
 	cleaningRate   = 64 << 20
 )
 
-// The other delays are fixed shares of SweepAfter. By default, these are 30 s and 5 s.
-func (o *Options) checkpointAfter() time.Duration { return o.SweepAfter / 6 }
-func (o *Options) soon() time.Duration            { return o.SweepAfter / 36 }
+// checkpointAfter is how long writes stay in memory at most: by default, 30 s.
+func (o Options) checkpointAfter() time.Duration { return o.SweepAfter / 6 }
+
+// Soon is the wait before each step that removes erased bytes: by default, 5 s.
+func (o Options) Soon() time.Duration { return o.SweepAfter / 36 }
 
 // maintain writes checkpoints and cleans, until the store is closed.
 func (s *Store) maintain() {
-	ticker := time.NewTicker(max(min(s.options.IdleCheckpoint, s.options.soon())/4, time.Millisecond))
+	ticker := time.NewTicker(max(min(s.options.IdleCheckpoint, s.options.Soon())/4, time.Millisecond))
 	defer ticker.Stop()
 	for {
 		wake, tick := s.wake, ticker.C
@@ -74,7 +76,7 @@ func (s *Store) lowOnSpace() bool {
 func (s *Store) checkpointDue() bool {
 	limit := s.options.checkpointAfter()
 	if s.erased.pending || s.lowOnSpace() {
-		limit = s.options.soon()
+		limit = s.options.Soon()
 	}
 	return s.frozen != nil || s.fill() >= 1 || !s.firstWrite.IsZero() && (s.idle() || time.Since(s.firstWrite) >= limit)
 }

@@ -48,8 +48,9 @@ type checkpoint struct {
 	segments *segment.Set
 	tree     tree.Tree
 
-	users      atomic.Int64
-	superseded time.Time // Guarded by Store.mu.
+	users atomic.Int64
+	// These are zero for the present one, and guarded by Store.mu.
+	superseded, lastRead time.Time
 }
 
 func (c *checkpoint) encode() []byte {

@@ -65,10 +65,9 @@ func (o Options) complete() Options {
 
 // Stats holds figures for metrics.
 type Stats struct {
-	// FileBytes is the size of all segments. Of it, DeadBytes no longer count, and HeldBytes of
-	// those are whole segments that an old view may still read.
-	FileBytes, DeadBytes, HeldBytes int64
-	OverlayBytes, FilterBytes       int64
+	// FileBytes is the size of all segments. Of it, DeadBytes no longer count.
+	FileBytes, DeadBytes      int64
+	OverlayBytes, FilterBytes int64
 	// WrittenBytes counts what checkpoints and the cleaner have written since the store was opened.
 	WrittenBytes int64
 	// Stalled is why the last checkpoint failed. It is being tried again.
@@ -300,6 +299,9 @@ func (s *Store) fail(err error) {
 	}
 }
 
+// Options returns those in force.
+func (s *Store) Options() Options { return s.options }
+
 // Applied returns the applied state that was last published.
 func (s *Store) Applied() AppliedState {
 	s.mu.Lock()
@@ -323,10 +325,10 @@ func (s *Store) Stats() Stats {
 		Stalled: s.stalled, Full: disk.OutOfSpace(s.stalled) || disk.OutOfSpace(s.cleanerStalled),
 	}
 	for _, u := range s.retired {
-		stats.HeldBytes += u.Size
+		stats.DeadBytes += u.Size
 	}
 	s.mu.Unlock()
-	stats.FileBytes, stats.DeadBytes, stats.FilterBytes = stats.HeldBytes, stats.HeldBytes, c.filterBytes()
+	stats.FileBytes, stats.FilterBytes = stats.DeadBytes, c.filterBytes()
 	for _, u := range c.segments.Segments() {
 		stats.FileBytes, stats.DeadBytes = stats.FileBytes+u.Size, stats.DeadBytes+u.Dead
 	}

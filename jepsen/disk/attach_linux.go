@@ -16,7 +16,7 @@ const Supported = true
 
 // Plain write is not among these, or every network send would wait too. Files written that way
 // grow at their end, and a power cut takes them back to their synced size.
-var intercepted = []uint32{unix.SYS_PWRITE64, unix.SYS_FALLOCATE, unix.SYS_FSYNC, unix.SYS_FDATASYNC}
+var intercepted = []uint32{unix.SYS_PWRITE64, unix.SYS_FALLOCATE, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_FSTATFS}
 
 // The kernel's struct seccomp_notif.
 type notification struct {
@@ -100,10 +100,17 @@ func (d *Disk) decide(l listener, n *notification) verdict {
 	var offset, length int64
 	switch n.syscall {
 	case unix.SYS_FSYNC, unix.SYS_FDATASYNC:
-		d.sync(c)
-		return verdict{id: n.id}
+		return verdict{id: n.id, errno: -int32(d.sync(c))}
+	case unix.SYS_FSTATFS:
+		return d.describe(n)
+	case unix.SYS_FALLOCATE:
+		if !d.fits(c, int64(n.args[2]+n.args[3])) {
+			return verdict{id: n.id, errno: -int32(syscall.ENOSPC)}
+		}
 	case unix.SYS_PWRITE64:
-		offset, length = int64(n.args[3]), int64(n.args[2])
+		if offset, length = int64(n.args[3]), int64(n.args[2]); !d.fits(c, offset+length) {
+			return verdict{id: n.id, errno: -int32(syscall.ENOSPC)}
+		}
 	}
 	content := sync.OnceValue(func() []byte { return readMemory(n.pid, n.args[1], length) })
 	refusal, tear := d.write(c, offset, length, content)
@@ -119,6 +126,20 @@ func (d *Disk) decide(l listener, n *notification) verdict {
 		return verdict{id: n.id, errno: -int32(refusal)}
 	}
 	return verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+}
+
+// describe answers fstatfs. As on NFS, the best size for a write is not the unit that space is counted in.
+func (d *Disk) describe(n *notification) verdict {
+	capacity, free := d.space()
+	if capacity == 0 {
+		return verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	}
+	stat := unix.Statfs_t{Bsize: 1 << 20, Frsize: sectorSize, Blocks: uint64(capacity / sectorSize), Bavail: uint64(free / sectorSize)}
+	if memory, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", n.pid), os.O_WRONLY, 0); err == nil { // Or else the process is gone.
+		_, _ = memory.WriteAt(unsafe.Slice((*byte)(unsafe.Pointer(&stat)), unsafe.Sizeof(stat)), int64(n.args[1]))
+		_ = memory.Close()
+	}
+	return verdict{id: n.id}
 }
 
 // readMemory gives nil if the process is gone.

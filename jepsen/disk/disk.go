@@ -10,6 +10,8 @@ import (
 	"errors"
 	"io/fs"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -20,11 +22,16 @@ type Health struct {
 	SyncDelay time.Duration
 	Hung      bool // Syncs wait until the health changes.
 	Full      bool // Writes and allocations fail with ENOSPC.
+	// FullAtSync has syncs fail with it instead, as on NFS or a thin volume. What they cover is dropped.
+	FullAtSync bool
+	// Capacity, unless 0, is the disk's size: no file grows beyond it, and statfs tells of it.
+	Capacity int64
 }
 
 // A Disk holds one folder. Like the kernel's cache, it outlasts the processes that use it: a write
 // that a killed process left unsynced can still be lost later.
 type Disk struct {
+	root    string
 	mu      sync.Mutex
 	changed sync.Cond
 	health  Health
@@ -36,7 +43,7 @@ type Disk struct {
 // New makes a disk for the folder dir, and takes all that it holds as synced.
 func New(dir string) (*Disk, error) {
 	synced, err := newSyncedTree(dir)
-	d := &Disk{synced: synced}
+	d := &Disk{root: dir, synced: synced}
 	d.changed.L = &d.mu
 	return d, err
 }
@@ -83,7 +90,7 @@ type call struct {
 }
 
 // sync records the file as durable in place of a real sync, which the test does not need.
-func (d *Disk) sync(c call) {
+func (d *Disk) sync(c call) (refusal syscall.Errno) {
 	d.mu.Lock()
 	delay := d.health.SyncDelay
 	d.mu.Unlock()
@@ -94,9 +101,44 @@ func (d *Disk) sync(c call) {
 	for d.health.Hung {
 		d.changed.Wait()
 	}
-	if c.pending() {
+	if c.pending() && d.health.FullAtSync {
+		d.note(c, d.synced.drop(c.path))
+		return syscall.ENOSPC
+	} else if c.pending() {
 		d.note(c, d.synced.sync(c.path))
 	}
+	return 0
+}
+
+// Used adds up the sizes of the folder's files.
+func (d *Disk) Used() (bytes int64) {
+	_ = filepath.WalkDir(d.root, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			if info, err := entry.Info(); err == nil { // It may just have been removed.
+				bytes += info.Size()
+			}
+		}
+		return nil
+	})
+	return bytes
+}
+
+// space gives the capacity, or 0, and what is free of it.
+func (d *Disk) space() (capacity, free int64) {
+	d.mu.Lock()
+	capacity = d.health.Capacity
+	d.mu.Unlock()
+	if capacity == 0 {
+		return 0, 0
+	}
+	return capacity, max(0, capacity-d.Used())
+}
+
+// fits reports whether the file can have some size.
+func (d *Disk) fits(c call, size int64) bool {
+	capacity, free := d.space()
+	info, err := os.Stat(c.path)
+	return capacity == 0 || err != nil || size-info.Size() <= free
 }
 
 // write prepares for a write. It gives the error that the write must fail with, if any, and

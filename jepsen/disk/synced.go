@@ -119,6 +119,20 @@ func (t *syncedTree) sync(path string) error {
 	return nil
 }
 
+// drop forgets a file's unsynced writes, as the kernel may after a failed sync.
+func (t *syncedTree) drop(path string) error {
+	in, err := t.open(path)
+	if err != nil {
+		return err
+	}
+	for offset, sector := range in.sectors {
+		if _, err := in.file.WriteAt(sector, offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (t *syncedTree) syncDir(path string, dir *inode) error {
 	listing, err := os.ReadDir(path)
 	if err != nil {

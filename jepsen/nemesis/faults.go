@@ -269,8 +269,9 @@ func (e *episode) hungDisk(ctx context.Context) error {
 
 func (e *episode) fullDisk(ctx context.Context) error {
 	for _, n := range e.some(ctx) {
-		e.note("fill the disk of %s", n.Name)
-		n.Disk.Set(disk.Health{Full: true})
+		atSync := e.rng.IntN(3) == 0
+		e.note("fill the disk of %s (shown only at a sync: %v)", n.Name, atSync)
+		n.Disk.Set(disk.Health{Full: !atSync, FullAtSync: atSync})
 	}
 	return nil
 }

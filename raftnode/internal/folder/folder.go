@@ -15,7 +15,6 @@ import (
 
 	"github.com/keyload/keyload/internal/disk"
 	"github.com/keyload/keyload/internal/store"
-	"github.com/keyload/keyload/raftnode/internal/raftlog"
 	"github.com/keyload/keyload/snapshot"
 )
 
@@ -57,7 +56,7 @@ func Open(dir string) (*Folder, error) {
 		return nil, fmt.Errorf("make the data folder: %w", err)
 	}
 	// The parent may be closed to this user, who then cannot just have made the folder in it.
-	if err := raftlog.Sync(filepath.Dir(filepath.Clean(dir))); err != nil && !errors.Is(err, fs.ErrPermission) {
+	if err := disk.Sync(filepath.Dir(filepath.Clean(dir))); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
 	return lock(dir)
@@ -104,7 +103,7 @@ func (f *Folder) logFiles() ([]string, error) {
 func (f *Folder) syncAll() error {
 	names, err := f.logFiles()
 	for _, name := range append(names, LogDir, ".") {
-		if failure := raftlog.Sync(f.Path(name)); !errors.Is(failure, fs.ErrNotExist) {
+		if failure := disk.Sync(f.Path(name)); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
 		}
 	}

@@ -56,7 +56,7 @@ func (f *Folder) migrateStore(logger *slog.Logger) error {
 		}
 	}))
 	if disk.OutOfSpace(err) {
-		return fmt.Errorf("migrate the data folder: %w; it is as it was: free up to %d MiB and start again, or go on with the previous keyload", err, old.Size()>>20+1)
+		return fmt.Errorf("the disk has no room to migrate the data folder; it is as it was: free up to %d MiB and start again, or go on with the previous keyload", old.Size()>>20+1)
 	} else if err != nil {
 		return fmt.Errorf("migrate the data folder: %w", err)
 	}

@@ -39,9 +39,9 @@ type Config struct {
 	Logger  *nodelog.Logger
 	// Tasks counts the goroutines that must end before Raft shuts down.
 	Tasks *sync.WaitGroup
-	// Applied and LowDisk must not block.
+	// Applied and Storage must not block.
 	Applied func() store.AppliedState
-	LowDisk func() bool
+	Storage func() Storage
 }
 
 // Cluster is what one node believes about the members and their leader.
@@ -132,7 +132,7 @@ func (c *Cluster) Report() Report {
 	r := Report{
 		Self: c.Self, Cluster: stable.Cluster, Empty: c.Raft.LastIndex() == 0, Term: c.Raft.CurrentTerm(),
 		Applied: c.Applied().Index, Members: committed.List, ConfigIndex: committed.index,
-		Clock: c.Clock.Wall(), LowDisk: c.LowDisk(), Diverged: stable.Divergence.Index,
+		Clock: c.Clock.Wall(), Storage: c.Storage(), Diverged: stable.Divergence.Index,
 	}
 	if leader := c.Leader().ID; leader == c.ID {
 		r.Leader = peer.Target{ID: string(c.ID), Addr: c.Addr}

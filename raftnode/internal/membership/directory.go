@@ -44,9 +44,18 @@ type Report struct {
 	Members     List
 	ConfigIndex uint64
 	Clock       int64
-	LowDisk     bool
+	Storage
 	// Diverged is the entry that the node decided otherwise than other members, or 0.
 	Diverged uint64 `json:",omitzero"`
+}
+
+// Storage is how a node's disk is doing.
+type Storage struct {
+	LowDisk bool
+	// OldestErase is the time of the oldest erase whose bytes may still be on the disk, or 0.
+	OldestErase int64 `json:",omitzero"`
+	// SnapshotRefused says why the node cannot take the snapshot that it needs, if it cannot.
+	SnapshotRefused string `json:",omitzero"`
 }
 
 // Heard is a report and when it came.

@@ -24,8 +24,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // fileSystem is the disk as the segments see it. It waits out a full disk, and times writes for
 // the watchdog.
 type fileSystem struct {
-	patient atomic.Bool // Whether to wait for space: not while opening or closing.
-	full    atomic.Bool
+	patient atomic.Bool  // Whether to wait for space: not while opening or closing.
+	full    atomic.Int32 // How many writes wait for space.
 	// readOnly leaves the folder as it is. Only a tail that was never made is made, elsewhere.
 	readOnly bool
 	busy     atomic.Pointer[time.Time] // When the write that Raft waits for began.
@@ -34,15 +34,18 @@ type fileSystem struct {
 // withSpace repeats write, which must be safe to repeat, for as long as the disk is full.
 func (d *fileSystem) withSpace(write func() error) error {
 	err := write()
+	if !disk.OutOfSpace(err) {
+		return err
+	}
+	d.full.Add(1)
+	defer d.full.Add(-1)
 	// INVARIANT(full-disk-waits): A full disk delays a log write, and does not fail it.
 	for d.patient.Load() && disk.OutOfSpace(err) {
-		d.full.Store(true)
 		time.Sleep(spacePoll)
 		if since, now := d.busy.Load(), time.Now(); since != nil {
 			d.busy.CompareAndSwap(since, &now) // A disk that answers "full" is not hung.
 		}
 		err = write()
-		d.full.Store(false)
 	}
 	return err
 }
@@ -65,7 +68,7 @@ func (d *fileSystem) Create(dir, name string, size uint64) (types.WritableFile, 
 		if f, err = os.OpenFile(filepath.Join(dir, name), os.O_CREATE|os.O_TRUNC|os.O_RDWR, 0o600); err != nil {
 			return err
 		}
-		if err = errors.Join(reserve(f, int64(size)), Sync(dir)); err != nil {
+		if err = errors.Join(disk.Allocate(f, int64(size)), disk.Sync(dir)); err != nil {
 			return errors.Join(err, f.Close(), os.Remove(f.Name()))
 		}
 		return nil
@@ -90,11 +93,11 @@ func (*fileSystem) OpenReader(dir, name string) (types.ReadableFile, error) {
 	return os.Open(filepath.Join(dir, name))
 }
 
-func (*fileSystem) Delete(dir, name string) error {
+func (d *fileSystem) Delete(dir, name string) error {
 	if err := os.Remove(filepath.Join(dir, name)); err != nil {
 		return err
 	}
-	return Sync(dir)
+	return d.withSpace(func() error { return disk.Sync(dir) })
 }
 
 func (*fileSystem) ListDir(dir string) (names []string, err error) {
@@ -116,10 +119,14 @@ type segmentFile struct {
 	disk *fileSystem
 	// size is what was reserved, and zeroed how far zeros have been written.
 	size, zeroed int64
+	// last is the last write, which raft-wal leaves alone until it is synced.
+	last       []byte
+	lastOffset int64
 }
 
 func (f *segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
 	var ahead []byte
+	f.last, f.lastOffset = p, offset
 	end := offset + int64(len(p))
 	// INVARIANT(log-ends-in-zeros): What a torn write left behind is never read as further entries.
 	if end+frameHeaderBytes > f.zeroed {
@@ -138,18 +145,21 @@ func (f *segmentFile) WriteAt(p []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
-// Sync is never repeated: after a failure the kernel may have dropped the pages.
-//
-// INVARIANT(synced-before-reply): An entry is on the disk before this node acknowledges it.
-func (f *segmentFile) Sync() error { return syncData(f.File) }
-
-// Sync makes a file's content, or the names in a folder, durable.
-func Sync(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+// Sync follows each write. After a failure the kernel may have dropped the pages, so on a file system
+// that finds out only now that it is full, it repeats the write too.
+func (f *segmentFile) Sync() error {
+	again := false
+	return f.disk.withSpace(func() error {
+		if again {
+			f.zeroed = 0
+			if _, err := f.WriteAt(f.last, f.lastOffset); err != nil {
+				return err
+			}
+		}
+		again = true
+		// INVARIANT(synced-before-reply): An entry is on the disk before this node acknowledges it.
+		return disk.SyncData(f.File)
+	})
 }
 
 // withChecksum appends a checksum, which checked verifies and removes.

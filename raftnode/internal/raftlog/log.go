@@ -82,7 +82,7 @@ func (l *Log) Stalled() (waited time.Duration, full bool) {
 	if since := l.disk.busy.Load(); since != nil {
 		waited = time.Since(*since)
 	}
-	return waited, l.disk.full.Load()
+	return waited, l.disk.full.Load() > 0
 }
 
 // Watch fails the log if the current write has taken longer than limit.
@@ -194,7 +194,7 @@ func (l *Log) Truncate(from uint64) error {
 		l.files.Lock()
 		defer l.files.Unlock()
 		// INVARIANT(overruled-is-not-lost): Entries dropped on the leader's word are not missed.
-		if err := l.watermark.lower(from - 1); err != nil {
+		if err := l.lowerWatermark(from - 1); err != nil {
 			return err
 		}
 		return l.keep(0, from-1)
@@ -208,10 +208,14 @@ func (l *Log) Reset(installed Position) error {
 	l.mu.Lock()
 	l.floor = installed
 	l.mu.Unlock()
-	if err := l.watermark.lower(installed.Index); err != nil {
+	if err := l.lowerWatermark(installed.Index); err != nil {
 		return l.fail(err)
 	}
 	return l.fail(l.keep(0, 0))
+}
+
+func (l *Log) lowerWatermark(index uint64) error {
+	return l.disk.withSpace(func() error { return l.watermark.lower(index) })
 }
 
 // Cut drops the entries up to and including index, whose effects must be durable elsewhere.
@@ -234,9 +238,43 @@ func (l *Log) Cut(index uint64) error {
 	return cmp.Or(l.fail(l.keep(index+1, last)), l.Err())
 }
 
-// EndSegment makes the next append the last of its file, so that a Cut at or after it leaves no
-// byte of any earlier entry on the disk.
-func (l *Log) EndSegment() { l.segments.endSoon.Store(true) }
+// EndSegment starts a new file, so that a Cut at or after the present last entry leaves no byte of it,
+// or of any earlier one, on the disk.
+func (l *Log) EndSegment() error {
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	return l.write(func() error {
+		l.files.Lock()
+		defer l.files.Unlock()
+		// INVARIANT(cut-leaves-no-bytes): Only whole files are deleted, so a cut that must leave nothing
+		// behind ends the file first.
+		if last := l.segments.tail().writer().LastIndex(); last != 0 {
+			return l.segments.sealAt(l.segments.files(), last)
+		}
+		return nil
+	})
+}
+
+// Segment describes a file of entries.
+type Segment struct {
+	First, Last uint64 // First may have been cut.
+	Begun       time.Time
+	Ended       bool
+}
+
+// Segments returns the files that hold an entry, oldest first.
+func (l *Log) Segments() (segments []Segment) {
+	for _, f := range l.segments.files() {
+		s := Segment{f.BaseIndex, f.MaxIndex, f.CreateTime, !f.SealTime.IsZero()}
+		if !s.Ended {
+			s.Last = f.writer().LastIndex()
+		}
+		if s.Last != 0 {
+			segments = append(segments, s)
+		}
+	}
+	return segments
+}
 
 // Bytes is about how much space the log takes.
 func (l *Log) Bytes() (total int64) {

@@ -150,7 +150,7 @@ func TestBehavesLikeASlice(t *testing.T) {
 				check(t, l.Truncate(model[i].Index))
 				model, term = model[:i], term+1
 			case step == 4:
-				l.EndSegment()
+				check(t, l.EndSegment())
 			default:
 				var batch []*raft.Log
 				for i, size := range rapid.SliceOfN(rapid.SampledFrom([]int{0, 1500, 5000}), 1, 3).Draw(t, "sizes") {
@@ -322,7 +322,7 @@ func TestAnInstallCutShortIsFinished(t *testing.T) {
 func TestACutLeavesNoBytesOnceTheSegmentHasEnded(t *testing.T) {
 	dir, l := created(t)
 	add(t, l, 1, 2, 1)
-	l.EndSegment()
+	check(t, l.EndSegment())
 	add(t, l, 3, 5, 1)
 	check(t, l.Cut(4))
 	path, _, _ := holder(t, dir, "<1/1>")
@@ -332,8 +332,8 @@ func TestACutLeavesNoBytesOnceTheSegmentHasEnded(t *testing.T) {
 
 func TestAFileThatCannotBeDeletedFailsTheCut(t *testing.T) {
 	dir, l := created(t)
-	l.EndSegment()
 	add(t, l, 1, 1, 1)
+	check(t, l.EndSegment())
 	add(t, l, 2, 2, 1)
 	// The log keeps the file open, and a folder that holds something cannot be removed in its place.
 	first := filepath.Join(dir, segment.FileName(l.segments.files()[0].SegmentInfo))

@@ -14,6 +14,8 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/hashicorp/raft-wal/segment"
 	"github.com/hashicorp/raft-wal/types"
+
+	"github.com/keyload/keyload/internal/disk"
 )
 
 const (
@@ -28,12 +30,11 @@ const (
 //
 // Reads may run beside one append. A truncation excludes both.
 type segments struct {
-	dir     string
-	disk    *fileSystem
-	filer   *segment.Filer
-	size    uint32
-	endSoon atomic.Bool
-	nextID  uint64
+	dir    string
+	disk   *fileSystem
+	filer  *segment.Filer
+	size   uint32
+	nextID uint64
 	// list is in order, and never changed in place. Only its last file, the tail, is unsealed.
 	list atomic.Pointer[[]file]
 }
@@ -164,9 +165,7 @@ func (s *segments) append(entries []types.LogEntry) error {
 		return err
 	}
 	full, _, err := tail.Sealed()
-	// INVARIANT(cut-leaves-no-bytes): Only whole files are deleted, so a cut that must leave nothing
-	// behind ends the file first.
-	if s.endSoon.Swap(false) || full {
+	if full {
 		return s.sealAt(s.files(), tail.LastIndex())
 	}
 	return err
@@ -227,13 +226,12 @@ func (s *segments) writeManifest(files []file) error {
 	if err != nil {
 		return err
 	}
-	err = s.disk.withSpace(func() error {
-		return renameio.WriteFile(filepath.Join(s.dir, manifestFile), withChecksum(record), 0o600, renameio.WithTempDir(s.dir))
+	return s.disk.withSpace(func() error {
+		if err := renameio.WriteFile(filepath.Join(s.dir, manifestFile), withChecksum(record), 0o600, renameio.WithTempDir(s.dir)); err != nil {
+			return err
+		}
+		return disk.Sync(s.dir)
 	})
-	if err != nil {
-		return err
-	}
-	return Sync(s.dir)
 }
 
 // adopt switches to the files that the manifest now lists, and deletes the others.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+
+	"github.com/keyload/keyload/internal/disk"
 )
 
 const watermarkFile = "watermark"
@@ -63,7 +65,7 @@ func (w *watermark) lower(index uint64) error {
 	if err := w.setHeld(index); err != nil {
 		return err
 	}
-	return syncData(w.file)
+	return disk.SyncData(w.file)
 }
 
 func (w *watermark) sync(committed uint64) (err error) {
@@ -78,5 +80,5 @@ func (w *watermark) sync(committed uint64) (err error) {
 	if err != nil || !dirty {
 		return err
 	}
-	return syncData(w.file)
+	return disk.SyncData(w.file)
 }

@@ -28,11 +28,13 @@ type Config struct {
 	// MaxVersion is the newest version that the machine can run.
 	MaxVersion uint32
 	// Skip has the commands that the operator wants skipped, should they panic.
-	Skip   []logentry.Skip
-	Log    *raftlog.Log
-	Folder *folder.Folder
-	Clock  *clock.Clock
-	Logger *nodelog.Logger
+	Skip []logentry.Skip
+	// SpareBytes is what a snapshot must leave free on the disk.
+	SpareBytes int64
+	Log        *raftlog.Log
+	Folder     *folder.Folder
+	Clock      *clock.Clock
+	Logger     *nodelog.Logger
 	// Fail stops the node, and Failure says why it has stopped, if it has.
 	Fail    func(error)
 	Failure func() error
@@ -53,6 +55,7 @@ type Replica struct {
 	applier  Applier
 	applied  atomic.Pointer[store.AppliedState]
 	installs atomic.Uint64
+	refusal  atomic.Pointer[refusal]
 
 	ahead    lookahead
 	hold     atomic.Pointer[hold]

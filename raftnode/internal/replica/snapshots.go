@@ -41,20 +41,46 @@ func (o outgoing) Close() error {
 }
 
 // Stage reads a leader's snapshot, while Raft and the present store go on working, and then calls install.
-func (r *Replica) Stage(stream io.Reader, install func() error) error {
+func (r *Replica) Stage(stream io.Reader, bytes int64, install func() error) error {
 	r.Staging.Lock()
 	defer r.Staging.Unlock()
+	if cause := r.Refusal(); cause != "" {
+		return errors.New(cause)
+	}
+	free, err := r.Folder.FreeBytes()
+	if needed := bytes + bytes/32 + r.SpareBytes; err == nil && free < needed {
+		return r.refuse(errNoRoom, needed)
+	}
 	r.Logger.Info("receiving a snapshot from the leader")
-	err := r.Folder.Stage(stream, func(staged store.AppliedState) error {
+	source, installing := &failureWatch{Reader: stream}, false
+	err = r.Folder.Stage(source, func(staged store.AppliedState) error {
 		if err := CheckVersion(staged, r.MaxVersion); err != nil {
 			return err
 		}
+		installing = true
 		return install()
 	})
-	if err != nil && r.ctx.Err() == nil {
+	switch {
+	case err == nil || r.ctx.Err() != nil:
+		r.refusal.Store(nil)
+	case source.failed || installing || errors.Is(err, snapshot.ErrTruncated):
 		r.Logger.Lasting(slog.LevelWarn, "a snapshot was not installed; the leader will send another", "error", err)
+	default:
+		return r.refuse(err, 0)
 	}
 	return err
+}
+
+// failureWatch tells a stream that broke from a snapshot that this node could not take.
+type failureWatch struct {
+	io.Reader
+	failed bool
+}
+
+func (w *failureWatch) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	w.failed = w.failed || err != nil && !errors.Is(err, io.EOF)
+	return n, err
 }
 
 // Install adopts the staged snapshot.

@@ -42,9 +42,9 @@ func (t *Transport) Handle(r peer.Request) ([]byte, error) {
 			return deliver[raft.TimeoutNowResponse](t, &req)
 		})
 	case peer.KindSnapshot:
-		return peer.AnswerJSON(r, func(req raft.InstallSnapshotRequest) (resp *raft.InstallSnapshotResponse, err error) {
-			err = t.Stage(r.Stream(), func() error {
-				resp, err = deliver[raft.InstallSnapshotResponse](t, &req)
+		return peer.AnswerJSON(r, func(req snapshotRequest) (resp *raft.InstallSnapshotResponse, err error) {
+			err = t.Stage(r.Stream(), req.Bytes, func() error {
+				resp, err = deliver[raft.InstallSnapshotResponse](t, &req.InstallSnapshotRequest)
 				return err
 			})
 			return resp, err

@@ -27,8 +27,16 @@ type Replica interface {
 // number or a file to hold them.
 type Snapshot interface {
 	Applied() store.AppliedState
+	// Bytes is about how much space it takes once it is installed.
+	Bytes() int64
 	io.WriterTo
 	io.Closer // May be called twice.
+}
+
+// snapshotRequest comes before a snapshot's stream.
+type snapshotRequest struct {
+	raft.InstallSnapshotRequest
+	Bytes int64 `json:",omitzero"` // The first release leaves it out.
 }
 
 // stateMachine is a replica as a raft.BatchingFSM, which unlike a plain one is given configurations.

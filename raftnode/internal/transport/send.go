@@ -153,13 +153,17 @@ func (t *Transport) pace(f *follower, req *raft.AppendEntriesRequest) {
 
 // awaitReturn delays the report of a failure until the follower answers a heartbeat again.
 func (t *Transport) awaitReturn(id raft.ServerID, f *follower) {
-	isMember := func(s raft.Server) bool { return s.ID == id }
+	failed := time.Now()
 	// INVARIANT(rejoin-without-backoff): Raft sees one failure for a whole outage. It would double
 	// its pause after each, up to ten seconds.
-	for failed := time.Now(); f.heard.age() > time.Since(failed); time.Sleep(returnPoll) {
-		if !t.leads(f.term) || !slices.ContainsFunc(t.raft.GetConfiguration().Configuration().Servers, isMember) {
-			return
-		}
+	t.await(id, f, func() bool { return f.heard.age() <= time.Since(failed) })
+}
+
+// await returns once a condition is met, or this node has no more to do with the follower.
+func (t *Transport) await(id raft.ServerID, f *follower, met func() bool) {
+	isMember := func(s raft.Server) bool { return s.ID == id }
+	for !met() && t.leads(f.term) && slices.ContainsFunc(t.raft.GetConfiguration().Configuration().Servers, isMember) {
+		time.Sleep(returnPoll)
 	}
 }
 
@@ -172,8 +176,11 @@ func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req 
 	f := t.follower(id, req.Term)
 	f.needs.Store(req.LastLogIndex)
 	err := errors.Join(t.sendSnapshot(id, f, req, resp, snapshot), snapshot.Close())
-	if err != nil {
+	if failed := time.Now(); err != nil {
+		f.needs.Store(0)
 		t.awaitReturn(id, f)
+		// INVARIANT(refused-snapshot-waits): A follower that cannot take a snapshot is not sent one after another.
+		t.await(id, f, func() bool { return t.TakesSnapshot(id, failed) })
 	}
 	return err
 }
@@ -189,10 +196,11 @@ func (t *Transport) sendSnapshot(id raft.ServerID, f *follower, req *raft.Instal
 		*resp = raft.InstallSnapshotResponse{Term: answer.Term, Success: answer.Success}
 		return nil
 	}
-	head, err := json.Marshal(req)
+	head, err := json.Marshal(snapshotRequest{*req, snapshot.Bytes()})
 	if err != nil {
 		return err
 	}
+	t.SnapshotsSent.Add(1)
 	reply, err := t.Network.Stream(t.ctx, t.Locate(id), peer.KindSnapshot, adoptTimeout, head, func(w io.Writer) error {
 		_, err := snapshot.WriteTo(whileLeading{w, t, req.Term})
 		return err

@@ -51,8 +51,11 @@ type Config struct {
 	Locate func(raft.ServerID) peer.Target
 	// AwaitApplied waits, for a short while at most, until the entry at index is applied.
 	AwaitApplied func(index uint64)
-	// Stage reads a snapshot's stream, calls install once it is ready to be adopted, and cleans up.
-	Stage func(stream io.Reader, install func() error) error
+	// Stage reads the stream of a snapshot of about so many bytes on disk, calls install once it is ready
+	// to be adopted, and cleans up.
+	Stage func(stream io.Reader, bytes int64, install func() error) error
+	// TakesSnapshot reports whether a follower has said, since some time, that it can take one.
+	TakesSnapshot func(id raft.ServerID, since time.Time) bool
 }
 
 // Transport implements raft.Transport and raft.WithPreVote.
@@ -62,6 +65,9 @@ type Transport struct {
 	inbox   chan raft.RPC
 	started chan struct{}
 	raft    Raft // Set before started is closed.
+
+	// SnapshotsSent counts those that this node has begun to send.
+	SnapshotsSent atomic.Uint64
 
 	leaderHeard instant
 	notice      atomic.Pointer[raft.AppendEntriesRequest]

@@ -8,12 +8,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/keyload/keyload/cmd/keyload/internal/options"
 	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
+	"github.com/keyload/keyload/internal/disk"
 	"github.com/keyload/keyload/server"
 )
 
@@ -34,11 +32,11 @@ func Create(name string, yes bool, source Source) (server.BackupInfo, error) {
 		return server.BackupInfo{}, err
 	}
 	ctx := terminal.UntilSignal()
-	pending, err := renameio.NewPendingFile(name, renameio.WithTempDir(filepath.Dir(name)), renameio.WithPermissions(0o600))
+	pending, err := disk.NewDraft(name)
 	if err != nil {
 		return server.BackupInfo{}, fmt.Errorf("cannot write %s: %w", name, errors.Unwrap(err))
 	}
-	defer pending.Cleanup() //nolint:errcheck // It does nothing after success.
+	defer pending.Discard()
 	// INVARIANT(backup-is-whole-or-absent): A backup gets its name only once every byte is checked.
 	info, err := copyChecked(ctx, pending, source)
 	if err != nil {
@@ -47,14 +45,7 @@ func Create(name string, yes bool, source Source) (server.BackupInfo, error) {
 	if _, err := os.Lstat(name); err == nil && !replacing && !yes {
 		return info, fmt.Errorf("%s has appeared meanwhile, and was left as it is; choose another name", name)
 	}
-	if err := pending.CloseAtomicallyReplace(); err != nil {
-		return info, err
-	}
-	folder, err := os.Open(filepath.Dir(name))
-	if err != nil {
-		return info, err
-	}
-	return info, errors.Join(folder.Sync(), folder.Close())
+	return info, pending.Publish()
 }
 
 func mayReplace(name string, yes bool) (exists bool, err error) {

@@ -93,7 +93,11 @@ func (c call) show(reply commands.Message) error {
 		return errors.New("not every member gave the same digest; start any that is down, and empty the folder of one that differs from the others")
 	}
 	if r, ok := reply.(*commands.Compaction); ok && len(r.Missed) > 0 {
-		return errors.New("some members took no part, and may still hold removed payloads; start them, and compact again")
+		advice := "start them"
+		if len(r.Causes) > 0 { // The first release gives none.
+			advice = "mend the causes"
+		}
+		return fmt.Errorf("some members did not compact, and may still hold removed payloads; %s, and compact again", advice)
 	}
 	if r, ok := reply.(*commands.CreatedKey); ok && r.Key == "" {
 		return fmt.Errorf("this reply is a replay, which omits the key; if you lack it, run `keyload keys revoke %s` and create another", r.Id)

@@ -17,7 +17,7 @@ import (
 )
 
 // ErrRevoked is the error of every read from a set that was revoked.
-var ErrRevoked = errors.New("the disk is nearly full, and this read was keeping its space from being freed; make room, and try again")
+var ErrRevoked = errors.New("this read was ended, as it kept space from a nearly full disk, or stalled while it kept erased bytes")
 
 // Extent locates stored bytes.
 type Extent struct{ Segment, Offset, Length uint32 }
@@ -67,13 +67,13 @@ func (u Usage) Remove() error { return u.file.remove() }
 
 // Set is the segments of one generation. It never changes.
 type Set struct {
-	folder     *Folder
-	id         uint64 // In the names of its files, so that two stores' can share a folder for a while.
-	generation uint64
-	last       uint32
-	heads      [classes]uint32 // The segment that each class goes on in, or zero.
-	segments   []Usage         // By number.
-	revoked    atomic.Bool
+	folder        *Folder
+	id            uint64 // In the names of its files, so that two stores' can share a folder for a while.
+	generation    uint64
+	last          uint32
+	heads         [classes]uint32 // The segment that each class goes on in, or zero.
+	segments      []Usage         // By number.
+	revoked, read atomic.Bool
 }
 
 // NewSet returns a set without segments.
@@ -176,6 +176,9 @@ func (s *Set) Revoke() { s.revoked.Store(true) }
 // Revoked reports whether Revoke was called.
 func (s *Set) Revoked() bool { return s.revoked.Load() }
 
+// WasRead reports whether the set was read since the last call.
+func (s *Set) WasRead() bool { return s.read.Swap(false) }
+
 // Read fills p from the start of an extent.
 func (s *Set) Read(p []byte, at Extent) error {
 	_, err := s.TryRead(p, at, true)
@@ -188,6 +191,9 @@ func (s *Set) TryRead(p []byte, at Extent, wait bool) (done bool, err error) {
 	u := s.usage(at.Segment)
 	if u == nil {
 		return false, Corrupt("segment %d is not in the manifest", at.Segment)
+	}
+	if !s.read.Load() {
+		s.read.Store(true)
 	}
 	done, err = u.file.read(p, int64(at.Offset), wait)
 	// INVARIANT(revoked-is-not-damaged): What a revoked reader finds missing is never taken for damage.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -51,7 +52,7 @@ func newPuppet(t *testing.T) *puppet {
 	t.Cleanup(network.Close)
 	p.Transport = transport.New(t.Context(), transport.Config{ID: "puppet#1", Network: network, Log: p.follower.log, Locate: func(id raft.ServerID) peer.Target {
 		return peer.Target{ID: string(id), Addr: c.addrs()[0]}
-	}})
+	}, TakesSnapshot: func(raft.ServerID, time.Time) bool { return true }})
 	p.Start(p)
 	absent := c.addrs()[1]
 	list := membership.List{membership.Voter("puppet#1", absent), membership.Voter("learner#1", absent), membership.Voter(p.follower.cluster.ID, c.addrs()[0])}

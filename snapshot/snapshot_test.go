@@ -234,7 +234,7 @@ func TestRefusedRestoreLeavesNothing(t *testing.T) {
 		"unknown op":       {framed(1, header, "\x63", ""), snapshot.ErrDamaged},
 		"key twice":        {framed(1, header, smallBatch, "\x02\x01b\x00", ""), snapshot.ErrDamaged},
 		"list with a hole": {framed(1, header, "\x03\x04list\x01\x01\x01", "\x03\x04list\x03\x01\x01", ""), snapshot.ErrDamaged},
-		"ID of no record": {framed(1, header, smallBatch, "\x04\x01\x00\x00\x00\x00\x00\x00\x00\x02", ""), snapshot.ErrDamaged},
+		"ID of no record":  {framed(1, header, smallBatch, "\x04\x01\x00\x00\x00\x00\x00\x00\x00\x02", ""), snapshot.ErrDamaged},
 	} {
 		path := newPath(t)
 		if _, err := snapshot.Restore(bytes.NewReader(c.stream), path); !errors.Is(err, c.want) {

@@ -19,6 +19,7 @@ func eraseDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.Eras
 	if d.Revision == 0 || m.Through != nil && d.Revision > *m.Through {
 		return &commands.Result{Revision: new(uint64)}, nil
 	}
+	tx.Writes.MarkErasure()
 	tx.Modify(collection)
 	tx.Writes.MarkErasure()
 	if d.exists() {

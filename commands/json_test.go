@@ -33,7 +33,7 @@ func fill(t *rapid.T, m protoreflect.Message) {
 		known.Nanos = rapid.Int32Range(0, 999).Draw(t, "digits") * rapid.SampledFrom([]int32{1, 1e3, 1e6}).Draw(t, "unit")
 		return
 	case *durationpb.Duration:
-		proto.Merge(known, durationpb.New(time.Duration(rapid.IntRange(0, 1e8).Draw(t, "eighths"))*time.Second/8)) // Exact as a float.
+		proto.Merge(known, durationpb.New(time.Duration(rapid.Int64Range(-1e18, 1e18).Draw(t, "nanoseconds"))))
 		return
 	}
 	for i := range m.Descriptor().Fields().Len() {
@@ -112,6 +112,17 @@ func TestTheJSONOfEachKindOfField(t *testing.T) {
 		`"lease":"90.5s","incomplete":false}`
 	if got := commands.AppendJSON([]byte("1,"), deliveries); string(got) != "1,"+want || commands.SizeJSON(deliveries) != len(want) {
 		t.Errorf("got %s, said to have %d bytes", got, commands.SizeJSON(deliveries))
+	}
+}
+
+func TestDurationsArePrintedExactly(t *testing.T) {
+	for d, want := range map[time.Duration]string{
+		0: "0s", time.Minute: "60s", 1344 * time.Millisecond: "1.344s", 1: "0.000000001s", -time.Second / 2: "-0.5s",
+		commands.MaxDuration - 1: "3153599999.999999999s",
+	} {
+		if got := commands.AppendJSON(nil, &commands.Retry{Lease: durationpb.New(d)}); string(got) != `{"lease":"`+want+`"}` {
+			t.Errorf("%d ns are printed as %s", d, got)
+		}
 	}
 }
 

@@ -1,6 +1,8 @@
 package commands
 
 import (
+	"bytes"
+	fmt "fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -139,8 +141,15 @@ func sizeTime(t *timestamppb.Timestamp) int {
 	return size
 }
 
+// appendDuration gives exact seconds, with no trailing zero.
 func appendDuration(b []byte, d *durationpb.Duration) []byte {
-	return append(strconv.AppendFloat(append(b, '"'), d.AsDuration().Seconds(), 'f', -1, 64), `s"`...)
+	if b = append(b, '"'); d.GetSeconds() == 0 && d.GetNanos() < 0 {
+		b = append(b, '-')
+	}
+	if b = strconv.AppendInt(b, d.GetSeconds(), 10); d.GetNanos() != 0 {
+		b = bytes.TrimRight(fmt.Appendf(b, ".%09d", max(d.Nanos, -d.Nanos)), "0")
+	}
+	return append(b, `s"`...)
 }
 
 func sizeDuration(d *durationpb.Duration) int { return len(appendDuration(make([]byte, 0, 32), d)) }

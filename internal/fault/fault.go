@@ -18,8 +18,5 @@ func Route(addr string) string { return addr }
 // Tune gives value, a threshold that a test build can lower so that rare work happens often.
 func Tune[T ~int | ~int64 | ~uint64](_ string, value T) T { return value }
 
-// Poison is called for each command. A test build can make it panic, as a bug would.
+// Poison is called for each command that runs. A test build can make it panic, as a bug would.
 func Poison(string) {}
-
-// Skipping says whether the entry that is being applied has a skipped command.
-func Skipping(bool) {}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -60,14 +59,9 @@ func Tune[T ~int | ~int64 | ~uint64](name string, value T) T {
 	return value
 }
 
-var skipping atomic.Bool
-
-// Skipping suspends Poison for an entry with a skipped command, whose handler does not run.
-func Skipping(is bool) { skipping.Store(is) }
-
 // Poison panics if the order "poison" names the command.
 func Poison(commandID string) {
-	if id, given := order("poison"); given && id == commandID && !skipping.Load() {
+	if id, given := order("poison"); given && id == commandID {
 		panic("the command is poisoned")
 	}
 }

@@ -2,7 +2,10 @@
 // store, a command's transaction, the caller and its grants, resources, pages and seals.
 package kernel
 
-import "github.com/keyload/keyload/commands"
+import (
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/fault"
+)
 
 // A Subject is all that one feature adds to the state machine.
 type Subject struct {
@@ -52,7 +55,10 @@ func OnOpen[Q commands.Request, R commands.Message](op commands.Op[Q, R], open f
 
 // OnWrite serves a write.
 func OnWrite[Q commands.Request, R commands.Message](op commands.Op[Q, R], write func(*Txn, Q) (R, error)) Operation {
-	return Operation{Number: op.Number, Write: func(tx *Txn, q commands.Request) (commands.Message, error) { return write(tx, q.(Q)) }}
+	return Operation{Number: op.Number, Write: func(tx *Txn, q commands.Request) (commands.Message, error) {
+		fault.Poison(tx.Meta.CommandId)
+		return write(tx, q.(Q))
+	}}
 }
 
 // OnDispatch serves a write that hands out work. Its receipt holds no bodies: loadBodies adds them to

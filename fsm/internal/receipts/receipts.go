@@ -8,7 +8,6 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/statepb"
-	"github.com/keyload/keyload/internal/fault"
 	"github.com/keyload/keyload/internal/schema"
 	"github.com/keyload/keyload/internal/wire"
 )
@@ -90,7 +89,6 @@ func run(tx *kernel.Txn, call kernel.Call, write kernel.WriteHandler) (commands.
 	if err := tx.CheckIncarnation(); err != nil {
 		return nil, err
 	}
-	fault.Poison(tx.Meta.CommandId)
 	return write(tx, call.Request)
 }
 

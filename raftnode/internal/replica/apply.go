@@ -128,7 +128,6 @@ func (a *Applier) decide(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	fault.Skipping(len(entry.Skipped) > 0)
 	if outcomes, err = a.Machine.Apply(tx, entry); err == nil && len(outcomes) != len(entry.Commands) {
 		err = fmt.Errorf("%d outcomes for %d commands", len(outcomes), len(entry.Commands))
 	}

@@ -9,7 +9,9 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/receipts"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/internal/schema"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Bug is a panic in a read. It says nothing about the data.
@@ -74,7 +76,11 @@ func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose 
 		if reply == nil || err != nil || v.Err != nil {
 			return nil, err
 		}
-		return call.Encoding.Append(call.Spare[:0], reply), nil
+		encoded := call.Encoding.Append(call.Spare[:0], reply)
+		if call.Encoding == wire.JSON && !v.Follows(rule.ExactDurations) {
+			encoded = withFloatDurations(encoded)
+		}
+		return encoded, nil
 	})
 }
 

@@ -45,4 +45,6 @@ const (
 	// a partition. A refresh refuses to skip purged events, withdraws an offer that may no longer be read,
 	// and stores nothing if it changes nothing. A tail's end names its last offer.
 	SparseFeeds Rule = 2
+	// ExactDurations: a read prints a duration exactly, where it went through a float.
+	ExactDurations Rule = 2
 )

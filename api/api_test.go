@@ -64,7 +64,7 @@ func serve(t *testing.T) (*Service, *hooked, Caller) {
 	t.Cleanup(func() { check(t, node.Close()) })
 	s := New(node, machine.Machine, Limits{}, slog.New(slog.DiscardHandler))
 	for deadline := time.Now().Add(time.Minute); !s.Ready() && time.Now().Before(deadline); {
-		_, _, _ = node.Propose(t.Context(), fsm.Found(fsm.Identity{Incarnation: "first", Secret: []byte("secret"), AdminKeyHash: apikey.Hash(keys.AdminKey)}))
+		_, _ = node.Propose(t.Context(), raftnode.Command{Data: fsm.Found(fsm.Identity{Incarnation: "first", Secret: []byte("secret"), AdminKeyHash: apikey.Hash(keys.AdminKey)})})
 	}
 	admin, err := s.Authenticate(t.Context(), "bearer "+keys.AdminKey, nil)
 	check(t, err)

@@ -135,14 +135,14 @@ func (d *dispatcher) propose(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	outcome, index, err := d.service.node.Propose(ctx, command)
-	encoded, err := d.outcome(outcome, err)
+	result, err := d.service.node.Propose(ctx, command)
+	encoded, err := d.outcome(result, err)
 	if err != nil {
 		return err
 	}
 	d.receipt, d.claims = d.call.Op.NewReply(), encoded
 	// INVARIANT(bodies-follow-the-claim): Bodies are read from a copy that holds their claims.
-	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(ctx, index)); err != nil {
+	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(ctx, result.Index)); err != nil {
 		return d.unknownOutcome(err)
 	}
 	d.current = true

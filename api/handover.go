@@ -82,9 +82,10 @@ func (r *Request) Undelivered() bool {
 	var pending sync.WaitGroup
 	var failed atomic.Bool
 	pending.Add(len(releases))
+	inOrder := Sender{Session: r.service.NewSession()}
 	for _, release := range releases {
 		commit := Request{service: r.service, started: time.Now(), call: fsm.Call{Op: commands.OpCommit.Operation, Request: release, KeyID: r.call.KeyID}}
-		commit.Submit(func(_ []byte, err error) {
+		commit.Submit(inOrder, func(_ []byte, err error) {
 			if !Released(err) {
 				failed.Store(true)
 			}

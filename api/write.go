@@ -12,16 +12,38 @@ import (
 	"github.com/keyload/keyload/raftnode"
 )
 
+const (
+	// bulkBytes is the size from which a command may not take the last of the node's queue.
+	bulkBytes = 64 << 10
+	// A sender with more than crowdCalls open has classes of its own, which it shares with others like it.
+	crowdCalls = 1024
+	crowdClass = 1 << 24
+)
+
+// Sender is one who submits many requests at a time.
+type Sender struct {
+	// Session, unless 0, is from NewSession, and keeps the sender's writes in order.
+	Session uint64
+	// Open is how many of its calls are unanswered.
+	Open int
+}
+
+// NewSession returns a number for Sender.Session.
+func (s *Service) NewSession() uint64 { return s.node.NewSession() }
+
 // Submit serves a request whose route is Submitted. It calls done once, perhaps before it returns;
-// done must not block. Requests submitted one after another reach the log in that order.
-func (r *Request) Submit(done func(reply []byte, err error)) {
+// done must not block.
+func (r *Request) Submit(from Sender, done func(reply []byte, err error)) {
 	command, err := r.command()
 	if err != nil {
 		done(r.finish(nil, err))
 		return
 	}
-	r.service.node.Submit(command, func(outcome []byte, _ uint64, err error) {
-		done(r.finish(r.receipt(outcome, err)))
+	if command.Session = from.Session; from.Open > crowdCalls {
+		command.Class, command.Bulk = command.Class|crowdClass, true
+	}
+	r.service.node.Submit(command, func(result raftnode.Result, err error) {
+		done(r.finish(r.receipt(result, err)))
 	})
 }
 
@@ -30,18 +52,17 @@ func (r *Request) write(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	outcome, _, err := r.service.node.Propose(ctx, command)
-	return r.receipt(outcome, err)
+	return r.receipt(r.service.node.Propose(ctx, command))
 }
 
 // command prepares the request for the log.
-func (r *Request) command() ([]byte, error) {
+func (r *Request) command() (c raftnode.Command, err error) {
 	node, op := r.service.node, r.call.Op
 	if node.LowDisk() && fsm.Grows(r.call) {
-		return nil, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
+		return c, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
 	}
 	if err := fsm.Resolve(&r.call); err != nil {
-		return nil, err
+		return c, err
 	}
 	var newKeyHash []byte
 	if op == commands.OpCreateKey.Operation {
@@ -49,11 +70,12 @@ func (r *Request) command() ([]byte, error) {
 		newKeyHash = apikey.Hash(r.newKey)
 	}
 	r.service.metrics.proposals.Inc()
-	return fsm.EncodeCommand(r.call, newKeyHash), nil
+	data := fsm.EncodeCommand(r.call, newKeyHash)
+	return raftnode.Command{Data: data, Class: fsm.ClassOf(r.call, len(data)), Bulk: len(data) > bulkBytes}, nil
 }
 
 // outcome turns the log's answer into the operation's reply, in protobuf.
-func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
+func (r *Request) outcome(result raftnode.Result, err error) ([]byte, error) {
 	// INVARIANT(unavailable-means-not-applied): Only a command that is known to have had no effect
 	// is answered Unavailable.
 	if errors.Is(err, raftnode.ErrUnavailable) {
@@ -62,7 +84,7 @@ func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
 	if err != nil {
 		return nil, r.unknownOutcome(err)
 	}
-	reply, refusal, err := fsm.DecodeOutcome(encoded)
+	reply, refusal, err := fsm.DecodeOutcome(result.Outcome)
 	switch {
 	case err != nil:
 		return nil, r.unknownOutcome(err)
@@ -73,8 +95,8 @@ func (r *Request) outcome(encoded []byte, err error) ([]byte, error) {
 }
 
 // receipt is the outcome in the caller's encoding.
-func (r *Request) receipt(outcome []byte, err error) ([]byte, error) {
-	encoded, err := r.outcome(outcome, err)
+func (r *Request) receipt(result raftnode.Result, err error) ([]byte, error) {
+	encoded, err := r.outcome(result, err)
 	if err != nil || r.call.Encoding == wire.Protobuf && r.newKey == "" {
 		return encoded, err
 	}

@@ -8,13 +8,21 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/receipts"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/logentry"
 	"github.com/keyload/keyload/internal/store"
-	"github.com/keyload/keyload/internal/wire"
 )
 
-// Apply decides the commands of one entry, and returns an outcome for each: see DecodeOutcome. An
+// An entry ends with the command that brings it to either of these. They are part of the rules.
+const (
+	entryLoad = commands.MaxWork
+	// EntryOutcomeBytes and one reply bound the outcomes of an entry.
+	EntryOutcomeBytes = 2 << 20
+)
+
+// Apply decides the commands of one entry, and returns an outcome for each: see DecodeOutcome. Those
+// that come after the entry's work is done get none, and have no effect. An
 // error means damage, something from a later release, or a *logentry.Panic. The caller then stores
 // nothing of the entry, and stops.
 func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]byte, err error) {
@@ -31,11 +39,21 @@ func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]b
 			outcomes, err = nil, &logentry.Panic{Command: len(outcomes), Description: m.describeCommand(), Cause: fmt.Sprint(cause), Stack: debug.Stack()}
 		}
 	}()
+	load, size := 0, 0
 	for i, encoded := range entry.Commands {
-		outcomes = append(outcomes, m.decide(encoded, slices.Contains(entry.Skipped, i)))
+		outcome := m.decide(encoded, slices.Contains(entry.Skipped, i))
 		// INVARIANT(damage-is-no-outcome): What a replica decides on damaged data is never stored.
 		if tx.Err != nil {
 			return nil, tx.Err
+		}
+		if tx.Follows(rule.BoundedEntries) {
+			outcome.Load = uint64(tx.CommandLoad())
+		}
+		encoded, _ = outcome.MarshalVT() // It has no way to fail.
+		outcomes, load, size = append(outcomes, encoded), load+int(outcome.Load), size+len(encoded)
+		// INVARIANT(entry-work-is-bounded): However heavy its commands are, an entry holds up the log for little more than one of them.
+		if tx.Follows(rule.BoundedEntries) && (load >= entryLoad || size >= EntryOutcomeBytes) {
+			break
 		}
 	}
 	tx.Finish()
@@ -43,17 +61,18 @@ func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]b
 	return outcomes, tx.Err
 }
 
-// decide runs one command, whose writes are then kept whole or dropped whole.
-func (m *Machine) decide(encoded []byte, skipped bool) []byte {
-	tx, command := &m.tx, &m.command
+// decide runs one command, whose writes are then kept whole or dropped whole. The outcome is valid until the next.
+func (m *Machine) decide(encoded []byte, skipped bool) *statepb.Outcome {
+	tx, command, outcome := &m.tx, &m.command, &m.outcome
 	command.Reset()
+	outcome.Reset()
 	if !tx.Decode(encoded, command) || !m.knows(command) {
 		return nil
 	}
 	tx.BeginCommand(command)
 	if chore, isChore := chores[command.Operation]; isChore {
 		m.runChore(chore, skipped)
-		return nil
+		return outcome
 	}
 	write := operations[command.Operation].Write
 	if write == nil {
@@ -77,14 +96,14 @@ func (m *Machine) decide(encoded []byte, skipped bool) []byte {
 	receipt, err := receipts.Once(tx, call, command.Fingerprint, write)
 	if err != nil {
 		tx.Drop()
-		return wire.AppendMessage(nil, &statepb.Outcome{Problem: tx.Refusal(err)})
+		outcome.Problem = tx.Refusal(err)
+		return outcome
 	}
 	tx.Keep()
-	if receipt.Problem != nil {
-		return wire.AppendMessage(nil, &statepb.Outcome{Problem: receipt.Problem})
+	if outcome.Problem = receipt.Problem; outcome.Problem == nil {
+		m.reply = receipts.AppendReply(&tx.View, m.reply[:0], receipt)
+		outcome.Reply = m.reply
 	}
-	m.reply = receipts.AppendReply(&tx.View, m.reply[:0], receipt)
-	outcome, _ := (&statepb.Outcome{Reply: m.reply}).MarshalVT() // It has no way to fail.
 	return outcome
 }
 

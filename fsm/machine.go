@@ -37,6 +37,7 @@ type Machine struct {
 	// Apply reuses these.
 	tx      kernel.Txn
 	command statepb.Command
+	outcome statepb.Outcome
 	reply   []byte
 }
 

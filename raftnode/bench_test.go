@@ -68,7 +68,7 @@ func BenchmarkCluster(b *testing.B) {
 			b.Run(fmt.Sprintf("propose/%s/%d", role, callers), func(b *testing.B) {
 				m := at()
 				share(b, callers, func() error {
-					_, _, err := m.Propose(b.Context(), command)
+					_, err := m.Propose(b.Context(), Command{Data: command})
 					return err
 				})
 			})

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 const patience = 60 * time.Second
 
 // register is a machine of keys and values. "k=v" sets k unless it is set, and answers its value
-// and the number of keys set before it. "-k" blanks the value.
+// and the number of keys set before it. "-k" blanks the value. A key that starts with "heavy" ends its entry.
 type register struct {
 	flaws
 	// before runs ahead of each command, and its error is the machine's.
@@ -89,7 +89,9 @@ func (m *register) Apply(tx *store.Txn, entry logentry.Entry) ([][]byte, error) 
 		if err != nil {
 			return nil, err
 		}
-		outcomes[i] = bytes.Clone(stored[:min(len(stored), 32)])
+		if outcomes[i] = bytes.Clone(stored[:min(len(stored), 32)]); bytes.HasPrefix(key, []byte("heavy")) {
+			return outcomes[:i+1], nil
+		}
 	}
 	return outcomes, nil
 }
@@ -344,12 +346,12 @@ func retry(t testing.TB, try func() error) {
 
 func (m *member) write(command string) string {
 	m.t.Helper()
-	var outcome []byte
+	var result Result
 	retry(m.t, func() (err error) {
-		outcome, _, err = m.Propose(m.t.Context(), []byte(command))
+		result, err = m.Propose(m.t.Context(), Command{Data: []byte(command)})
 		return err
 	})
-	return string(outcome)
+	return string(result.Outcome)
 }
 
 // noise is text of this size that does not compress.

@@ -6,7 +6,6 @@ import (
 	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/internal/membership"
 	"github.com/keyload/keyload/raftnode/internal/peer"
-	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
 // Missed is a member that did not compact.
@@ -35,7 +34,7 @@ func (n *Node) compact() error {
 	if _, err := n.ReadBarrier(n.ctx); err != nil {
 		return err
 	}
-	_, index, err := n.proposer.propose(n.ctx, replica.Item{Note: true})
+	index, err := n.proposer.note(n.ctx, "")
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,7 @@ type Machine = replica.Machine
 const (
 	defaultLogBytes     int64 = 256 << 20
 	defaultMinFreeBytes int64 = 256 << 20
+	defaultQueueBytes   int64 = 64 << 20
 )
 
 // Config describes one member.
@@ -79,6 +80,8 @@ type Config struct {
 	LogBytes int64
 	// MinFreeBytes is the free space below which LowDisk is true. It defaults to 256 MiB.
 	MinFreeBytes int64
+	// QueueBytes bounds the commands that wait for the log. It defaults to 64 MiB.
+	QueueBytes int64
 
 	wall func() time.Time
 }
@@ -108,6 +111,7 @@ func (c *Config) complete() (err error) {
 	}
 	c.MaxVersion = max(c.MaxVersion, 1)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.QueueBytes = cmp.Or(c.QueueBytes, defaultQueueBytes)
 	c.LogBytes = cmp.Or(c.LogBytes, fault.Tune("log-bytes", defaultLogBytes))
 	c.MinFreeBytes = cmp.Or(c.MinFreeBytes, fault.Tune("min-free-bytes", defaultMinFreeBytes))
 	return nil

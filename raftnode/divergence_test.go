@@ -30,9 +30,9 @@ func (m *member) awaitFindings(want [3]uint64) {
 // writeOdd writes what a flawed machine gets wrong, and returns the entry.
 func (m *member) writeOdd() uint64 {
 	m.read("")
-	_, entry, err := m.Propose(m.t.Context(), []byte("odd=1"))
+	result, err := m.Propose(m.t.Context(), Command{Data: []byte("odd=1")})
 	check(m.t, err)
-	return entry
+	return result.Index
 }
 
 func TestAReplicaThatDecidesOtherwiseSaysSo(t *testing.T) {
@@ -118,7 +118,7 @@ func TestRestartsSnapshotsAndFailoversRaiseNoAlarm(t *testing.T) {
 	var writing sync.WaitGroup
 	writing.Go(func() {
 		for i := 0; ctx.Err() == nil; i++ {
-			_, _, _ = writer.Propose(ctx, fmt.Appendf(nil, "k%d=%s", i, noise(1<<10)))
+			_, _ = writer.Propose(ctx, Command{Data: fmt.Appendf(nil, "k%d=%s", i, noise(1<<10))})
 		}
 	})
 	defer writing.Wait()

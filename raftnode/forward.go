@@ -16,7 +16,8 @@ import (
 )
 
 // What a leader answers to a forwarded batch. After batchApplied come its term, its last applied
-// entry, and an index and an outcome for each item.
+// entry, and an index and an outcome for each item that was run. From version 2 on, that may
+// be only the first few.
 const (
 	batchApplied = iota
 	batchNotSent
@@ -35,15 +36,15 @@ func (p *proposer) forward(leader *membership.LeaderView, items []replica.Item) 
 		return status != batchNotSent, false
 	}
 	term, applied := r.Number(), raftlog.Position{Index: r.Number(), Term: r.Number()}
-	indexes, outcomes := make([]uint64, len(items)), make([][]byte, len(items))
-	for i := range items {
-		indexes[i], outcomes[i] = r.Number(), r.Bytes()
+	indexes, outcomes := make([]uint64, 0, len(items)), make([][]byte, 0, len(items))
+	for len(outcomes) < len(items) && r.More() {
+		indexes, outcomes = append(indexes, r.Number()), append(outcomes, r.Bytes())
 	}
-	if r.End() != nil {
+	if r.End() != nil || len(outcomes) == 0 {
 		return true, false
 	}
 	c.Transport.Committed(leader.ID, term, applied)
-	p.queue.completeBatch(func(i int) ([]byte, uint64) { return outcomes[i], indexes[i] })
+	p.queue.completeBatch(len(outcomes), func(i int) ([]byte, uint64) { return outcomes[i], indexes[i] })
 	return true, true
 }
 
@@ -57,13 +58,13 @@ func (p *proposer) answerForward(request peer.Request) ([]byte, error) {
 		answered     sync.WaitGroup
 		failed, sent atomic.Bool
 		proposals    = make([]proposal, len(items))
-		indexes      = make([]uint64, len(items))
-		outcomes     = make([][]byte, len(items))
-		now          = time.Now()
+		results      = make([]Result, len(items))
+		now, session = time.Now(), p.sessions.Add(1)
 	)
 	for i, it := range items {
-		proposals[i] = proposal{Item: it, since: now, forwarded: true, done: func(outcome []byte, index uint64, err error) {
-			if outcomes[i], indexes[i] = outcome, index; err != nil {
+		command := Command{Data: it.Data, Session: session, Class: forwardedClass}
+		proposals[i] = proposal{Command: command, note: it.Note, since: now, forwarded: true, done: func(result Result, err error) {
+			if results[i] = result; err != nil && !errors.Is(err, errTurnOver) {
 				failed.Store(true)
 			}
 			if err == nil || !errors.Is(err, ErrUnavailable) {
@@ -87,8 +88,8 @@ func (p *proposer) answerForward(request peer.Request) ([]byte, error) {
 	}
 	applied := p.replica.Applied()
 	reply := varint.Append(make([]byte, 0, 32+len(items)*128), batchApplied, leader.Term, applied.Index, applied.Term)
-	for i, outcome := range outcomes {
-		reply = varint.AppendBytes(varint.Append(reply, indexes[i]), outcome)
+	for i := 0; i < len(results) && results[i].Index != 0; i++ {
+		reply = varint.AppendBytes(varint.Append(reply, results[i].Index), results[i].Outcome)
 	}
 	return reply, nil
 }

@@ -145,11 +145,11 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 	n.gossip = &membership.Gossip{Cluster: n.cluster}
 	n.admin = &membership.Admin{Gossip: n.gossip}
 	n.joiner = &membership.Joiner{Admin: n.admin, CatchUp: func() error { return n.barrier.pass(n.ctx) }}
-	n.proposer = &proposer{cluster: n.cluster, replica: n.replica, queue: proposalQueue{wake: watch.NewSignal()}}
+	n.proposer = &proposer{cluster: n.cluster, replica: n.replica, queue: proposalQueue{wake: watch.NewSignal(), maxBytes: cfg.QueueBytes}}
 	n.barrier = &readBarrier{cluster: n.cluster, applied: &n.replica.Index, stopped: n.done, rounds: rounds{wake: watch.NewSignal()}}
 	n.divergence = &divergenceCheck{cluster: n.cluster, replica: n.replica}
 	n.disk = &diskKeeper{cluster: n.cluster, replica: n.replica, logBytes: cfg.LogBytes, minFreeBytes: cfg.MinFreeBytes}
-	n.disk.proposeNote = func() { _, _, _ = n.proposer.propose(n.ctx, replica.Item{Note: true}) } // It is tried again.
+	n.disk.proposeNote = func() { _, _ = n.proposer.note(n.ctx, "") } // It is tried again.
 }
 
 func (n *Node) storage() membership.Storage {

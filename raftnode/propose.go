@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -13,60 +15,93 @@ import (
 	"github.com/keyload/keyload/raftnode/internal/replica"
 )
 
-// Submit sends a command to the leader and calls done exactly once, within a few seconds and
-// perhaps before it returns. done must not block. The node owns command from now on, and may send
-// it more than once. Commands from one goroutine are first applied in the order of their calls.
-//
-// The error matches ErrUnavailable or ErrUnknown. On a follower, the entry at index may not be
-// applied yet: see WaitApplied.
-func (n *Node) Submit(command []byte, done func(outcome []byte, index uint64, err error)) {
-	n.proposer.submit(replica.Item{Data: command}, done)
+// A Command is a write for the state machine.
+type Command struct {
+	// Data is the node's from now on.
+	Data []byte
+	// Session, unless 0, is from NewSession. Its commands are first applied in the order of their calls.
+	Session uint64
+	// Class is shared by commands that are likely to cost about the same, and there are few classes.
+	// They take turns at a busy log. Without a session, commands keep their order within a class.
+	Class uint32
+	// Bulk commands may fill only half of the node's queue.
+	Bulk bool
+}
+
+// forwardedClass is that of all that followers forward. They have put it in order themselves.
+const forwardedClass = math.MaxUint32
+
+// Result is what a command came to.
+type Result struct {
+	Outcome []byte
+	// Index is that of its entry, which a follower may not have applied yet: see WaitApplied.
+	Index uint64
+	// Resent says that an earlier try, whose outcome was lost, may have been applied.
+	Resent bool
+}
+
+// NewSession returns a number for Command.Session.
+func (n *Node) NewSession() uint64 { return n.proposer.sessions.Add(1) }
+
+// Submit sends a command to the leader, perhaps more than once. It calls done exactly once, within a
+// few seconds and perhaps before it returns. done must not block. The error matches ErrUnavailable or
+// ErrUnknown.
+func (n *Node) Submit(command Command, done func(Result, error)) {
+	n.proposer.submit(proposal{Command: command, done: done})
 }
 
 // Propose is Submit that waits. If ctx ends first, the error matches both its own and ErrUnknown.
-func (n *Node) Propose(ctx context.Context, command []byte) (outcome []byte, index uint64, err error) {
-	return n.proposer.propose(ctx, replica.Item{Data: command})
+func (n *Node) Propose(ctx context.Context, command Command) (Result, error) {
+	return n.proposer.propose(ctx, proposal{Command: command})
 }
 
 // proposer moves a node's commands to the leader's log, one batch at a time: what arrives meanwhile
 // makes the next batch, so there is no timer, and order holds across resends.
 type proposer struct {
-	cluster *membership.Cluster
-	replica *replica.Replica
-	queue   proposalQueue
-	codec   replica.Codec // Only run uses it.
+	cluster  *membership.Cluster
+	replica  *replica.Replica
+	queue    proposalQueue
+	sessions atomic.Uint64
+	codec    replica.Codec // Only run uses it.
 }
 
-func (p *proposer) submit(it replica.Item, done func(outcome []byte, index uint64, err error)) {
-	if err := p.queue.add(proposal{Item: it, done: done, since: time.Now()}); err != nil {
-		done(nil, 0, err)
+func (p *proposer) submit(next proposal) {
+	next.since = time.Now()
+	if err := p.queue.add(next); err != nil {
+		next.done(Result{}, err)
 	}
 }
 
-func (p *proposer) propose(ctx context.Context, it replica.Item) (outcome []byte, index uint64, err error) {
+func (p *proposer) propose(ctx context.Context, next proposal) (Result, error) {
 	type answer struct {
-		outcome []byte
-		index   uint64
-		err     error
+		Result
+		err error
 	}
 	if ctx.Err() != nil {
-		return nil, 0, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+		return Result{}, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
 	}
 	answered := make(chan answer, 1)
-	p.submit(it, func(outcome []byte, index uint64, err error) { answered <- answer{outcome, index, err} })
+	next.done = func(result Result, err error) { answered <- answer{result, err} }
+	p.submit(next)
 	select {
 	case a := <-answered:
-		return a.outcome, a.index, a.err
+		return a.Result, a.err
 	case <-ctx.Done():
-		return nil, 0, fmt.Errorf("%w: %w", ErrUnknown, ctx.Err())
+		return Result{}, fmt.Errorf("%w: %w", ErrUnknown, ctx.Err())
 	}
+}
+
+// note has every replica told something at one entry, and returns its index.
+func (p *proposer) note(ctx context.Context, text string) (index uint64, err error) {
+	result, err := p.propose(ctx, proposal{Command: Command{Data: []byte(text)}, note: true})
+	return result.Index, err
 }
 
 func (p *proposer) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		leader := p.cluster.Leader()
 		if leader.ID != p.cluster.ID {
-			p.queue.refuse(func(p *proposal) bool { return p.forwarded }, membership.ErrNotLeader)
+			p.returnForwarded()
 		}
 		switch {
 		case leader.ID == "":
@@ -74,9 +109,14 @@ func (p *proposer) run(ctx context.Context) {
 			p.sendBatches(leader, p.forward)
 		case p.cluster.Clock.Agreed() && p.replica.Failure() == nil:
 			p.sendBatches(leader, p.commit)
+			p.returnForwarded() // Their followers must know of every try.
 		}
 		watch.Sleep(leader.Context, membership.RetryPause)
 	}
+}
+
+func (p *proposer) returnForwarded() {
+	p.queue.refuse(func(p *proposal) bool { return p.forwarded }, 0, membership.ErrNotLeader)
 }
 
 // sendFunc answers the batch in flight, or else says whether it may have reached the log.
@@ -85,6 +125,7 @@ type sendFunc func(leader *membership.LeaderView, items []replica.Item) (sent, o
 // sendBatches returns when a batch fails, or the leader changes.
 func (p *proposer) sendBatches(leader *membership.LeaderView, send sendFunc) {
 	var items []replica.Item
+	expired := time.Now()
 	for leader.Context.Err() == nil {
 		clear(items)
 		// A new leader writes an entry even if it is empty. Raft's own never reaches the store.
@@ -96,6 +137,10 @@ func (p *proposer) sendBatches(leader *membership.LeaderView, send sendFunc) {
 		} else if sent, ok := send(leader, items); !ok {
 			p.queue.putBack(sent)
 			return
+		} else if time.Since(expired) > tickEvery {
+			// What entry after entry leaves unrun is nearly always in flight.
+			expired = time.Now()
+			p.expire()
 		}
 	}
 }
@@ -113,7 +158,7 @@ func (p *proposer) commit(leader *membership.LeaderView, items []replica.Item) (
 	}
 	outcomes, applied := future.Response().([][]byte)
 	if applied {
-		p.queue.completeBatch(func(i int) ([]byte, uint64) { return outcomes[i], future.Index() })
+		p.queue.completeBatch(len(outcomes), func(i int) ([]byte, uint64) { return outcomes[i], future.Index() })
 	}
 	return true, applied
 }
@@ -125,5 +170,5 @@ func (p *proposer) expire() {
 		limit, err = membership.LeaderWait, membership.ErrNoLeader
 	}
 	cutoff := time.Now().Add(-limit)
-	p.queue.refuse(func(p *proposal) bool { return p.since.Before(cutoff) }, err)
+	p.queue.refuse(func(p *proposal) bool { return p.since.Before(cutoff) }, batchGrace, err)
 }

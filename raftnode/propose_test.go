@@ -58,10 +58,11 @@ func TestOneCallersCommandsKeepTheirOrderAcrossLeaders(t *testing.T) {
 	c := launch(t, 3)
 	caller, outcomes := c.nodes[0], make([]string, 3000)
 	var answered sync.WaitGroup
+	session := caller.NewSession()
 	for i := range outcomes {
 		answered.Add(1)
-		caller.Submit(fmt.Appendf(nil, "k%d=%500d", i, i), func(outcome []byte, _ uint64, _ error) {
-			outcomes[i] = string(outcome)
+		caller.Submit(Command{Data: fmt.Appendf(nil, "k%d=%500d", i, i), Session: session, Class: uint32(i % 3)}, func(result Result, _ error) {
+			outcomes[i] = string(result.Outcome)
 			answered.Done()
 		})
 		if i%500 == 250 {
@@ -97,7 +98,7 @@ func TestWithoutALeaderNothingIsApplied(t *testing.T) {
 	c.nodes[2].kill()
 	eventually(t, "it has no leader", func() bool { return alone.cluster.Leader().ID == "" })
 	same(t, alone.Ready(), false)
-	_, _, err := alone.Propose(t.Context(), []byte("a=1"))
+	_, err := alone.Propose(t.Context(), Command{Data: []byte("a=1")})
 	is(t, err, ErrUnavailable)
 	same(t, alone.Contact() > time.Second, true)
 	c.start(c.nodes[1:]...)
@@ -110,10 +111,10 @@ func TestACommandInTheLogIsUnknownAndOneBehindItUnavailable(t *testing.T) {
 	m := launch(t, 1).nodes[0]
 	reached, release := m.machine.stall(t)
 	sent, waiting := make(chan error, 1), make(chan error, 1)
-	m.Submit([]byte("a=1"), func(_ []byte, _ uint64, err error) { sent <- err })
+	m.Submit(Command{Data: []byte("a=1")}, func(_ Result, err error) { sent <- err })
 	<-reached
-	m.Submit([]byte("b=2"), func(_ []byte, _ uint64, err error) { waiting <- err })
-	_, _, err := m.Propose(t.Context(), make([]byte, maxQueueBytes))
+	m.Submit(Command{Data: []byte("b=2")}, func(_ Result, err error) { waiting <- err })
+	_, err := m.Propose(t.Context(), Command{Data: make([]byte, defaultQueueBytes)})
 	is(t, err, errQueueFull)
 	is(t, <-sent, ErrUnknown)
 	is(t, <-waiting, ErrUnavailable)
@@ -136,7 +137,7 @@ func TestAForwardThatLostItsAnswerCountsAsSent(t *testing.T) {
 	})
 	leader.machine.onCommand(func([]byte) error {
 		leader.proposer.queue.mu.Lock()
-		leader.proposer.queue.bytes += maxQueueBytes // A second try would be told that nothing was taken.
+		leader.proposer.queue.bytes += defaultQueueBytes // A second try would be told that nothing was taken.
 		leader.proposer.queue.mu.Unlock()
 		leader.port.setDeaf(false)
 		return nil
@@ -150,7 +151,7 @@ func TestAClosedNodeRefusesAtOnce(t *testing.T) {
 	t.Parallel()
 	m := launch(t, 1).nodes[0]
 	check(t, m.Close())
-	_, _, err := m.Propose(t.Context(), []byte("a=1"))
+	_, err := m.Propose(t.Context(), Command{Data: []byte("a=1")})
 	is(t, err, ErrUnavailable)
 	_, err = m.ReadBarrier(t.Context())
 	is(t, err, ErrUnavailable)

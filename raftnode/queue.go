@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -13,10 +14,12 @@ import (
 )
 
 const (
-	maxQueueBytes = replica.MaxEntryBytes
 	// overheadBytes is about what a waiting command costs beside its own bytes.
 	overheadBytes = 128
-	batchBytes    = raft.SuggestedMaxDataSize
+	// A batch ends with the command that brings it to batchBytes.
+	batchBytes = raft.SuggestedMaxDataSize
+	// batchGrace is how long a batch may be in flight, however long its commands had waited.
+	batchGrace = time.Second
 )
 
 var (
@@ -24,16 +27,20 @@ var (
 	errOverdue    = fmt.Errorf("%w: the leader takes commands more slowly than they arrive; try again shortly", ErrUnavailable)
 	errStopped    = fmt.Errorf("%w: this node has stopped; use another member", ErrUnavailable)
 	errUnanswered = fmt.Errorf("%w: the command was sent, but not confirmed in time; send it again under the same ID", ErrUnknown)
+	// errTurnOver gives a follower back what its batch's turn did not reach.
+	errTurnOver = errors.New("the batch has had its turn")
 )
 
-// proposal is an item that waits for its answer.
+// proposal is a command, or a note, that waits for its answer.
 type proposal struct {
-	replica.Item
-	done  func(outcome []byte, index uint64, err error)
+	Command
+	done  func(Result, error)
 	since time.Time
+	rank  uint64 // Its place among the turns.
+	note  bool
 	// sent is set once a try may have reached the log.
 	sent bool
-	// forwarded is set if it came from a follower, which does its own resending.
+	// forwarded is set if it came from a follower, which does its own resending. Each batch is a session.
 	forwarded bool
 }
 
@@ -45,16 +52,20 @@ func (p *proposal) refuse(err error) {
 	if p.sent {
 		err = errUnanswered
 	}
-	p.done(nil, 0, err)
+	p.done(Result{}, err)
 }
 
-// proposalQueue holds proposals in order. Whoever takes one out of it answers it.
+// proposalQueue holds proposals. Whoever takes one out of it answers it.
 type proposalQueue struct {
-	wake watch.Signal
+	wake     watch.Signal
+	maxBytes int64
 
 	mu       sync.Mutex
 	waiting  []proposal
 	inFlight []proposal // The one batch in flight.
+	takenAt  time.Time
+	full     bool // The last batch ended before the queue did.
+	turns    turns
 	spare    []proposal
 	bytes    int64
 	closed   bool
@@ -63,14 +74,18 @@ type proposalQueue struct {
 // add takes all of the proposals, or returns why it takes none.
 func (q *proposalQueue) add(proposals ...proposal) error {
 	var size int64
+	limit := q.maxBytes
 	for i := range proposals {
-		size += proposals[i].size()
+		// INVARIANT(bulk-leaves-room): Those who send much cannot fill the queue for those who send little.
+		if size += proposals[i].size(); proposals[i].Bulk {
+			limit = q.maxBytes / 2
+		}
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
 		return errStopped
-	} else if q.bytes+size > maxQueueBytes {
+	} else if q.bytes+size > limit {
 		return errQueueFull
 	}
 	if len(q.waiting) == 0 {
@@ -84,12 +99,15 @@ func (q *proposalQueue) add(proposals ...proposal) error {
 func (q *proposalQueue) takeBatch(items []replica.Item) []replica.Item {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	count := 0
-	for size := int64(0); count < len(q.waiting) && (count == 0 || size+q.waiting[count].size() <= batchBytes); count++ {
-		size += q.waiting[count].size()
-		items = append(items, q.waiting[count].Item)
+	if q.full || q.bytes > batchBytes {
+		q.turns.order(q.waiting)
 	}
-	if count > 0 && count == len(q.waiting) {
+	count, size := 0, int64(0)
+	for ; count < len(q.waiting) && size < batchBytes; count++ {
+		p := &q.waiting[count]
+		size, items = size+p.size(), append(items, replica.Item{Data: p.Data, Note: p.note})
+	}
+	if q.takenAt, q.full = time.Now(), size >= batchBytes; count > 0 && count == len(q.waiting) {
 		q.inFlight, q.waiting, q.spare = q.waiting, q.spare, nil
 	} else {
 		q.inFlight, q.waiting = q.waiting[:count:count], q.waiting[count:]
@@ -97,15 +115,28 @@ func (q *proposalQueue) takeBatch(items []replica.Item) []replica.Item {
 	return items
 }
 
-// completeBatch answers the batch in flight, unless it has been given up.
-func (q *proposalQueue) completeBatch(result func(i int) (outcome []byte, index uint64)) {
+// completeBatch answers the first proposals of the batch in flight, unless it has been given up. The
+// others were not run, and wait again.
+func (q *proposalQueue) completeBatch(ran int, result func(i int) (outcome []byte, index uint64)) {
 	q.mu.Lock()
-	batch := q.release(q.inFlight)
-	q.inFlight = nil
+	batch := q.inFlight
+	ran = min(ran, len(batch))
+	cut := ran < len(batch)
+	// INVARIANT(unrun-commands-are-sent-again): What an entry did not reach is neither lost nor answered.
+	if q.inFlight = nil; cut {
+		q.waiting, q.full = slices.Concat(batch[ran:], q.waiting), true
+	}
+	if q.release(batch[:ran]); q.full && ran > 0 {
+		q.turns.end(batch[ran-1].Class)
+	}
 	q.mu.Unlock()
-	for i := range batch {
+	for i := range ran {
 		outcome, index := result(i)
-		batch[i].done(outcome, index, nil)
+		batch[i].done(Result{Outcome: outcome, Index: index, Resent: batch[i].sent}, nil)
+	}
+	// INVARIANT(followers-share-their-turn): A follower's light commands do not wait for all of its heavy ones.
+	if cut && batch[ran-1].forwarded {
+		q.refuse(func(p *proposal) bool { return p.Session == batch[ran-1].Session }, 0, errTurnOver)
 	}
 	clear(batch)
 	q.spare = batch[:0] // Only the goroutine that takes and completes batches uses it.
@@ -121,18 +152,18 @@ func (q *proposalQueue) putBack(sent bool) {
 	q.waiting, q.inFlight = slices.Concat(q.inFlight, q.waiting), nil
 }
 
-func (q *proposalQueue) release(proposals []proposal) []proposal {
+func (q *proposalQueue) release(proposals []proposal) {
 	for i := range proposals {
 		q.bytes -= proposals[i].size()
 	}
-	return proposals
 }
 
-// refuse gives up the waiting proposals that match, and the whole batch in flight if its oldest does.
-func (q *proposalQueue) refuse(match func(*proposal) bool, err error) {
+// refuse gives up the waiting proposals that match. So it does the whole batch in flight, if one of them
+// matches and its grace is over.
+func (q *proposalQueue) refuse(match func(*proposal) bool, grace time.Duration, err error) {
 	var refused []proposal
 	q.mu.Lock()
-	if len(q.inFlight) > 0 && match(&q.inFlight[0]) {
+	if time.Since(q.takenAt) >= grace && slices.ContainsFunc(q.inFlight, func(p proposal) bool { return match(&p) }) {
 		refused, q.inFlight = slices.Clone(q.inFlight), nil
 		for i := range refused {
 			refused[i].sent = true
@@ -159,7 +190,7 @@ func (q *proposalQueue) close() {
 	q.mu.Lock()
 	q.closed = true
 	q.mu.Unlock()
-	q.refuse(func(*proposal) bool { return true }, errStopped)
+	q.refuse(func(*proposal) bool { return true }, 0, errStopped)
 }
 
 func (q *proposalQueue) size() int64 {

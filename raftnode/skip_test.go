@@ -295,7 +295,7 @@ func TestNoSkipIsAdvisedThatWouldNotHelp(t *testing.T) {
 	m := launch(t, 1).nodes[0]
 	m.stop()
 	check(t, m.openWith(&unskippable{}))
-	m.Submit([]byte("a=1"), func([]byte, uint64, error) {})
+	m.Submit(Command{Data: []byte("a=1")}, func(Result, error) {})
 	skip := (&cluster{t: t, nodes: []*member{m}}).awaitAdvice()
 	check(t, flagged(skip, m)[0].openWith(&unskippable{}))
 	says(t, m.failure(), "decoding met a bug")

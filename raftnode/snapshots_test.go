@@ -96,7 +96,7 @@ func TestVerifyFindsAReplicaThatDiffersOrIsDown(t *testing.T) {
 	go func() {
 		defer close(writing)
 		for i := range 200 {
-			_, _, _ = first.Propose(t.Context(), fmt.Appendf(nil, "k%d=v", i))
+			_, _ = first.Propose(t.Context(), Command{Data: fmt.Appendf(nil, "k%d=v", i)})
 		}
 	}()
 	v := first.verify()
@@ -152,7 +152,7 @@ func TestCompactLeavesNoErasedByteAndNamesWhoMissedIt(t *testing.T) {
 	var writing sync.WaitGroup
 	writing.Go(func() {
 		for i := 0; ctx.Err() == nil; i++ {
-			_, _, _ = second.Propose(ctx, fmt.Appendf(nil, "k%d=v", i))
+			_, _ = second.Propose(ctx, Command{Data: fmt.Appendf(nil, "k%d=v", i)})
 		}
 	})
 	defer writing.Wait()

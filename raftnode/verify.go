@@ -13,7 +13,6 @@ import (
 
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/internal/peer"
-	"github.com/keyload/keyload/raftnode/internal/replica"
 	"github.com/keyload/keyload/snapshot"
 )
 
@@ -36,7 +35,7 @@ func (n *Node) Verify(ctx context.Context) (Verification, error) {
 	list, note := n.cluster.Members().ByName(), rand.Text()
 	errs, results := make([]error, len(list)), make([]taskResult, len(list))
 	list.Each(func(i int, id raft.ServerID) { _, errs[i] = n.assign(ctx, id, task{Expect: note}) })
-	_, index, err := n.proposer.propose(ctx, replica.Item{Data: []byte(note), Note: true})
+	index, err := n.proposer.note(ctx, note)
 	if err != nil {
 		return Verification{}, fmt.Errorf("%w: the replicas could not be compared; try again", ErrUnavailable)
 	}

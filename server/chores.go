@@ -12,6 +12,7 @@ import (
 	"github.com/keyload/keyload/internal/apikey"
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/raftnode"
 )
 
 const (
@@ -21,6 +22,12 @@ const (
 	leadsEvery = 50 * time.Millisecond
 	// chorePause leaves most of the log to callers while there is a backlog of chores.
 	chorePause = time.Millisecond
+)
+
+// Chores take their turns at the log like callers, in classes that no operation has.
+const (
+	choreClass = iota + 1
+	timedClass
 )
 
 // doChores proposes, while this node leads, the commands that no caller sends.
@@ -35,7 +42,7 @@ func (s *Server) nextChores() time.Duration {
 	switch {
 	case err == nil && status.Incarnation == "":
 		if s.node.IsLeader() && s.node.Ready() { // A new cluster is then at its newest version.
-			_ = s.propose([][]byte{fsm.Found(newIdentity(s.secrets.AdminKey))})
+			_ = s.propose(choreClass, [][]byte{fsm.Found(newIdentity(s.secrets.AdminKey))})
 		}
 		return foundEvery
 	case !s.node.IsLeader():
@@ -57,7 +64,7 @@ func (s *Server) choreRound() (did bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	return len(chores) > 0, s.propose(chores)
+	return len(chores) > 0, s.propose(choreClass, chores)
 }
 
 // doTimedChores is doChores for those that must not be late. It wakes when one falls due.
@@ -87,7 +94,7 @@ func (s *Server) timedRound() (did bool, wait fsm.Wait, err error) {
 	if err != nil {
 		return false, wait, err
 	}
-	return len(chores) > 0, wait, s.propose(chores)
+	return len(chores) > 0, wait, s.propose(timedClass, chores)
 }
 
 func (s *Server) pauseAfter(err error) time.Duration {
@@ -99,10 +106,10 @@ func (s *Server) pauseAfter(err error) time.Duration {
 }
 
 // propose submits the chores together. What is not applied is due again later, here or elsewhere.
-func (s *Server) propose(chores [][]byte) (failure error) {
+func (s *Server) propose(class uint32, chores [][]byte) (failure error) {
 	ended := make(chan error, len(chores))
 	for _, chore := range chores {
-		s.node.Submit(chore, func(_ []byte, _ uint64, err error) { ended <- err })
+		s.node.Submit(raftnode.Command{Data: chore, Class: class}, func(_ raftnode.Result, err error) { ended <- err })
 	}
 	for range chores {
 		failure = cmp.Or(failure, <-ended)

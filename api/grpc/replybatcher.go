@@ -23,8 +23,9 @@ var errEnded = errors.New("the session has ended")
 
 // openCall is a call that is owed an answer.
 type openCall struct {
-	tag  uint64
-	size int
+	tag   uint64
+	size  int
+	ahead int // How many were open before it.
 }
 
 // replyBatcher keeps count of a session's open calls, and gathers their answers into messages.
@@ -70,7 +71,7 @@ func (b *replyBatcher) admit(tag uint64, size int) (openCall, error) {
 	b.open++
 	b.openBytes += size
 	b.account(false)
-	return openCall{tag, size}, b.endErr
+	return openCall{tag, size, b.open - 1}, b.endErr
 }
 
 // account tells the connection's account of changes, in steps that make it cheap.

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"sync"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/keyload/keyload/api"
@@ -33,6 +34,7 @@ type session struct {
 	ctx           context.Context
 	authorization string
 	replies       *replyBatcher
+	order         uint64 // 0 if its writes may pass each other.
 
 	reads    chan read
 	startOne sync.Once
@@ -50,6 +52,9 @@ func serveSession(c *call) error {
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	s := &session{call: c, ctx: ctx, authorization: c.authorization(), replies: newReplyBatcher(c), waiting: map[uint64]context.CancelFunc{}}
+	if len(metadata.ValueFromIncomingContext(ctx, wire.AnyOrderKey)) == 0 {
+		s.order = c.service.NewSession()
+	}
 	// Returning from the handler is what interrupts this goroutine's RecvMsg.
 	go func() { s.replies.finish(s.takeCalls()) }()
 	return s.replies.run(ctx)
@@ -121,7 +126,7 @@ func (s *session) start(t openCall, call api.Call) {
 	}
 	switch request.Route() {
 	case api.Submitted:
-		request.Submit(func(reply []byte, err error) { s.replies.answer(t, reply, err) })
+		request.Submit(api.Sender{Session: s.order, Open: t.ahead}, func(reply []byte, err error) { s.replies.answer(t, reply, err) })
 	case api.Batched:
 		s.startOne.Do(s.startReaders)
 		select {

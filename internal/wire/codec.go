@@ -37,6 +37,9 @@ func (Codec) Unmarshal(data []byte, v any) error {
 	return fmt.Errorf("%T is not a protobuf message", v)
 }
 
+// AnyOrderKey, in the metadata of a session, lets its writes pass each other.
+const AnyOrderKey = "keyload-any-order"
+
 // The addresses of the Wire service's calls on gRPC.
 const (
 	SessionPath = "/keyload.v1.Wire/Session"

@@ -64,7 +64,7 @@ func (r *router) openSession(address string) (*session, error) {
 		return nil, err
 	}
 	s := &session{address: address, conn: conn, wake: watch.NewSignal(), open: map[uint64]*call{}}
-	s.ctx, s.cancel = context.WithCancelCause(metadata.AppendToOutgoingContext(r.ctx, "authorization", "Bearer "+r.dialer.key))
+	s.ctx, s.cancel = context.WithCancelCause(metadata.AppendToOutgoingContext(r.ctx, "authorization", "Bearer "+r.dialer.key, wire.AnyOrderKey, "1"))
 	r.running.Go(func() {
 		defer conn.Close()
 		stream, err := conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.SessionPath)

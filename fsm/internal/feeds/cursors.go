@@ -24,6 +24,7 @@ func partitionsOf(v *kernel.View, f *feed) (partitions []partition) {
 			return true
 		})
 	}
+	v.Visit(len(partitions))
 	return partitions
 }
 
@@ -38,6 +39,7 @@ type pair struct {
 
 // eachPair visits the pairs of a source in some of its feed's partitions.
 func eachPair(v *kernel.View, f *feed, source int, partitions []partition, visit func(pair)) {
+	v.Visit(len(partitions))
 	cursor := &statepb.FeedCursor{Offset: new(statepb.Offset)}
 	// visitUpTo visits the partitions up to the one of a stored cursor, or else all that are left.
 	visitUpTo := func(name, stored []byte) bool {

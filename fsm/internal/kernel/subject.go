@@ -86,6 +86,8 @@ type Mutation struct {
 	Apply  func(*Txn, *Resource, *commands.Mutation) (*commands.Result, error)
 	// Grows says that it adds data, and so is refused while the disk is nearly full.
 	Grows bool
+	// Sweeps says that it may work on many events or rows, however small it is.
+	Sweeps bool
 }
 
 // OnMutation serves the mutations that have a field.
@@ -103,6 +105,12 @@ func OnMutation[M any](field func(*commands.Mutation) *M, target func(*Txn, *M) 
 // Growing sets Grows.
 func (m Mutation) Growing() Mutation {
 	m.Grows = true
+	return m
+}
+
+// Sweeping sets Sweeps.
+func (m Mutation) Sweeping() Mutation {
+	m.Sweeps = true
 	return m
 }
 

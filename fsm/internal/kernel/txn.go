@@ -23,10 +23,11 @@ type Txn struct {
 	buffer        []byte
 
 	// The rest is about the current command.
-	changed    []*Resource
-	idsMade    uint64
-	NewKeyHash []byte
-	Resolved   []byte
+	changed     []*Resource
+	idsMade     uint64
+	firstRecord uint64
+	NewKeyHash  []byte
+	Resolved    []byte
 	// NoReceipt is set by a handler that found nothing to hand out. Its writes stay.
 	NoReceipt bool
 }
@@ -51,7 +52,21 @@ func (tx *Txn) Finish() {
 func (tx *Txn) BeginCommand(command *statepb.Command) {
 	tx.scratch.reclaim(requestLifetime)
 	tx.request = request{Needs: tx.Needs[:0]}
+	tx.firstRecord = tx.Writes.Records()
 	tx.idsMade, tx.NewKeyHash, tx.Resolved, tx.NoReceipt = 0, command.NewKeyHash, command.Resolved, false
+}
+
+// What counts as much as one row, in the load of an entry.
+const (
+	bytesPerRow  = 1 << 10
+	visitsPerRow = 4
+)
+
+// CommandLoad is the work of the current command, in rows. A command that writes a few records counts as
+// nothing: the size of an entry bounds the number of those.
+func (tx *Txn) CommandLoad() int {
+	const few = 8
+	return tx.Work + tx.workBytes/bytesPerRow + tx.visits/visitsPerRow + max(int(tx.Writes.Records()-tx.firstRecord)-few, 0)
 }
 
 // A Flusher holds writes in memory.
@@ -96,6 +111,7 @@ func (tx *Txn) DeleteUnder(prefix Key, limit int) int {
 		keys = append(keys, slices.Concat(prefix, rest))
 		return true
 	})
+	tx.Visit(visitsPerRow * len(keys))
 	for _, k := range keys {
 		tx.Writes.Delete(k)
 	}

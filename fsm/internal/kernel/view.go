@@ -44,6 +44,7 @@ type request struct {
 	Encoding         wire.Encoding
 	Needs            []*statepb.Need
 	Work, workBytes  int
+	visits           int
 }
 
 // Begin starts a view, which the caller ends.
@@ -140,6 +141,12 @@ func (v *View) SpendBytes(size int) bool {
 	v.workBytes += size
 	return v.workBytes <= commands.MaxWorkBytes
 }
+
+// Visit counts steps that are far cheaper than a row, and whose number has its own limit.
+func (v *View) Visit(steps int) { v.visits += steps }
+
+// VisitBytes is Visit for the size of a stored value.
+func (v *View) VisitBytes(size int) { v.visits += size * visitsPerRow / bytesPerRow }
 
 // OverBudget is the refusal of a request that needs more work than one may do.
 func OverBudget(advice string) error {

@@ -149,6 +149,7 @@ func enqueue(tx *kernel.Txn, queue *kernel.Resource, m *commands.Enqueue) (*comm
 // FinishMessage follows the removal of a message's row.
 func FinishMessage(tx *kernel.Txn, queue *kernel.Resource, row uint64) {
 	m := loadMessage(&tx.View, row)
+	tx.VisitBytes(len(m.data) + len(m.headers))
 	tx.Modify(queue)
 	queue.Stats.Count--
 	queue.Stats.Bytes -= uint64(len(m.data) + len(m.headers))

@@ -25,6 +25,7 @@ func pinsOn(v *kernel.View, source *kernel.Resource, stream string) (pins []*com
 			v.Damaged("the pin %q has no group", pin.Reader)
 		}
 	})
+	v.Visit(len(pins))
 	return pins
 }
 

@@ -13,8 +13,8 @@ import (
 var Subject = kernel.Subject{
 	Operations: []kernel.Operation{kernel.OnRead(commands.OpListPins, listPins)},
 	Mutations: []kernel.Mutation{
-		kernel.OnMutation((*commands.Mutation).GetPurge, purgeTarget, purge),
-		kernel.OnMutation((*commands.Mutation).GetDeleteStream, kernel.Needs(kernel.MayPurge, kernel.SetKind, (*commands.DeleteStream).GetSet), deleteStream),
+		kernel.OnMutation((*commands.Mutation).GetPurge, purgeTarget, purge).Sweeping(),
+		kernel.OnMutation((*commands.Mutation).GetDeleteStream, kernel.Needs(kernel.MayPurge, kernel.SetKind, (*commands.DeleteStream).GetSet), deleteStream).Sweeping(),
 	},
 	Chores: []kernel.Chore{kernel.OnPlannedChore(1001, expire, newPlanner)},
 }

@@ -123,9 +123,12 @@ func (x *Command) GetResolved() []byte {
 
 // What the state machine answers to a command: either reply or problem.
 type Outcome struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reply         []byte                 `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
-	Problem       *commands.Problem      `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Reply   []byte                 `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
+	Problem *commands.Problem      `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// What the command added to its entry's load, if more than its receipt. Where an entry ends depends on it,
+	// so it stands here for replicas and recorded logs to compare.
+	Load          uint64 `protobuf:"varint,3,opt,name=load,proto3" json:"load,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +177,13 @@ func (x *Outcome) GetProblem() *commands.Problem {
 	return nil
 }
 
+func (x *Outcome) GetLoad() uint64 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
 var File_keyload_state_log_proto protoreflect.FileDescriptor
 
 const file_keyload_state_log_proto_rawDesc = "" +
@@ -187,10 +197,11 @@ const file_keyload_state_log_proto_rawDesc = "" +
 	"\vfingerprint\x18\x05 \x01(\fR\vfingerprint\x12 \n" +
 	"\fnew_key_hash\x18\x06 \x01(\fR\n" +
 	"newKeyHash\x12\x1a\n" +
-	"\bresolved\x18\a \x01(\fR\bresolved\"N\n" +
+	"\bresolved\x18\a \x01(\fR\bresolved\"b\n" +
 	"\aOutcome\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12-\n" +
-	"\aproblem\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\aproblemB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
+	"\aproblem\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\aproblem\x12\x12\n" +
+	"\x04load\x18\x03 \x01(\x04R\x04loadB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
 
 var (
 	file_keyload_state_log_proto_rawDescOnce sync.Once

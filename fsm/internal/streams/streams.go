@@ -22,7 +22,7 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetAppend, kernel.Needs(kernel.MayWrite, kernel.SetKind, (*commands.Append).GetSet), appendEvents).Growing(),
 		kernel.OnMutation((*commands.Mutation).GetPublish, kernel.Needs(kernel.MayWrite, kernel.TopicKind, (*commands.Publish).GetTopic), publish).Growing(),
 		kernel.OnMutation((*commands.Mutation).GetStoreSnapshot, kernel.Needs(kernel.MaySnapshot, kernel.SetKind, (*commands.StoreSnapshot).GetSet), storeSnapshot).Growing(),
-		kernel.OnMutation((*commands.Mutation).GetErase, eraseTarget, erase),
+		kernel.OnMutation((*commands.Mutation).GetErase, eraseTarget, erase).Sweeping(),
 	},
 	Conditions: []kernel.Condition{streamCondition},
 }

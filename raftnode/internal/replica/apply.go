@@ -21,8 +21,9 @@ var ErrNotApplied = errors.New("cannot be applied")
 
 // Machine is the deterministic state machine. Its methods are called from one goroutine at a time.
 type Machine interface {
-	// Apply is given each entry that has commands or raises the version. It returns one outcome for
-	// each command, which the node then owns. After an error nothing of the entry is stored, and the
+	// Apply is given each entry that has commands or raises the version. It returns an outcome for
+	// each command that it ran, which the node then owns. It may leave all but the first unrun, from any
+	// one on, and they are then proposed again. After an error nothing of the entry is stored, and the
 	// node stops.
 	Apply(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte, err error)
 	// Published is called once the writes of the last Apply are visible.
@@ -47,7 +48,7 @@ type Applier struct {
 	checksum uint64
 }
 
-// Apply returns an outcome for each item of the entry. The machine refuses the skipped commands.
+// Apply returns an outcome for each item of the entry that was reached. The machine refuses the skipped commands.
 func (a *Applier) Apply(entry *raft.Log, skipped []int) (outcomes [][]byte, err error) {
 	a.items, a.checksum = nil, 0
 	applied := a.Store.Applied()
@@ -117,6 +118,9 @@ func (a *Applier) run(tx *store.Txn, applied store.AppliedState, data []byte, sk
 	for i, it := range a.items {
 		if it.Note {
 			outcomes = slices.Insert(outcomes, i, nil)
+		} else if i == len(outcomes) {
+			a.items = a.items[:i]
+			break
 		}
 	}
 	return outcomes, nil
@@ -128,7 +132,7 @@ func (a *Applier) decide(tx *store.Txn, entry logentry.Entry) (outcomes [][]byte
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	if outcomes, err = a.Machine.Apply(tx, entry); err == nil && len(outcomes) != len(entry.Commands) {
+	if outcomes, err = a.Machine.Apply(tx, entry); err == nil && (len(outcomes) > len(entry.Commands) || len(outcomes) < min(len(entry.Commands), 1)) {
 		err = fmt.Errorf("%d outcomes for %d commands", len(outcomes), len(entry.Commands))
 	}
 	return outcomes, err

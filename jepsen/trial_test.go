@@ -60,6 +60,10 @@ func TestNoTickIsDoubledOrLost(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"schedules"}, faults: []string{"kill", "clock"}})
 }
 
+func TestRacingTransactionsBreakNoRule(t *testing.T) {
+	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"enrol"}, faults: []string{"kill"}})
+}
+
 func TestCutOffNodeServesNoStaleRead(t *testing.T) {
 	hold(t, trial{seed: 1, duration: time.Second, workloads: []string{"linearizable"}, faults: []string{"partition"}})
 }

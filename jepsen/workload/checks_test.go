@@ -89,3 +89,10 @@ func TestLedgerHoldsAnswersToEarlierOnes(t *testing.T) {
 	expectVerdict(t, commit("b", 7, now), "lost write")
 	expectVerdict(t, commit("c", 9, now.Add(time.Hour)), "bad clock")
 }
+
+func TestSeatingsAreHeldToTheirLimitsAndAcknowledgements(t *testing.T) {
+	history := []seating{{"a", 0, 1}, {"b", 1, 1}, {"c", 0, 1}, {"d", 2, 1}}
+	expectVerdict(t, checkSeatings(history, []string{"d", "c", "b", "a"}), "")
+	expectVerdict(t, checkSeatings(history, []string{"a", "b", "c"}), "4 found and 3 expected")
+	expectVerdict(t, checkSeatings(append(history, seating{"e", 3, 1}), nil), "e broke a limit")
+}

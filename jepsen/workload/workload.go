@@ -26,6 +26,7 @@ type Actor func(ctx context.Context, rng *rand.Rand) error
 var All = map[string]func(Session) Workload{
 	"linearizable": func(s Session) Workload { return &linearizable{Session: s} },
 	"transfer":     func(s Session) Workload { return &bank{Session: s} },
+	"enrol":        func(s Session) Workload { return &enrol{Session: s} },
 	"retry":        func(s Session) Workload { return &retry{Session: s} },
 	"queue":        func(s Session) Workload { return &delivery{Session: s, source: queue{s}} },
 	"group":        func(s Session) Workload { return &delivery{Session: s, source: group{s}} },

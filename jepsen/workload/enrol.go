@@ -1,0 +1,184 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/keyload/keyload/client"
+	"github.com/keyload/keyload/commands"
+)
+
+// enrol races transactions that give seats to students. Each writes to one course's stream only, so
+// nothing but its checks keeps a student from too many courses. Documents mirror the seats, under an
+// index that stays and one that is built again and again.
+type enrol struct {
+	Session
+	db      *client.Client
+	events  *client.Set[seating]
+	courses *client.Aggregate[[]int, seating]
+	seats   *client.Collection[seating]
+
+	mu        sync.Mutex
+	committed []string
+}
+
+const (
+	courseCount, seatsInCourse     = 4, 3
+	studentCount, coursesOfStudent = 4, 2
+	// fillers make a build take several steps.
+	fillers = 2000
+)
+
+// A seating takes a student's seat in a course, or gives it up if they have one.
+type seating struct {
+	ID              string
+	Course, Student int
+}
+
+func (seating) EventType() string { return "Seating" }
+
+func toggle(students []int, student int) []int {
+	if i := slices.Index(students, student); i >= 0 {
+		return slices.Delete(students, i, i+1)
+	}
+	return append(students, student)
+}
+
+var errNoSeat = errors.New("no seat")
+
+func (w *enrol) Start(ctx context.Context) ([]Actor, error) {
+	w.db = w.roaming.Database(w.name)
+	w.events, w.seats = client.NewSet[seating](w.db, set), client.NewCollection[seating](w.db, "seats")
+	w.courses = client.NewAggregate(w.events, client.Reducer[[]int, seating]{Name: "students", SnapshotEvery: 20,
+		Apply: func(students []int, e client.Event[seating]) ([]int, error) {
+			return toggle(students, e.Data.Student), nil
+		}})
+	for batch := range slices.Chunk(rand.Perm(fillers), commands.MaxMutations) {
+		var puts []*commands.Mutation
+		for _, i := range batch {
+			puts = append(puts, &commands.Mutation{PutDocument: &commands.PutDocument{Collection: "seats", Id: fmt.Sprint(i%courseCount, "-filler-", i), Data: encode(seating{Student: -1})}})
+		}
+		if _, err := w.Commit(ctx, puts...); err != nil {
+			return nil, err
+		}
+	}
+	err := w.insist(ctx, func(ctx context.Context) error { return w.seats.Index("by_student").Create(ctx, "/Student") })
+	return []Actor{w.change, w.change, w.change, w.rebuild}, err
+}
+
+// insist repeats a call of the Go client until it is decided. Each is cut short, so that some are left in doubt.
+func (w *enrol) insist(ctx context.Context, call func(context.Context) error) error {
+	for timeout := firstTimeout; ; timeout = min(timeout*3/2, lastTimeout) {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		err := call(attempt)
+		cancel()
+		again := undecided(err) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, commands.Corruption) && w.damaged()
+		if !again || Sleep(ctx, 50*time.Millisecond) != nil {
+			return err
+		}
+	}
+}
+
+// coursesOf fails unless the streams and an index agree on a student.
+func (w *enrol) coursesOf(tx *client.Tx, index string, student int) (inStreams []int, err error) {
+	for course := range courseCount {
+		if slices.Contains(w.courses.In(tx, strconv.Itoa(course)).State, student) {
+			inStreams = append(inStreams, course)
+		}
+	}
+	var inIndex []int
+	for _, seat := range w.seats.Index(index).Equal(student).In(tx, courseCount) {
+		inIndex = append(inIndex, seat.Data.Course)
+	}
+	return inStreams, sameList(fmt.Sprintf("the courses of student %d in the index %s", student, index), inIndex, inStreams)
+}
+
+func (w *enrol) change(ctx context.Context, rng *rand.Rand) error {
+	s := seating{w.command().CommandId, rng.IntN(courseCount), rng.IntN(studentCount)}
+	decide := func(tx *client.Tx) error {
+		course, seatID := w.courses.In(tx, strconv.Itoa(s.Course)), fmt.Sprint(s.Course, "-", s.Student)
+		switch held, err := w.coursesOf(tx, "by_student", s.Student); {
+		case err != nil:
+			return err
+		case slices.Contains(held, s.Course):
+			tx.Add(w.seats.Delete(seatID))
+		case len(held) == coursesOfStudent || len(course.State) == seatsInCourse:
+			return errNoSeat
+		default:
+			tx.Add(w.seats.Put(seatID, s))
+		}
+		course.Append(s)
+		return nil
+	}
+	err := w.insist(ctx, func(ctx context.Context) error {
+		_, err := w.db.Transact(ctx, s.ID, decide)
+		return err
+	})
+	if err != nil {
+		return unless(err, errors.Is(err, errNoSeat))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.committed = append(w.committed, s.ID)
+	return nil
+}
+
+// rebuild gives each index a new name, so that no request that arrives late drops it.
+func (w *enrol) rebuild(ctx context.Context, rng *rand.Rand) error {
+	name, student := w.command().CommandId, rng.IntN(studentCount)
+	index := w.seats.Index(name)
+	if err := w.insist(ctx, func(ctx context.Context) error { return index.Create(ctx, "/Student") }); err != nil {
+		return err
+	}
+	err := w.insist(ctx, func(ctx context.Context) error {
+		_, err := w.db.Transact(ctx, "", func(tx *client.Tx) error {
+			if count := index.Equal(-1).CountIn(tx); count != fillers {
+				return fmt.Errorf("the index %s counts %d of %d documents", name, count, fillers)
+			}
+			_, err := w.coursesOf(tx, name, student)
+			return err
+		})
+		return err
+	})
+	time.Sleep(500 * time.Millisecond) // Builds would crowd out all else.
+	return errors.Join(err, w.insist(ctx, index.Drop))
+}
+
+func (w *enrol) Check(ctx context.Context) error {
+	var history []seating
+	err := w.insist(ctx, func(ctx context.Context) error {
+		history = nil
+		for e, err := range w.events.Events(ctx, 0) {
+			if err != nil {
+				return err
+			}
+			history = append(history, e.Data)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return checkSeatings(history, w.committed)
+}
+
+// checkSeatings requires the events to be those of the transactions that were acknowledged, and both limits
+// to hold after each.
+func checkSeatings(history []seating, committed []string) error {
+	var students [courseCount][]int
+	var courses [studentCount][]int
+	var ids []string
+	for _, s := range history {
+		students[s.Course], courses[s.Student], ids = toggle(students[s.Course], s.Student), toggle(courses[s.Student], s.Course), append(ids, s.ID)
+		if len(students[s.Course]) > seatsInCourse || len(courses[s.Student]) > coursesOfStudent {
+			return fmt.Errorf("%s broke a limit: course %d has the students %v, and student %d the courses %v", s.ID, s.Course, students[s.Course], s.Student, courses[s.Student])
+		}
+	}
+	return sameList("transactions", slices.Sorted(slices.Values(ids)), slices.Sorted(slices.Values(committed)))
+}

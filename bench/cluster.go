@@ -28,8 +28,9 @@ func buildKeyload(ctx context.Context, binary string) error {
 type cluster struct {
 	*localcluster.Cluster
 	*trial
-	client *client.Client
-	leader *localcluster.Node // As of the start.
+	client  *client.Client
+	service keyloadService
+	leader  *localcluster.Node // As of the start.
 }
 
 // A nodeHook is called before each start of a node.
@@ -74,6 +75,7 @@ func startCluster(ctx context.Context, t *trial, hook nodeHook) (*cluster, error
 		delete(t.pprofAddrs, c.leader.Name)
 	}
 	c.client, err = c.dial(ctx, c.AdminKey)
+	c.service = newKeyloadService(c.client)
 	return c, err
 }
 

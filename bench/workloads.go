@@ -31,8 +31,12 @@ var workloads = []workload{
 	{name: "group", counts: "events", callers: []int{workers}, fixed: true, lacking: []string{"etcd"}, run: runGroup},
 	{name: "wake", counts: "wake-ups", callers: []int{1}, fixed: true, lacking: []string{"etcd"}, run: runWake},
 	{name: "append-http", counts: "appends", callers: []int{64}, run: runAppendHTTP},
-	{name: "import", counts: "events", callers: []int{1}, fixed: true, lacking: []string{"nats", "nats-unsynced", "etcd"}, run: runImport},
+	{name: "execute", counts: "decisions", callers: []int{64}, lacking: allButPostgres, run: runExecute},
+	{name: "query", counts: "pages", callers: []int{64}, lacking: allButPostgres, run: runQuery},
+	{name: "import", counts: "events", callers: []int{1}, fixed: true, lacking: allButPostgres, run: runImport},
 }
+
+var allButPostgres = []string{"nats", "nats-unsynced", "etcd"}
 
 const eventsPerStream = 20
 

@@ -128,8 +128,6 @@ func (a *Aggregate[S, E]) checkEvents(stream string, state State[S], events []*c
 			return commands.HistoryUnavailable.Errorf("revision %d is erased, so no state can be computed across it; if it can, set the reducer's SkipErased", revision)
 		case e.Redacted:
 			return commands.PermissionDenied.Errorf("revision %d lacks its protected fields; use a key with the raw permission", revision)
-		case !json.Valid(e.Data):
-			return commands.Corruption.Errorf("revision %d is not valid JSON; read the stream again", revision)
 		}
 		sequence = e.Sequence
 	}
@@ -142,7 +140,9 @@ func (a *Aggregate[S, E]) decode(events []*commands.Event) ([]Event[E], error) {
 		var err error
 		if a.skips(e) {
 			decoded[i].Event = e
-		} else if decoded[i], err = a.set.types.decode(e); err != nil {
+		} else if decoded[i], err = a.set.types.decode(e); err != nil && !json.Valid(e.Data) {
+			return nil, commands.Corruption.Errorf("revision %d is not valid JSON; read the stream again", e.Revision)
+		} else if err != nil {
 			return nil, err
 		}
 	}

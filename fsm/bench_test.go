@@ -62,3 +62,38 @@ func BenchmarkReadPage(b *testing.B) {
 		})
 	}
 }
+
+func benchOrder(i int) string {
+	return fmt.Sprintf(`{"status":"s%d","n":%d,"order":%s}`, i%10, i*7919%1_000_003, benchData)
+}
+
+// BenchmarkQuery reads and encodes the last 20 documents of a range.
+func BenchmarkQuery(b *testing.B) {
+	r := newReplica(b, b.TempDir())
+	defer r.close()
+	r.mustSend("resources/put", `{"kind":"collection","name":"c","indexes":[{"name":"i","fields":["/status","/n"]}]}`)
+	r.fill("default", 50_000, benchOrder)
+	r.must(r.store.Checkpoint())
+	call, err := r.prepare(commands.OpQueryDocuments.Operation, &commands.QueryDocumentsRequest{
+		Collection: "c", Range: &commands.IndexRange{Index: "i", Equal: [][]byte{[]byte(`"s3"`)}}, Direction: "backward", Limit: 20,
+	})
+	r.must(err)
+	call.Encoding = wire.Protobuf
+	b.ReportAllocs()
+	for b.Loop() {
+		call.Spare, err = r.machine.Read(b.Context(), call, r.now)
+		r.must(err)
+	}
+}
+
+// BenchmarkBuild indexes documents.
+func BenchmarkBuild(b *testing.B) {
+	r := newReplica(b, b.TempDir())
+	defer r.close()
+	r.fill("default", b.N, benchOrder)
+	r.must(r.store.Checkpoint())
+	b.ReportAllocs()
+	b.ResetTimer()
+	r.mustSend("resources/put", `{"kind":"collection","name":"c","indexes":[{"name":"i","fields":["/status","/n"]}]}`)
+	r.runChores()
+}

@@ -71,7 +71,7 @@ func TestABuildGoesInStepsBesideWrites(t *testing.T) {
 	r.fill("default", 1500, numbered)
 	r.fill("p", 700, numbered)
 	r.mustSend("resources/put", addIndex)
-	r.wantBuilds("i 499/2200 []")
+	r.wantBuilds("i 249/2200 []")
 	r.wantRefusal(commands.IndexNotReady, "documents/query", queryIndex)
 	r.wantRefusal(commands.IndexNotReady, "commit", checkedOnce)
 
@@ -86,7 +86,7 @@ func TestABuildGoesInStepsBesideWrites(t *testing.T) {
 	r.stepBuild()
 	r.install()
 	r.reopen()
-	r.wantBuilds("i 998/2200 []")
+	r.wantBuilds("i 498/2200 []")
 	r.runChores()
 	r.wantBuilds("")
 	got := []uint64{r.count(""), r.count(`,"before":0`), r.count(`,"from":900,"before":903`), r.count(`,"partition":"p"`), r.count(`,"partition":"young"`)}

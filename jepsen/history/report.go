@@ -63,6 +63,9 @@ func (h *History) WriteReport(w io.Writer, summary string) error {
 }
 
 func brief(m commands.Message) string {
+	if m == nil {
+		return ""
+	}
 	text, err := commands.EncodeJSON(m)
 	if err != nil {
 		return err.Error()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/jepsen/history"
 )
 
 // enrol races transactions that give seats to students. Each writes to one course's stream only, so
@@ -76,8 +77,11 @@ func (w *enrol) Start(ctx context.Context) ([]Actor, error) {
 func (w *enrol) insist(ctx context.Context, call func(context.Context) error) error {
 	for timeout := firstTimeout; ; timeout = min(timeout*3/2, lastTimeout) {
 		attempt, cancel := context.WithTimeout(ctx, timeout)
+		noted := history.Call{Start: w.history.Now(), Workload: w.name, Node: "any node", Via: viaClient.name, Operation: "several"}
 		err := call(attempt)
 		cancel()
+		noted.End, noted.Err, noted.Outcome = w.history.Now(), err, outcomeOf(err)
+		w.history.AddCall(noted)
 		again := undecided(err) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, commands.Corruption) && w.damaged()
 		if !again || Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
@@ -151,30 +155,30 @@ func (w *enrol) rebuild(ctx context.Context, rng *rand.Rand) error {
 }
 
 func (w *enrol) Check(ctx context.Context) error {
-	var history []seating
+	var events []seating
 	err := w.insist(ctx, func(ctx context.Context) error {
-		history = nil
+		events = nil
 		for e, err := range w.events.Events(ctx, 0) {
 			if err != nil {
 				return err
 			}
-			history = append(history, e.Data)
+			events = append(events, e.Data)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return checkSeatings(history, w.committed)
+	return checkSeatings(events, w.committed)
 }
 
 // checkSeatings requires the events to be those of the transactions that were acknowledged, and both limits
 // to hold after each.
-func checkSeatings(history []seating, committed []string) error {
+func checkSeatings(events []seating, committed []string) error {
 	var students [courseCount][]int
 	var courses [studentCount][]int
 	var ids []string
-	for _, s := range history {
+	for _, s := range events {
 		students[s.Course], courses[s.Student], ids = toggle(students[s.Course], s.Student), toggle(courses[s.Student], s.Course), append(ids, s.ID)
 		if len(students[s.Course]) > seatsInCourse || len(courses[s.Student]) > coursesOfStudent {
 			return fmt.Errorf("%s broke a limit: course %d has the students %v, and student %d the courses %v", s.ID, s.Course, students[s.Course], s.Student, courses[s.Student])

@@ -115,12 +115,7 @@ func (s Session) attempt(ctx context.Context, timeout time.Duration, op *command
 	if errors.Is(err, commands.Corruption) && (damaged || s.damaged()) {
 		err = fmt.Errorf("%w: %s", errNoAnswer, err.Error())
 	}
-	switch {
-	case errors.Is(err, commands.Unavailable):
-		call.Outcome = history.Unavailable
-	case undecided(err):
-		call.Outcome = history.Unknown
-	}
+	call.Outcome = outcomeOf(err)
 	call.End, call.Request, call.Reply, call.Err = s.history.Now(), request, x.reply, err
 	if created, ok := x.reply.(*commands.CreatedKey); ok {
 		call.Reply = &commands.CreatedKey{Stamp: created.Stamp, Id: created.Id}
@@ -130,6 +125,16 @@ func (s Session) attempt(ctx context.Context, timeout time.Duration, op *command
 		return x, fmt.Errorf("%s on %s: %w", op.Name, target, anomaly)
 	}
 	return x, err
+}
+
+func outcomeOf(err error) (outcome history.Outcome) {
+	switch {
+	case errors.Is(err, commands.Unavailable):
+		return history.Unavailable
+	case undecided(err):
+		return history.Unknown
+	}
+	return outcome
 }
 
 // persist sends a request until it is decided, and waits longer whenever a node was too slow.

@@ -12,8 +12,8 @@ import (
 
 // A step of a build takes in about this much, since callers wait meanwhile.
 const (
-	stepRows  = 500
-	stepBytes = 1 << 20
+	stepRows  = 250
+	stepBytes = 512 << 10
 )
 
 // maxBuilds go on side by side. Others wait.

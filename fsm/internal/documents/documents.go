@@ -39,19 +39,26 @@ type document struct {
 	statepb.Document
 	collection *kernel.Resource
 	id         string
+	keyBuf     [64]byte
 }
 
-// load returns a document whose data lasts as long as the view.
+var documentArena = kernel.PerRequest[document]()
+
+// load returns a document on loan, with data that points into the store.
 func load(v *kernel.View, collection *kernel.Resource, id string) *document {
-	d := &document{collection: collection, id: id}
+	d := documentArena.New(v)
+	d.collection, d.id = collection, id
 	if stored := v.Get(d.key()); stored != nil {
 		v.Decode(stored, &d.Document)
 	}
 	return d
 }
 
-func (d *document) key() kernel.Key { return d.collection.Key(documentTable).Last(d.id) }
-func (d *document) exists() bool    { return len(d.Data) > 0 }
+func (d *document) key() kernel.Key {
+	return d.collection.Within(append(d.keyBuf[:0], documentTable)).Last(d.id)
+}
+
+func (d *document) exists() bool { return len(d.Data) > 0 }
 
 // liveRevision is what an expectation meets: 0 for a document that does not exist.
 func (d *document) liveRevision() uint64 {

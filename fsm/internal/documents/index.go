@@ -3,6 +3,7 @@ package documents
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
@@ -51,7 +52,7 @@ func (ix *index) hidden(v *kernel.View) bool {
 // An entry is one place of a document in an index: the keys of its values, a zero byte, and its ID.
 type entry []byte
 
-func (e entry) id() string { return string(e[bytes.LastIndexByte(e, sortkey.End)+1:]) }
+func idIn(entry string) string { return entry[strings.LastIndexByte(entry, sortkey.End)+1:] }
 
 // entriesOf returns the entries of a document in order, or none if that passes a limit.
 func (ix *index) entriesOf(id string, data []byte) (entries []entry, within bool) {

@@ -65,8 +65,8 @@ func (s *selection) isFirst(previous []byte) bool {
 	return len(previous) == 0 || bytes.Compare(previous, s.span.From) < 0
 }
 
-func (s *selection) document(v *kernel.View, e entry) *document {
-	d := load(v, s.collection, e.id())
+func (s *selection) document(v *kernel.View, entry string) *document {
+	d := load(v, s.collection, idIn(entry))
 	if !d.exists() {
 		v.Damaged("index %d names a document that does not exist", s.number)
 	}
@@ -103,7 +103,7 @@ func queryDocuments(v *kernel.View, m *commands.QueryDocumentsRequest) (*command
 		if !s.isFirst(previous) {
 			return nil
 		}
-		return showDocument(v, s.document(v, entry(e)))
+		return showDocument(v, s.document(v, e))
 	}, documentList(v))
 }
 
@@ -136,7 +136,7 @@ func checkRange(v *kernel.View, collection *kernel.Resource, m *commands.Expecte
 	if holds && len(first) > 0 {
 		v.ScanSpan(s.span, func(e, previous []byte) bool {
 			if s.isFirst(previous) {
-				d := s.document(v, e)
+				d := s.document(v, string(e))
 				if d.id != first[0].Id || d.Revision != first[0].Revision {
 					return false
 				}

@@ -1,14 +1,26 @@
 package documents
 
 import (
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 )
 
+// shownDocument is the memory of one document in a reply.
+type shownDocument struct {
+	commands.Document
+	time timestamppb.Timestamp
+}
+
+var shownArena = kernel.PerRequest[shownDocument]()
+
 func showDocument(v *kernel.View, d *document) *commands.Document {
-	shown := &commands.Document{Id: d.id, Revision: d.Revision, Time: kernel.Timestamp(d.Time)}
+	shown := shownArena.New(v)
+	shown.time.Seconds, shown.time.Nanos = d.Time/1e9, int32(d.Time%1e9)
+	shown.Id, shown.Revision, shown.Time = d.id, d.Revision, &shown.time
 	shown.Data, _, shown.Redacted = v.HiddenIn(d.collection).Redact(d.Data, nil)
-	return shown
+	return &shown.Document
 }
 
 func getDocument(v *kernel.View, m *commands.GetDocumentRequest) (*commands.FoundDocument, error) {
@@ -64,7 +76,7 @@ func listDocuments(v *kernel.View, m *commands.ListDocumentsRequest) (*commands.
 	}
 	return kernel.ListSpan(v, span, directed(span.Prefix, span), m.Paging.Limit, m.Paging.Cursor, func(id string, value []byte) *commands.Document {
 		d := &document{collection: collection, id: id}
-		if v.DecodeCopy(value, &d.Document); !d.exists() {
+		if v.Decode(value, &d.Document); !d.exists() {
 			return nil
 		}
 		return showDocument(v, d)

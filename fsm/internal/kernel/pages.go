@@ -80,7 +80,8 @@ func ListSpan[I any, T interface {
 		span.Skip(v.reveal(opened.After))
 	}
 	p := NewPage[T](limit, 0)
-	var names []string
+	names := make([]string, 0, min(p.limit, 32))
+	p.Items = make([]T, 0, cap(names))
 	var last string
 	stopped := false
 	v.ScanSpan(span, func(rest, value []byte) bool {

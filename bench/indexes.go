@@ -31,13 +31,17 @@ func measureIndexes(ctx context.Context, c *cluster, count int) error {
 		name string
 		do   func() error
 	}{
-		{"nothing", func() error { time.Sleep(10 * c.duration); return nil }},
+		{"nothing", func() error { time.Sleep(10 * time.Second); return nil }},
 		{"build/by-status", func() error { return byStatus.Create(ctx, "/status", "/placed") }},
 		{"build/by-customer", func() error { return byCustomer.Create(ctx, "/customer") }},
 		{"drop", func() error { return byCustomer.Drop(ctx) }},
 		{"build/unique", func() error { return orders.Configure(ctx, &commands.Settings{Unique: []string{"/number"}}) }},
 	} {
-		beside, err := c.writeBeside(ctx, written, step.do)
+		var beside sample
+		_, err := c.profiled(ctx, step.name, func() (_ sample, err error) {
+			beside, err = c.writeBeside(ctx, written, step.do)
+			return beside, err
+		})
 		if err == nil {
 			err = emit(struct {
 				Beside  string  `json:"writes_beside"`

@@ -34,6 +34,9 @@ func (m *Machine) TimedChores(ctx context.Context, now time.Time, lowDisk bool) 
 		for _, number := range slices.Sorted(maps.Keys(chores)) {
 			if plan := chores[number].PlanTimed; plan != nil {
 				requests, next := plan(v, lowDisk)
+				if len(requests) > 0 {
+					wait.Unhurried = next.Unhurried && (due == nil || wait.Unhurried)
+				}
 				due, wait.Topics = appendChores(v, due, number, requests), append(wait.Topics, next.Topics...)
 				if wait.Due.IsZero() || !next.Due.IsZero() && next.Due.Before(wait.Due) {
 					wait.Due = next.Due

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keyload/keyload/commands"
 )
@@ -70,6 +71,7 @@ func TestABuildGoesInStepsBesideWrites(t *testing.T) {
 	defer r.close()
 	r.fill("default", 1500, numbered)
 	r.fill("p", 700, numbered)
+	r.now = r.now.Add(time.Second)
 	r.mustSend("resources/put", addIndex)
 	r.wantBuilds("i 249/2200 []")
 	r.wantRefusal(commands.IndexNotReady, "documents/query", queryIndex)

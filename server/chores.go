@@ -75,9 +75,12 @@ func (s *Server) doTimedChores() {
 			continue
 		}
 		ticket, pause := hub.Subscribe(), choresEvery // The cluster's time may jump meanwhile.
+		start := time.Now()
 		switch did, wait, err := s.timedRound(); {
 		case err != nil:
 			watch.Sleep(s.lifetime, s.pauseAfter(err))
+		case did && wait.Unhurried:
+			watch.Sleep(s.lifetime, min(time.Since(start), leadsEvery)+chorePause)
 		case did:
 			watch.Sleep(s.lifetime, chorePause)
 		default:

@@ -45,7 +45,7 @@ func planBuilds(v *kernel.View, lowDisk bool) ([]commands.Message, kernel.Wait) 
 		return nil, kernel.Wait{}.OrAccessChange()
 	}
 	turn := int(v.Now / int64(time.Millisecond) % int64(len(steps)))
-	return steps[turn : turn+1], kernel.Wait{}
+	return steps[turn : turn+1], kernel.Wait{Unhurried: true}
 }
 
 func runBuildStep(tx *kernel.Txn, m *statepb.BuildStep) {
@@ -154,7 +154,7 @@ func (s *step) takeEntries(ix *index, d *document) {
 	if !within {
 		s.Blocked = ix.tooMuch(d.id)
 		s.Blocked.Documents = []string{d.id}
-	} else if !ix.has(&s.tx.View, entries[0]) {
+	} else if d.Time < s.Started || !ix.has(&s.tx.View, entries[0]) {
 		ix.replace(s.tx, nil, entries)
 		s.rows -= len(entries) - 1
 	}

@@ -72,7 +72,7 @@ func startBuilds(tx *kernel.Txn, collection *kernel.Resource, builds []*statepb.
 		if buildIsHidden(&tx.View, collection, b) {
 			return tx.Require(collection, kernel.MayRaw)
 		}
-		b.Total, collection.Builds = total, append(collection.Builds, b)
+		b.Started, b.Total, collection.Builds = tx.Now, total, append(collection.Builds, b)
 		tx.Writes.Put(buildKey(collection.Id, b.Number), []byte{})
 		if advance(tx, collection.Definition, b, len(builds)); b.Blocked != nil {
 			if tx.Require(collection, kernel.MayRead) != nil {

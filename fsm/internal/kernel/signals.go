@@ -18,6 +18,8 @@ const (
 type Wait struct {
 	Topics []watch.Topic
 	Due    time.Time
+	// Unhurried says of chores that are due that the next may wait, so that they take only a part of a node.
+	Unhurried bool
 	// Limited says that something is due already, and held back.
 	Limited bool
 }

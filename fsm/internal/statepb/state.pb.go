@@ -1072,11 +1072,13 @@ type Build struct {
 	Partition     uint64 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
 	PartitionName string `protobuf:"bytes,4,opt,name=partition_name,json=partitionName,proto3" json:"partition_name,omitempty"`
 	// The IDs that are left there: above after, up to through. Without through, none are.
-	After         string            `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
-	Through       string            `protobuf:"bytes,6,opt,name=through,proto3" json:"through,omitempty"`
-	Done          uint64            `protobuf:"varint,7,opt,name=done,proto3" json:"done,omitempty"`
-	Total         uint64            `protobuf:"varint,8,opt,name=total,proto3" json:"total,omitempty"`
-	Blocked       *commands.Problem `protobuf:"bytes,9,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	After   string            `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
+	Through string            `protobuf:"bytes,6,opt,name=through,proto3" json:"through,omitempty"`
+	Done    uint64            `protobuf:"varint,7,opt,name=done,proto3" json:"done,omitempty"`
+	Total   uint64            `protobuf:"varint,8,opt,name=total,proto3" json:"total,omitempty"`
+	Blocked *commands.Problem `protobuf:"bytes,9,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// Documents that were last written before this are in the index only if the build took them in.
+	Started       int64 `protobuf:"varint,10,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1172,6 +1174,13 @@ func (x *Build) GetBlocked() *commands.Problem {
 		return x.Blocked
 	}
 	return nil
+}
+
+func (x *Build) GetStarted() int64 {
+	if x != nil {
+		return x.Started
+	}
+	return 0
 }
 
 // The command that takes a build a step further.
@@ -1704,7 +1713,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x16\n" +
-	"\x06unique\x18\x04 \x03(\fR\x06unique\"\x85\x02\n" +
+	"\x06unique\x18\x04 \x03(\fR\x06unique\"\x9f\x02\n" +
 	"\x05Build\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06unique\x18\x02 \x01(\tR\x06unique\x12\x1c\n" +
@@ -1714,7 +1723,9 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\athrough\x18\x06 \x01(\tR\athrough\x12\x12\n" +
 	"\x04done\x18\a \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\b \x01(\x04R\x05total\x12-\n" +
-	"\ablocked\x18\t \x01(\v2\x13.keyload.v1.ProblemR\ablocked\"C\n" +
+	"\ablocked\x18\t \x01(\v2\x13.keyload.v1.ProblemR\ablocked\x12\x18\n" +
+	"\astarted\x18\n" +
+	" \x01(\x03R\astarted\"C\n" +
 	"\tBuildStep\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\x04R\n" +

@@ -24,6 +24,8 @@ const maxRaceBackoff = 64 * time.Millisecond
 type decision struct {
 	intent string
 	run    func(*Tx) error
+	// commit, unless nil, takes the place of a plain commit, and gives no receipt.
+	commit func(*commands.Meta, []*commands.Mutation) error
 	// owns, unless nil, reports whether the decision made a commit that was sent under its ID, but without an intent.
 	owns func(*commands.Receipt) (bool, error)
 }
@@ -84,7 +86,7 @@ func (d *decider) try(ctx context.Context) (*commands.Receipt, *lostRace, error)
 	if lost := d.yield(tx); lost != nil {
 		return nil, lost, nil
 	}
-	return d.commit(ctx, tx)
+	return d.send(ctx, tx)
 }
 
 // yield keeps a transaction from spoiling the turn of an older one.
@@ -105,12 +107,16 @@ func (d *decider) yield(tx *Tx) *lostRace {
 	return nil
 }
 
-func (d *decider) commit(ctx context.Context, tx *Tx) (*commands.Receipt, *lostRace, error) {
+func (d *decider) send(ctx context.Context, tx *Tx) (receipt *commands.Receipt, _ *lostRace, err error) {
 	mutations, reads := tx.mutations()
 	if len(mutations) > commands.MaxMutations {
 		return nil, nil, commands.BudgetExceeded.Errorf("the transaction has %d reads and %d writes, and the limit is %d together; split it", reads, len(tx.writes), commands.MaxMutations)
 	}
-	receipt, err := Call(ctx, d.client, commands.OpCommit, &commands.CommitRequest{Meta: d.meta, Mutations: mutations})
+	if d.commit != nil {
+		err = d.commit(d.meta, mutations)
+	} else {
+		receipt, err = Call(ctx, d.client, commands.OpCommit, &commands.CommitRequest{Meta: d.meta, Mutations: mutations})
+	}
 	switch problem := commands.AsProblem(err); {
 	case err == nil || problem.GetStored():
 	case errors.Is(err, commands.UnknownWriteOutcome):

@@ -99,7 +99,34 @@ func ExampleAggregate_Execute() {
 	// booking-2 sold out
 }
 
-func ExampleJob_WithAck() {
+func ExampleClient_Transact() {
+	c, stop := exampleClient()
+	defer stop()
+	type Seat struct{ Guest string }
+	ctx, seats := context.Background(), client.NewCollection[Seat](c, "seats")
+	byGuest := seats.Index("by_guest")
+	if err := byGuest.Create(ctx, "/Guest"); err != nil {
+		log.Fatal(err)
+	}
+	for _, name := range []string{"A1", "A1", "A2", "A3"} {
+		_, err := c.Transact(ctx, "", func(tx *client.Tx) error {
+			seat := seats.In(tx, name)
+			if seat.Exists || byGuest.Equal("ada").CountIn(tx) == 2 {
+				return errors.New("refused")
+			}
+			seat.Put(Seat{Guest: "ada"})
+			return nil
+		})
+		fmt.Println(name, err)
+	}
+	// Output:
+	// A1 <nil>
+	// A1 refused
+	// A2 <nil>
+	// A3 refused
+}
+
+func ExampleJob_WithTransaction() {
 	c, stop := exampleClient()
 	defer stop()
 	ctx := context.Background()
@@ -113,11 +140,11 @@ func ExampleJob_WithAck() {
 		log.Fatal(err)
 	}
 	err := group.Work(ctx, func(ctx context.Context, job *client.Job[Booked]) error {
-		total, err := totals.Get(ctx, job.Key)
-		if err != nil && !errors.Is(err, commands.NotFound) {
-			return err
-		}
-		job.WithAck(totals.Put(job.Key, total.Data+job.Data.Seats))
+		job.WithTransaction(func(tx *client.Tx) error {
+			total := totals.In(tx, job.Key)
+			total.Put(total.Data + job.Data.Seats)
+			return nil
+		})
 		return nil
 	}, client.UntilIdle())
 	if err != nil {

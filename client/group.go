@@ -126,6 +126,12 @@ func (g *Group[E]) List(ctx context.Context, state string) iter.Seq2[PendingEven
 	return items(pages, (*commands.PendingEventList).GetEvents, g.newPending)
 }
 
+// ListPage is one page of List.
+func (g *Group[E]) ListPage(ctx context.Context, state string, limit int, cursor string) (Page[PendingEvent[E]], error) {
+	request := &commands.ListGroupEventsRequest{Group: g.name, State: state, Limit: pageLimit(limit), Cursor: cursor}
+	return page(ctx, g.log.client, commands.OpListGroupEvents, request, (*commands.PendingEventList).GetEvents, g.newPending)
+}
+
 // Dead yields the events that the group gave up on.
 func (g *Group[E]) Dead(ctx context.Context) iter.Seq2[PendingEvent[E], error] {
 	return g.List(ctx, "dead")

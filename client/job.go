@@ -44,13 +44,42 @@ type Job[T any] struct {
 	// Client acts in the job's partition.
 	Client *Client
 
-	effects []Mutation
+	effects      []Mutation
+	transactions []func(*Tx) error
 }
 
 // WithAck has mutations committed together with the job's ack, and so exactly once, if the handler
 // returns nil. They must be in the job's partition and domain. If they are refused, the job has
 // failed. The next job of the same key starts only after they are committed.
 func (j *Job[T]) WithAck(mutations ...Mutation) { j.effects = append(j.effects, mutations...) }
+
+// WithTransaction is WithAck for writes that depend on reads. Once the handler has returned nil, decide
+// runs as in Transact, after the job's other effects. A lost race runs decide again, not the handler, and
+// costs no attempt. Its error is the handler's.
+func (j *Job[T]) WithTransaction(decide func(tx *Tx) error) {
+	j.transactions = append(j.transactions, decide)
+}
+
+// commitEffects commits them with the ack, if there are any.
+func (j *Job[T]) commitEffects(ctx context.Context, delivered *worker.Job) error {
+	if len(j.transactions) == 0 {
+		effects, err := j.Client.unwrap(j.effects)
+		if err != nil || len(effects) == 0 {
+			return err
+		}
+		return delivered.Commit(nil, effects)
+	}
+	_, err := j.Client.decide(ctx, "", decision{intent: "job", commit: delivered.Commit, run: func(tx *Tx) error {
+		tx.Add(j.effects...)
+		for _, decide := range j.transactions {
+			if err := decide(tx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}})
+	return err
+}
 
 // work runs a worker whose jobs are decoded for handle.
 func work[T any](ctx context.Context, c *Client, config worker.Config, source worker.Source, decode func(*worker.Job) (T, error), handle Handler[T]) error {
@@ -62,16 +91,16 @@ func work[T any](ctx context.Context, c *Client, config worker.Config, source wo
 	}
 	return worker.Run(ctx, &c.conn, config, source, func(partition *conn.Conn) worker.Handler {
 		client := &Client{*partition}
-		return func(ctx context.Context, j *worker.Job) ([]*commands.Mutation, error) {
+		return func(ctx context.Context, j *worker.Job) error {
 			data, err := decode(j)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			job := &Job[T]{ID: j.ID, Key: j.Key, Data: data, Headers: j.Headers, Attempt: j.Attempt, Redacted: j.Redacted, Event: j.Event, IdempotencyKey: j.IdempotencyKey, Client: client}
 			if err := handle(ctx, job); err != nil {
-				return nil, err
+				return err
 			}
-			return client.unwrap(job.effects)
+			return job.commitEffects(ctx, j)
 		}
 	})
 }

@@ -117,6 +117,12 @@ func (q *Queue[T]) List(ctx context.Context, state string) iter.Seq2[Message[T],
 	return items(Pages(ctx, q.client, commands.OpListMessages, request), (*commands.MessageList).GetMessages, q.newMessage)
 }
 
+// ListPage is one page of List.
+func (q *Queue[T]) ListPage(ctx context.Context, state string, limit int, cursor string) (Page[Message[T]], error) {
+	request := &commands.ListMessagesRequest{Queue: q.name, State: state, Limit: pageLimit(limit), Cursor: cursor}
+	return page(ctx, q.client, commands.OpListMessages, request, (*commands.MessageList).GetMessages, q.newMessage)
+}
+
 // An InspectedMessage is a message with all that is known of it. Of one that is finished, only the ID is left.
 type InspectedMessage[T any] struct {
 	Message[T]

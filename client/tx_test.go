@@ -1,9 +1,11 @@
 package client_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -246,5 +248,48 @@ func TestATransactionEndsAtWhatItCannotDo(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+	same(t, countsOf(t, c, "a"), []int{0})
+}
+
+func TestAHandlersLostRaceCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	c, ctx := keyloadtest.Start(t), patient(t)
+	queue := client.NewQueue[int](c, "q")
+	check(t, queue.Configure(ctx, &commands.Settings{Retry: &commands.Retry{MaxAttempts: new(uint32(1))}}))
+	for i := range 101 {
+		commit(t, c, queue.Enqueue(i, client.Key(fmt.Sprint(i%20))))
+	}
+	var handled atomic.Int32
+	check(t, queue.Work(ctx, func(_ context.Context, job *client.Job[int]) error {
+		handled.Add(1)
+		job.WithAck(counters(c).Put(job.ID, 1))
+		job.WithTransaction(increment(c, "shared"))
+		job.WithTransaction(func(tx *client.Tx) error {
+			if job.Data == 100 {
+				return errOverdrawn
+			}
+			return increment(c, job.ID, "other")(tx)
+		})
+		return nil
+	}, client.UntilIdle(), client.Logger(slog.New(slog.DiscardHandler))))
+	total := 0
+	for d, err := range counters(c).List(ctx, "") {
+		check(t, err)
+		total += d.Data
+	}
+	same(t, []any{handled.Load(), countsOf(t, c, "shared", "other"), total}, []any{int32(101), []int{100, 100}, 400})
+	same(t, collect(t, queue.List(ctx, "dead"), func(m client.Message[int]) string { return m.Error }), []string{"overdrawn"})
+}
+
+func TestAHandlersTransactionGoesWithItsAck(t *testing.T) {
+	t.Parallel()
+	c := keyloadtest.Start(t)
+	queue := client.NewQueue[int](c, "q")
+	commit(t, c, queue.Enqueue(1, client.ID("m")))
+	check(t, queue.Work(patient(t), func(_ context.Context, job *client.Job[int]) error {
+		commit(t, c, queue.Cancel("m"))
+		job.WithTransaction(increment(c, "a"))
+		return nil
+	}, client.UntilIdle(), client.Logger(slog.New(slog.DiscardHandler))))
 	same(t, countsOf(t, c, "a"), []int{0})
 }

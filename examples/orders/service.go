@@ -9,7 +9,6 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/client/outbox"
-	"github.com/keyload/keyload/commands"
 )
 
 // OrderEvent is anything that happens to an order.
@@ -117,12 +116,12 @@ func (s *Service) expire(ctx context.Context, job *client.Job[string]) error {
 }
 
 // project gets each order's events in order. Its write is committed with the ack, so it counts once.
-func (s *Service) project(ctx context.Context, job *client.Job[OrderEvent]) error {
-	summary, err := s.summaries.Get(ctx, job.Key)
-	if err != nil && !errors.Is(err, commands.NotFound) {
-		return err
-	}
-	job.WithAck(s.summaries.Put(job.Key, summary.Data.after(job.Data)))
+func (s *Service) project(_ context.Context, job *client.Job[OrderEvent]) error {
+	job.WithTransaction(func(tx *client.Tx) error {
+		summary := s.summaries.In(tx, job.Key)
+		summary.Put(summary.Data.after(job.Data))
+		return nil
+	})
 	return nil
 }
 

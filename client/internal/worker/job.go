@@ -23,6 +23,8 @@ type Job struct {
 
 	// token may stand for a whole batch of a group's events.
 	token, partition string
+	run              *run
+	acked            bool
 }
 
 // sequences names the job within its token.
@@ -52,8 +54,8 @@ func sizeOf(jobs []Job) (bytes int) {
 	return bytes
 }
 
-// A Handler does one job, and returns the mutations to commit with its ack.
-type Handler func(ctx context.Context, job *Job) ([]*commands.Mutation, error)
+// A Handler does one job. Unless it fails or has called Commit, the job is then acknowledged.
+type Handler func(ctx context.Context, job *Job) error
 
 // The causes with which a handler's context ends.
 var (

@@ -107,30 +107,44 @@ func (r *run) handle(job *Job) (done bool) {
 			p.settle(settlement{run: r, job: job, mutation: r.nack(job, err)})
 		}
 	}()
-	effects, err := p.callHandler(runContext{r}, job)
-	if err != nil {
-		return false
-	}
-	if len(effects) == 0 {
-		p.settle(settlement{run: r, job: job})
-		return true
-	}
-	// INVARIANT(effects-commit-with-ack): A job's effects and its ack are one command.
-	mutations := append([]*commands.Mutation{job.ack()}, effects...)
-	if r.refs.Load() > 1 {
-		_ = p.await(r, nil) // If an earlier ack has failed, so will this one.
-	}
-	_, err = p.conn.Commit(w.settling, "", mutations...)
-	if problem := commands.AsProblem(err); err != nil && (!conn.IsRefusal(err) || problem.Mutation != nil && *problem.Mutation == 0) {
-		w.settleFailed(r, err)
-		r.releaseAfter(job)
+	job.run = r
+	switch err = p.callHandler(runContext{r}, job); {
+	case errors.Is(err, errAckFailed):
 		err = nil
 		return false
+	case err == nil && !job.acked:
+		p.settle(settlement{run: r, job: job})
 	}
 	return err == nil
 }
 
-func (p *partition) callHandler(ctx context.Context, job *Job) ([]*commands.Mutation, error) {
+// errAckFailed says that a job is no longer this worker's to settle.
+var errAckFailed = errors.New("the job's ack failed")
+
+// Commit commits effects with the job's ack. The handler must then return its error, unless that is a
+// refusal and it tries again. A refusal counts mutations from the first effect.
+func (j *Job) Commit(meta *commands.Meta, effects []*commands.Mutation) error {
+	r, p, w := j.run, j.run.partition, j.run.partition.worker
+	// INVARIANT(effects-commit-with-ack): A job's effects and its ack are one command.
+	mutations := append([]*commands.Mutation{j.ack()}, effects...)
+	if r.refs.Load() > 1 {
+		_ = p.await(r, nil) // If an earlier ack has failed, so will this one.
+	}
+	_, err := conn.Call(w.settling, p.conn, commands.OpCommit, &commands.CommitRequest{Meta: meta, Mutations: mutations}, conn.CallOptions{})
+	switch problem := commands.AsProblem(err); {
+	case err == nil:
+		j.acked = true
+	case !conn.IsRefusal(err) || problem.Mutation != nil && *problem.Mutation == 0:
+		w.settleFailed(r, err)
+		r.releaseAfter(j)
+		return errAckFailed
+	case problem.Mutation != nil:
+		*problem.Mutation--
+	}
+	return err
+}
+
+func (p *partition) callHandler(ctx context.Context, job *Job) error {
 	p.worker.inUserCode.Add(1)
 	defer p.worker.inUserCode.Add(-1)
 	return p.handler(ctx, job)

@@ -139,7 +139,7 @@ func ExampleJob_WithTransaction() {
 	if err := group.Create(ctx, client.GroupConfig{}); err != nil {
 		log.Fatal(err)
 	}
-	err := group.Work(ctx, func(ctx context.Context, job *client.Job[Booked]) error {
+	err := group.Work(ctx, func(_ context.Context, job *client.Job[Booked]) error {
 		job.WithTransaction(func(tx *client.Tx) error {
 			total := totals.In(tx, job.Key)
 			total.Put(total.Data + job.Data.Seats)

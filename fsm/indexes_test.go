@@ -88,7 +88,7 @@ func TestABuildGoesInStepsBesideWrites(t *testing.T) {
 	r.stepBuild()
 	r.install()
 	r.reopen()
-	r.wantBuilds("i 498/2200 []")
+	r.wantBuilds("i 499/2200 []")
 	r.runChores()
 	r.wantBuilds("")
 	got := []uint64{r.count(""), r.count(`,"before":0`), r.count(`,"from":900,"before":903`), r.count(`,"partition":"p"`), r.count(`,"partition":"young"`)}

@@ -33,8 +33,8 @@ func detach(message commands.Message) {
 // A layout lists the fields of a message type that can point into a buffer, by their offsets.
 // Reaching them through reflect.Value would cost all that the generated decoder gains.
 type layout struct {
-	strings, bytes, stringLists []uintptr
-	messages, messageLists      []nestedField
+	strings, bytes, stringLists, bytesLists []uintptr
+	messages, messageLists                  []nestedField
 }
 
 type nestedField struct {
@@ -59,6 +59,8 @@ func layoutOf(message reflect.Type) *layout {
 			l.bytes = append(l.bytes, f.Offset)
 		case t == reflect.TypeFor[[]string]():
 			l.stringLists = append(l.stringLists, f.Offset)
+		case t == reflect.TypeFor[[][]byte]():
+			l.bytesLists = append(l.bytesLists, f.Offset)
 		case isMessage(t):
 			l.messages = append(l.messages, nestedField{f.Offset, layoutOf(t.Elem())})
 		case t.Kind() == reflect.Slice && isMessage(t.Elem()):
@@ -81,10 +83,13 @@ func (l *layout) detach(message unsafe.Pointer) {
 	}
 	for _, offset := range l.bytes {
 		if field := fieldAt[[]byte](message, offset); *field != nil {
-			shared := *field
-			own := make([]byte, len(shared))
-			copy(own, shared)
-			*field = own
+			*field = exactCopy(*field)
+		}
+	}
+	for _, offset := range l.bytesLists {
+		list := *fieldAt[[][]byte](message, offset)
+		for i := range list {
+			list[i] = exactCopy(list[i])
 		}
 	}
 	for _, offset := range l.stringLists {
@@ -103,6 +108,12 @@ func (l *layout) detach(message unsafe.Pointer) {
 			field.layout.detach(nested)
 		}
 	}
+}
+
+func exactCopy(shared []byte) []byte {
+	own := make([]byte, len(shared))
+	copy(own, shared)
+	return own
 }
 
 // detachStrings makes one allocation for a message's strings, which are short and cannot be changed.

@@ -10,13 +10,12 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/client/internal/conn"
-	"github.com/keyload/keyload/commands"
 )
 
 // cutOffRun is a run of two jobs under a lease of 10 s, whose worker never reaches the cluster.
 func cutOffRun(t *testing.T, handle func(context.Context) error) *run {
 	w := &worker{receiving: t.Context(), handling: t.Context(), Config: Config{Log: slog.New(slog.DiscardHandler)}}
-	handler := func(ctx context.Context, _ *Job) ([]*commands.Mutation, error) { return nil, handle(ctx) }
+	handler := func(ctx context.Context, _ *Job) error { return handle(ctx) }
 	c := splitClaims(batch{jobs: []Job{{Key: "k", token: "1"}, {Key: "k", token: "2"}}, lease: 10 * time.Second, since: time.Now()})[0]
 	c.partition = &partition{worker: w, handler: handler, flushing: true}
 	c.startClock()

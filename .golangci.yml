@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [faults, browser, python, history]
+  build-tags: [faults, browser, python, history, deploy]
 
 linters:
   default: standard

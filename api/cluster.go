@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/raftnode"
 	"github.com/keyload/keyload/snapshot"
 )
@@ -19,7 +20,7 @@ const changeTimeout = 30 * time.Second
 
 func (r *Request) cluster(ctx context.Context) ([]byte, error) {
 	s := r.service
-	if err := r.admit(ctx); err != nil {
+	if err := r.admit(ctx, 0); err != nil {
 		return nil, err
 	}
 	var reply commands.Message
@@ -46,15 +47,15 @@ func (r *Request) cluster(ctx context.Context) ([]byte, error) {
 
 // admit checks the caller of an operation that the state machine does not serve. The status is
 // needed most when there is no leader, so it alone does without one.
-func (r *Request) admit(ctx context.Context) error {
+func (r *Request) admit(ctx context.Context, onCluster fsm.Permission) error {
 	s := r.service
 	if r.call.Op == commands.OpGetClusterStatus.Operation {
 		s.tryReadBarrier(ctx)
 	} else if _, err := s.node.ReadBarrier(ctx); err != nil {
 		return err
 	}
-	// INVARIANT(cluster-needs-admin): Only admin changes, checks or backs up the cluster.
-	return s.machine.Admit(r.call)
+	// INVARIANT(cluster-needs-admin): Only admin changes or checks the cluster, and a backup needs its permission.
+	return s.machine.Admit(r.call, onCluster)
 }
 
 func (s *Service) status() (*commands.ClusterStatus, error) {
@@ -127,12 +128,14 @@ func (s *Service) compact(ctx context.Context) (*commands.Compaction, error) {
 	return compaction, err
 }
 
-// backupOp stands in for a backup, which needs what this operation needs and is counted apart.
-var backupOp = func() *commands.Operation {
-	op := *commands.OpVerifyCluster.Operation
-	op.Name = "backup"
+// These stand in for what the catalog has no operation for.
+var backupOp, monitorOp = standIn("backup"), standIn("monitor")
+
+func standIn(name string) *commands.Operation {
+	op := *commands.OpGetClusterStatus.Operation
+	op.Name = name
 	return &op
-}()
+}
 
 // Backup writes one consistent cut of everything. The request is a PlainRequest in protobuf.
 func (s *Service) Backup(ctx context.Context, caller Caller, request []byte, w io.Writer) error {
@@ -144,7 +147,7 @@ func (s *Service) Backup(ctx context.Context, caller Caller, request []byte, w i
 }
 
 func (r *Request) backup(ctx context.Context, w io.Writer) error {
-	if err := r.admit(ctx); err != nil {
+	if err := r.admit(ctx, fsm.MayBackUp); err != nil {
 		return err
 	}
 	view, err := r.service.node.Store().SavedView()

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm"
 )
 
 const (
@@ -37,9 +38,8 @@ type operationMetrics struct {
 
 func newMetrics() *metrics {
 	registry := prometheus.NewRegistry()
-	prefixed := prometheus.WrapRegistererWithPrefix(metricPrefix, registry)
-	prefixed.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	add := promauto.With(prefixed)
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(prometheus.WrapRegistererWithPrefix(metricPrefix, registry))
 	m := &metrics{
 		registry:     registry,
 		requests:     add.NewCounterVec(prometheus.CounterOpts{Name: "requests_total", Help: "Requests that ended, by operation and code."}, []string{"operation", "code"}),
@@ -76,8 +76,8 @@ func (s *Service) Metrics(ctx context.Context, caller Caller) prometheus.Gathere
 	g := gauges{prometheus.NewRegistry(), map[string]*prometheus.GaugeVec{}}
 	s.gaugeNode(g)
 	s.gaugeMembers(g)
-	// INVARIANT(metrics-name-nothing): Only admin sees the names of tenants, queues and groups.
-	if caller.Principal == commands.Admin {
+	// INVARIANT(metrics-name-nothing): The names of tenants, queues and groups need the permission monitor.
+	if s.machine.Admit(fsm.Call{Op: monitorOp, Request: &commands.PlainRequest{Meta: new(commands.Meta)}, KeyID: caller.KeyID}, fsm.MayMonitor) == nil {
 		s.gaugeBacklogs(ctx, g)
 	}
 	return prometheus.Gatherers{s.metrics.registry, g.registry}

@@ -113,7 +113,7 @@ func (c *cluster) follower(ctx context.Context) (*localcluster.Node, error) {
 	return c.Nodes[0], err
 }
 
-var heapGauge = regexp.MustCompile(`(?m)^keyload_go_memstats_heap_inuse_bytes (\S+)$`)
+var heapGauge = regexp.MustCompile(`(?m)^(?:keyload_)?go_memstats_heap_inuse_bytes (\S+)$`)
 
 // heap gives the bytes of heap that a node is using, garbage included.
 func (c *cluster) heap(ctx context.Context, n *localcluster.Node) (float64, error) {

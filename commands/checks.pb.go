@@ -2524,7 +2524,7 @@ func (m *Grant) check() *flaw {
 		return missing().at("kind")
 	}
 	if len(m.Kind) != 0 {
-		if f := checkOneOf(m.Kind, []string{"collection", "set", "topic", "queue"}); f != nil {
+		if f := checkOneOf(m.Kind, []string{"collection", "set", "topic", "queue", "cluster"}); f != nil {
 			return f.at("kind")
 		}
 	}
@@ -2548,7 +2548,7 @@ func (m *Grant) check() *flaw {
 		return f.at("permissions")
 	}
 	for i, item := range m.Permissions {
-		if f := checkOneOf(item, []string{"read", "write", "consume", "replay", "snapshot", "purge", "raw", "manage"}); f != nil {
+		if f := checkOneOf(item, []string{"read", "write", "consume", "replay", "snapshot", "purge", "raw", "manage", "backup", "monitor"}); f != nil {
 			return f.atIndex("permissions", i)
 		}
 	}

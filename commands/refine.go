@@ -201,6 +201,19 @@ func checkSource(set, stream, topic string) *flaw {
 	return either("set", "topic", set != "", topic != "")
 }
 
+func (m *Grant) refine() *flaw {
+	onCluster := m.Kind == "cluster"
+	for i, permission := range m.Permissions {
+		if onCluster != (permission == "backup" || permission == "monitor") {
+			return invalid(`does not apply to a %s; the kind "cluster" has backup and monitor, and the other kinds have the rest`, m.Kind).atIndex("permissions", i)
+		}
+	}
+	if onCluster && (m.Resource != "*" || m.Database != "") {
+		return invalid(`is on the cluster, and so cannot be narrowed; give just "resource": "*"`)
+	}
+	return nil
+}
+
 func (m *ScheduleDefinition) refine() *flaw {
 	if len(m.Data)+len(m.Headers) > MaxScheduleBytes {
 		return tooLarge("has data and headers of more than %d bytes together; store them in a document and refer to it", MaxScheduleBytes)

@@ -1907,6 +1907,8 @@ func (m *Grant) scanVersions(s *versionScan) *flaw {
 			since = 1
 		case "queue":
 			since = 1
+		case "cluster":
+			since = 2
 		}
 		if f := s.needValue(m.Kind, since); f != nil {
 			return f.at("kind")
@@ -1932,6 +1934,10 @@ func (m *Grant) scanVersions(s *versionScan) *flaw {
 				since = 1
 			case "manage":
 				since = 1
+			case "backup":
+				since = 2
+			case "monitor":
+				since = 2
 			}
 			if f := s.needValue(item, since); f != nil {
 				return f.atIndex("permissions", i)

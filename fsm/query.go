@@ -84,9 +84,9 @@ func (m *Machine) answer(ctx context.Context, call Call, now time.Time, compose 
 	})
 }
 
-// Admit refuses a call that its caller may not make at all.
-func (m *Machine) Admit(call Call) error {
-	_, err := query(context.Background(), m, call, time.Time{}, func(*kernel.View) (bool, error) { return true, nil })
+// Admit refuses a call that its caller may not make at all, or if it lacks the permissions on the cluster.
+func (m *Machine) Admit(call Call, onCluster Permission) error {
+	_, err := query(context.Background(), m, call, time.Time{}, func(v *kernel.View) (bool, error) { return true, v.RequireOnCluster(onCluster) })
 	return err
 }
 

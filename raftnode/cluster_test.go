@@ -123,6 +123,8 @@ type port struct {
 	taker  *taker
 	deaf   bool
 	served []net.Conn
+	// roundTrip is set before its node starts.
+	roundTrip time.Duration
 }
 
 func newPort(t testing.TB) *port {
@@ -143,7 +145,7 @@ func (p *port) pass(c net.Conn) {
 	defer p.mu.Unlock()
 	if p.taker != nil && !p.deaf {
 		select {
-		case p.taker.conns <- c:
+		case p.taker.conns <- distantConn{c, p.roundTrip}:
 			p.served = append(p.served, c)
 			return
 		case <-p.taker.closed:

@@ -284,7 +284,7 @@ func TestAccess(t *testing.T) {
 	}
 }
 
-func TestOnlyAdminTakesABackup(t *testing.T) {
+func TestABackupNeedsItsPermission(t *testing.T) {
 	cluster := keyloadtest.StartCluster(t, 1)
 	key, _ := connect(t, cluster.Nodes[0]).principal("subject", allBut("")...)
 	for key, want := range map[string]string{key: "PermissionDenied", "kl_unknown": "Unauthenticated", cluster.AdminKey(): ""} {

@@ -39,6 +39,10 @@ type Config struct {
 	// TLSCert and TLSKey name PEM files for the client ports, which then speak TLS on loopback
 	// too. They are read again when they change.
 	TLSCert, TLSKey string
+	// TLSNames are further host names and IP addresses for the certificate that the node makes itself.
+	TLSNames []string
+	// CORSOrigins are those whose pages may call the HTTP port, such as https://app.example.com.
+	CORSOrigins []string
 	// Version is what cluster/status reports.
 	Version string
 	// Skip has commands of the log that the cluster may refuse unrun, each only if it panics.

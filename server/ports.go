@@ -25,8 +25,13 @@ type port struct {
 
 func (ps *ports) listen(cfg Config) error {
 	ps.raft.listener = cfg.RaftListener
-	if _, err := netip.ParseAddr(cfg.Advertise); err != nil && strings.ContainsAny(cfg.Advertise, ":/[] ") {
+	if !isHost(cfg.Advertise) {
 		return fmt.Errorf("the name to advertise, %q, must be a host name or an IP address, without a port", cfg.Advertise)
+	}
+	for _, name := range cfg.TLSNames {
+		if !isHost(name) {
+			return fmt.Errorf("%q, of --tls-names, must be a host name or an IP address, without a port or a space", name)
+		}
 	}
 	if err := ps.grpc.listen("gRPC", cfg.GRPC, cfg.Advertise); err != nil {
 		return err
@@ -35,6 +40,11 @@ func (ps *ports) listen(cfg Config) error {
 		return err
 	}
 	return ps.raft.listen("Raft", cfg.Raft, cfg.Advertise)
+}
+
+func isHost(name string) bool {
+	_, err := netip.ParseAddr(name)
+	return err == nil || !strings.ContainsAny(name, ":/[] ")
 }
 
 func (p *port) listen(protocol, address, advertise string) (err error) {
@@ -68,7 +78,7 @@ func (ps *ports) secure(cfg Config, own *tls.Config, cluster *secrets.Secrets) (
 		if bound.IsUnspecified() {
 			hosts = []string{host, "localhost", "127.0.0.1", "::1"}
 		}
-		if p.tls, err = cluster.ServerTLS(hosts...); err != nil {
+		if p.tls, err = cluster.ServerTLS(append(hosts, cfg.TLSNames...)...); err != nil {
 			return err
 		}
 	}

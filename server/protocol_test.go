@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -161,7 +162,7 @@ func TestMetrics(t *testing.T) {
 		same(t, series, admin.metric(series), want)
 	}
 	for line := range strings.Lines(admin.send(http.MethodGet, "/metrics", nil).body) {
-		if !strings.HasPrefix(line, "# ") && !strings.HasPrefix(line, "keyload_") || strings.Contains(line, "marker") || strings.Contains(line, "kl_") {
+		if !regexp.MustCompile(`^(# |keyload_|go_|process_)`).MatchString(line) || strings.Contains(line, "marker") || strings.Contains(line, "kl_") {
 			t.Errorf("the metrics have the line %q", line)
 		}
 	}

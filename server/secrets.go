@@ -54,6 +54,8 @@ func (c Config) loadSecrets() (*secrets.Secrets, error) {
 // ownTLS returns the settings for the user's certificate, if there is one.
 func (c Config) ownTLS() (*tls.Config, error) {
 	switch {
+	case len(c.TLSNames) > 0 && (c.Plaintext || c.TLSCert != ""):
+		return nil, errors.New("--tls-names is for the certificate that the node makes itself, and with --plaintext or --tls-cert it makes none; leave it out")
 	case c.TLSCert == "" && c.TLSKey == "":
 		return nil, nil
 	case c.TLSCert == "" || c.TLSKey == "":

@@ -38,6 +38,7 @@ var ErrClosed = errors.New("the node was closed")
 type Server struct {
 	cfg     Config
 	ports   ports
+	origins []string
 	secrets *secrets.Secrets
 	machine *fsm.Machine
 	node    *raftnode.Node
@@ -64,6 +65,7 @@ func Start(cfg Config) (*Server, error) {
 	s.service = api.New(s.node, s.machine, s.cfg.Limits, s.cfg.Logger)
 	s.grpc = grpcapi.New(s.service, s.ports.grpc.tls)
 	s.http = httpapi.New(s.service, s.ports.http.tls, s.cfg.Version, s.cfg.Logger)
+	s.http.AllowOrigins(s.origins)
 	s.mount()
 
 	s.lifetime, s.stop = context.WithCancelCause(context.Background())
@@ -85,6 +87,13 @@ func (s *Server) open() (err error) {
 	// A member must have a name by which it can be removed.
 	if err := commands.OpRemoveMember.Check(&commands.RemoveMemberRequest{Name: s.cfg.Name}); err != nil {
 		return fmt.Errorf("the node's %s; give another with --name", commands.AsProblem(err).Detail)
+	}
+	for _, text := range s.cfg.CORSOrigins {
+		origin, err := httpapi.ParseOrigin(text)
+		if err != nil {
+			return fmt.Errorf("--cors-origins: %w", err)
+		}
+		s.origins = append(s.origins, origin)
 	}
 	ownTLS, err := s.cfg.ownTLS()
 	if err != nil {
@@ -110,7 +119,7 @@ func (s *Server) open() (err error) {
 
 // mount adds the routes of the HTTP port that other packages serve.
 func (s *Server) mount() {
-	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version), mcp.RefuseForeignOrigin)
+	s.http.Handle("/mcp", mcp.Handler(s.service, s.cfg.Version), mcp.RefuseForeignOrigin(s.origins))
 	s.http.HandlePublic("GET "+console.Path, console.Handler())
 	s.http.HandlePublic("GET /{$}", httpapi.Redirect(console.Path))
 }

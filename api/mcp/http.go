@@ -24,15 +24,17 @@ const (
 	maxEventBytes = sdk.DefaultMaxEventSize
 )
 
-// RefuseForeignOrigin refuses a request that a browser makes for a page of another origin.
-func RefuseForeignOrigin(r *http.Request) error {
-	asPost := *r // The check lets every GET pass.
-	asPost.Method = http.MethodPost
-	// INVARIANT(mcp-refuses-foreign-origin): A page of another origin reaches no tool, even with a key.
-	if new(http.CrossOriginProtection).Check(&asPost) != nil {
-		return commands.PermissionDenied.Errorf("/mcp does not serve pages of another origin; call it from a program, which sends no Origin header")
+// RefuseForeignOrigin refuses a request that a browser makes for a page of another origin, unless that is allowed.
+func RefuseForeignOrigin(allowed []string) func(*http.Request) error {
+	return func(r *http.Request) error {
+		asPost := *r // The check lets every GET pass.
+		asPost.Method = http.MethodPost
+		// INVARIANT(mcp-refuses-foreign-origin): A page of another origin reaches no tool, even with a key.
+		if new(http.CrossOriginProtection).Check(&asPost) != nil && !slices.Contains(allowed, r.Header.Get("Origin")) {
+			return commands.PermissionDenied.Errorf("/mcp does not serve pages of another origin; call it from a program, which sends no Origin header, or list the origin in --cors-origins")
+		}
+		return nil
 	}
-	return nil
 }
 
 // Handler serves the tools over streamable HTTP. It keeps no sessions: each request stands on its

@@ -73,7 +73,7 @@ and enqueues a job. It survives the loss of a node, and a retry does nothing twi
 			root.AddCommand(cmd)
 		}
 	}
-	group("Run nodes:", demoCommand(), serveCommand(), devCommand(), initCommand())
+	group("Run nodes:", demoCommand(), serveCommand(), devCommand(), initCommand(), healthcheckCommand())
 	group("Use a cluster:", verbs.Commands(target)...)
 	group("Move data:", importCommand(target), exportCommand(target), backupCommand(target), outboxCommand(target))
 	root.AddCommand(mcpCommand(target), contextCommand(target), benchCommand(target), versionCommand())

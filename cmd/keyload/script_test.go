@@ -47,6 +47,7 @@ func node(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	ts.Defer(func() { _ = n.Close() })
 	ts.Setenv("KEYLOAD_ADDR", n.GRPCAddr())
+	ts.Setenv("NODE_HTTP", n.HTTPAddr())
 	ts.Setenv("KEYLOAD_KEY", n.AdminKey())
 }
 

@@ -67,12 +67,14 @@ With --secrets and --peers it is one member of a larger cluster.`,
 	f.BoolVar(&config.Plaintext, "plaintext", false, "no TLS on client ports, because a proxy provides it")
 	f.StringVar(&config.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate for client ports")
 	f.StringVar(&config.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
+	f.StringSliceVar(&config.TLSNames, "tls-names", nil, "further `HOSTS` for the node's own certificate, such as a load balancer's")
+	f.StringSliceVar(&config.CORSOrigins, "cors-origins", nil, "the `ORIGINS` whose pages may call the HTTP port")
 	f.Var((*skipList)(&config.Skip), "skip", "refuse the command `ENTRY:COMMAND` that stopped the cluster, as its message says")
 	f.StringVar(&profiles, "pprof", "", "serve Go profiles, without a key, on this loopback `ADDR`")
 	f.BoolVar(&logJSON, "log-json", false, "write the log as JSON")
 	f.TextVar(&logLevel, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
 	options.FromEnvironment(f, "name", "data", "secrets", "grpc", "http", "raft", "peers", "advertise",
-		"plaintext", "tls-cert", "tls-key", "skip", "pprof", "log-json", "log-level")
+		"plaintext", "tls-cert", "tls-key", "tls-names", "cors-origins", "skip", "pprof", "log-json", "log-level")
 	return cmd
 }
 

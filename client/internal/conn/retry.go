@@ -48,6 +48,9 @@ func (r *retrier) run(ctx context.Context) ([]byte, error) {
 			r.last = context.Cause(s.ctx)
 		case answer.Problem == nil:
 			return answer.Reply, nil
+		// An earlier attempt may have got through on another way.
+		case answer.Tag == proxyTag && r.unknown:
+			return nil, r.giveUp(answer.Problem)
 		case !commands.Retryable(answer.Problem):
 			return nil, r.refused(answer.Problem)
 		default:

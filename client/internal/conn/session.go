@@ -23,7 +23,7 @@ const batchBytes = 512 << 10
 
 var errSwitched = errors.New("the client has moved to another node")
 
-// A session carries calls to one node over one stream, until the first failure.
+// A session carries calls to one address, until the first failure.
 type session struct {
 	address string
 	conn    *grpc.ClientConn
@@ -35,12 +35,14 @@ type session struct {
 	lastPong     atomic.Pointer[wire.Answer] // the last good answer to a ping
 	received     atomic.Bool                 // something has arrived since the monitor last looked
 	unhealthy    atomic.Bool                 // the node is silent, or knows no leader
+	proxied      atomic.Bool                 // a proxy stands before the node
 	lastWasBatch atomic.Bool                 // the last message answered several callers
 
 	mu       sync.Mutex
 	lastTag  uint64
 	open     map[uint64]*call // queued or sent
 	queue    []*call
+	legs     []*leg // oldest first
 	streams  int
 	draining bool
 }
@@ -63,19 +65,32 @@ func (r *router) openSession(address string) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{address: address, conn: conn, wake: watch.NewSignal(), open: map[uint64]*call{}}
+	s := &session{address: address, conn: conn, wake: watch.NewSignal(), open: map[uint64]*call{}, legs: []*leg{{}}}
 	s.ctx, s.cancel = context.WithCancelCause(metadata.AppendToOutgoingContext(r.ctx, "authorization", "Bearer "+r.dialer.key, wire.AnyOrderKey, "1"))
-	r.running.Go(func() {
-		defer conn.Close()
-		stream, err := conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.SessionPath)
-		if err == nil {
-			r.running.Go(func() { s.send(stream) })
-			err = s.receive(stream, r.followLeader)
-		}
+	fail := func(err error) {
 		if problem := tlsProblem.Load(); problem != nil {
 			s.cancel(problem)
 		}
-		s.end(fromStatus(address, err))
+		s.cancel(fromStatus(address, err))
+	}
+	open := func(l *leg) (err error) {
+		if l.stream, err = conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.SessionPath); err == nil {
+			r.running.Go(func() {
+				if err := s.receive(l, r.followLeader); !s.endLeg(l, err) {
+					fail(err)
+				}
+			})
+		}
+		return err
+	}
+	r.running.Go(func() {
+		defer conn.Close()
+		err := open(s.legs[0])
+		if err == nil {
+			err = s.send(open)
+		}
+		fail(err)
+		s.end()
 	})
 	return s, nil
 }
@@ -93,8 +108,7 @@ func fromStatus(address string, err error) error {
 
 func (s *session) alive() bool { return s != nil && s.ctx.Err() == nil }
 
-func (s *session) end(cause error) {
-	s.cancel(cause)
+func (s *session) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.open {
@@ -155,54 +169,72 @@ func (s *session) withdraw(c *call) (sent bool) {
 	return c.sent
 }
 
-func (s *session) send(stream grpc.ClientStream) {
+// send returns once the session has ended, or a leg cannot be opened.
+func (s *session) send(open func(*leg) error) error {
 	var batch wire.Calls
 	for {
 		select {
 		case <-s.wake:
 		case <-s.ctx.Done():
-			return
+			return s.ctx.Err()
 		}
 		if s.lastWasBatch.Load() {
 			// The first caller to come back wakes this goroutine. The others are about to run.
 			runtime.Gosched()
 		}
-		if batch.Calls = s.take(batch.Calls[:0]); len(batch.Calls) > 0 && stream.SendMsg(&batch) != nil {
-			return // The receiver learns why.
+		var l *leg
+		if batch.Calls, l = s.take(batch.Calls[:0]); l != nil && l.stream == nil {
+			if err := open(l); err != nil {
+				return err
+			}
+		}
+		if l != nil {
+			_ = l.stream.SendMsg(&batch) // The receiver learns of a failure, and why.
 		}
 		clear(batch.Calls)
+		if s.proxied.Load() {
+			for _, finished := range s.takeFinishedLegs() {
+				_ = finished.stream.CloseSend()
+			}
+		}
 	}
 }
 
-func (s *session) take(batch []*wire.Call) []*wire.Call {
+// take returns the next message's calls, and its leg unless there are none.
+func (s *session) take(batch []*wire.Call) (_ []*wire.Call, on *leg) {
 	const envelope = 32
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	taken, size := 0, 0
+	taken, total := 0, 0
 	for _, c := range s.queue {
-		if size += len(c.wire.Request) + envelope; size > batchBytes && len(batch) > 0 {
-			s.wake.Notify()
-			break
+		if !c.withdrawn {
+			size := len(c.wire.Request) + envelope
+			l := s.legFor(&c.wire, size)
+			if total += size; on != nil && (total > batchBytes || l != on) {
+				s.wake.Notify()
+				break
+			}
+			l.add(&c.wire, size)
+			c.sent, on, batch = true, l, append(batch, &c.wire)
 		}
 		taken++
-		if !c.withdrawn {
-			c.sent = true
-			batch = append(batch, &c.wire)
-		}
 	}
 	s.queue = slices.Delete(s.queue, 0, taken)
-	return batch
+	return batch, on
 }
 
-func (s *session) receive(stream grpc.ClientStream, followLeader func(from *session, leader string)) error {
+func (s *session) receive(l *leg, followLeader func(from *session, leader string)) error {
+	// A node does not name itself, and proxies do.
+	if header, _ := l.stream.Header(); len(header.Get("server")) > 0 {
+		s.proxied.Store(true)
+	}
 	var message wire.Answers
 	for {
 		clear(message.Answers)
 		message.Answers, message.Leader = message.Answers[:0], ""
-		if err := stream.RecvMsg(&message); err != nil {
+		if err := l.stream.RecvMsg(&message); err != nil {
 			return err
 		}
-		s.received.Store(true)
 		s.lastWasBatch.Store(len(message.Answers) > 1)
 		if message.Leader != "" {
 			followLeader(s, message.Leader)
@@ -214,6 +246,7 @@ func (s *session) receive(stream grpc.ClientStream, followLeader func(from *sess
 				c.done <- answer
 			}
 		}
+		s.noteAnswers(l, len(message.Answers))
 		s.mu.Unlock()
 	}
 }

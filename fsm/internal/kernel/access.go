@@ -21,9 +21,12 @@ const (
 	MayPurge
 	MayRaw
 	MayManage
+	// These two are on the cluster.
+	MayBackUp
+	MayMonitor
 )
 
-var permissionNames = []string{"read", "write", "consume", "replay", "snapshot", "purge", "raw", "manage"}
+var permissionNames = []string{"read", "write", "consume", "replay", "snapshot", "purge", "raw", "manage", "backup", "monitor"}
 
 // MissingPermissions returns those of the permissions, and of the ones they depend on, that the caller does
 // not have on a resource.
@@ -59,8 +62,7 @@ func (v *View) Allows(r *Resource, wanted Permission) bool {
 func (v *View) Require(r *Resource, wanted Permission) error {
 	// INVARIANT(grants-are-required): No resource is read or changed without a grant on it.
 	if lacking := v.MissingPermissions(r.Definition, wanted); lacking != 0 {
-		return commands.PermissionDenied.Errorf("this key lacks the permission %s on %s %q; ask the admin to grant it",
-			permissionNames[bits.TrailingZeros32(uint32(lacking))], r.Kind, r.Name)
+		return lacks(lacking, r.Kind.String(), r.Name)
 	}
 	if v.Caller.Admin {
 		return nil
@@ -73,6 +75,20 @@ func (v *View) Require(r *Resource, wanted Permission) error {
 	}
 	v.Needs = append(v.Needs, &statepb.Need{Kind: uint32(r.Kind), Name: r.Name, Permissions: uint32(wanted)})
 	return nil
+}
+
+// RequireOnCluster refuses a caller who lacks a permission on the cluster.
+func (v *View) RequireOnCluster(wanted Permission) error {
+	// INVARIANT(cluster-permissions-are-granted): No grant on resources, however wide, reaches other tenants' data or names.
+	if v.Caller.Admin || v.Caller.onCluster&wanted == wanted {
+		return nil
+	}
+	return lacks(wanted, "cluster", "*")
+}
+
+func lacks(p Permission, kind, name string) error {
+	return commands.PermissionDenied.Errorf("this key lacks the permission %s on %s %q; ask the admin to grant it",
+		permissionNames[bits.TrailingZeros32(uint32(p))], kind, name)
 }
 
 // Open returns a resource of the request's partition, if the caller has the permissions on it.

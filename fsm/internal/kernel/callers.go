@@ -30,10 +30,11 @@ type KeyOwner struct{ KeyID, Principal, Tenant string }
 // Caller is a key with its principal's grants, as of one access version. It never changes.
 type Caller struct {
 	KeyOwner
-	version uint64
-	hash    []byte
-	Admin   bool
-	grants  []grant
+	version   uint64
+	hash      []byte
+	Admin     bool
+	grants    []grant
+	onCluster Permission
 }
 
 type grant struct {
@@ -109,7 +110,11 @@ func newCaller(name string, principal *statepb.Principal) *Caller {
 		for _, name := range g.Permissions {
 			compiled.permissions |= 1 << slices.Index(permissionNames, name)
 		}
-		c.grants = append(c.grants, compiled)
+		if g.Kind == "cluster" {
+			c.onCluster |= compiled.permissions
+		} else {
+			c.grants = append(c.grants, compiled)
+		}
 	}
 	return c
 }

@@ -94,7 +94,9 @@ func (c *Cluster) Start(r *raft.Raft, t *transport.Transport) error {
 // Tick does what is due many times a second. It never waits, not even for the disk.
 func (c *Cluster) Tick() {
 	c.noteQuorum()
+	c.leaderMu.Lock()
 	c.paceElections()
+	c.leaderMu.Unlock()
 	c.CompareClocks()
 }
 

@@ -51,16 +51,21 @@ func (c *Cluster) HandOver(wanted func(raft.ServerID) bool) error {
 	// INVARIANT(failed-transfer-resumes): Writes go on after a transfer, however it ends.
 	defer c.UnlockWrites()
 	tookOver := func() bool { return c.Leader().ID == to }
-	if !c.awaitWholeLog(to) || c.Transport.Campaign(to) != nil || !watch.Poll(c.ctx, HandOverWait, tookOver) {
+	if !c.awaitWholeLog(to) || c.Transport.Campaign(to) != nil || !watch.Poll(c.ctx, c.waitFor(to), tookOver) {
 		return late
 	}
 	return nil
 }
 
+// waitFor is HandOverWait for a member that may be far away.
+func (c *Cluster) waitFor(id raft.ServerID) time.Duration {
+	return max(HandOverWait, 2*c.Transport.Patience(id))
+}
+
 func (c *Cluster) successor(wanted func(raft.ServerID) bool) (best raft.ServerID) {
 	var furthest uint64
 	for _, id := range c.Members().Voters() {
-		if p := c.Transport.Progress(id); id != c.ID && p.Silence < HandOverWait && p.Matched >= furthest && wanted(id) {
+		if p := c.Transport.Progress(id); id != c.ID && p.Silence < c.waitFor(id) && p.Matched >= furthest && wanted(id) {
 			best, furthest = id, p.Matched
 		}
 	}
@@ -70,7 +75,7 @@ func (c *Cluster) successor(wanted func(raft.ServerID) bool) (best raft.ServerID
 // awaitWholeLog reports whether a follower soon holds all that this leader holds now.
 func (c *Cluster) awaitWholeLog(id raft.ServerID) bool {
 	last := c.Raft.LastIndex()
-	return watch.Poll(c.ctx, HandOverWait, func() bool {
+	return watch.Poll(c.ctx, c.waitFor(id), func() bool {
 		c.Transport.Hurry(id)
 		return c.Transport.Progress(id).Matched >= last
 	})

@@ -50,22 +50,31 @@ func (c *Cluster) noteLeader() {
 	next := &LeaderView{ID: leader, Term: c.Raft.CurrentTerm()}
 	next.Context, next.end = context.WithCancel(c.ctx)
 	c.leader.Swap(next).end()
+	c.paceElections() // A new leader's first heartbeats must not wait as long as a candidate does.
 	if leader != "" {
 		c.changes.Add(1)
 		c.Logger.Info("the cluster has a leader", "leader", peer.Name(leader), "term", next.Term)
 	}
 }
 
-// paceElections gives each further election more time once two in a row have failed. A vote takes
-// several syncs, which on a slow disk can outlast the usual timeout every time.
+// paceElections fits Raft's timeouts to the distance of the leader, or with none of the furthest voter.
+// Each further election gets more time once two in a row have failed: a vote takes several syncs, which on
+// a slow disk can outlast the usual timeout every time. The caller holds leaderMu.
 func (c *Cluster) paceElections() {
-	timeout := transport.ElectionTimeout
-	if v := c.Leader(); v.ID == "" {
-		timeout <<= min(max(c.Raft.CurrentTerm()-v.Term, 1)-1, maxElectionDoublings)
+	v, heartbeat := c.Leader(), transport.ElectionTimeout
+	for _, id := range c.Members().Voters() {
+		// INVARIANT(timeouts-follow-distance): A member waits several round trips before it gives a leader up.
+		if id != c.ID && (id == v.ID || v.ID == "") {
+			heartbeat = max(heartbeat, c.Transport.Patience(id))
+		}
 	}
-	if config := c.Raft.ReloadableConfig(); config.ElectionTimeout != timeout {
-		config.ElectionTimeout = timeout
-		_ = c.Raft.ReloadConfig(config) // It refuses only timeouts below the heartbeat's.
+	election := heartbeat
+	if v.ID == "" {
+		election = max(election, transport.ElectionTimeout<<min(max(c.Raft.CurrentTerm()-v.Term, 1)-1, maxElectionDoublings))
+	}
+	if config := c.Raft.ReloadableConfig(); config.HeartbeatTimeout != heartbeat || config.ElectionTimeout != election {
+		config.HeartbeatTimeout, config.ElectionTimeout = heartbeat, election
+		_ = c.Raft.ReloadConfig(config) // It refuses only timeouts that are out of order.
 	}
 }
 

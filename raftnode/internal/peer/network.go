@@ -68,11 +68,13 @@ type Network struct {
 	idle map[Target][]*conn
 	// dialling holds a channel for each dial under way, which closes at its end.
 	dialling map[Target]chan struct{}
+	trips    map[string][]time.Duration // By address.
 }
 
 // New returns the network of the node with the given ID. It owns the listener.
 func New(id string, listener net.Listener, config *tls.Config) *Network {
 	n := &Network{id: id, listener: listener, tls: config.Clone(), idle: map[Target][]*conn{}, dialling: map[Target]chan struct{}{}}
+	n.trips = map[string][]time.Duration{}
 	n.tls.NextProtos = []string{protocol}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
@@ -135,13 +137,17 @@ func (n *Network) greet(c *conn) (from string, err error) {
 // kind has Once, the request may be repeated: a connection may be from before the other node
 // restarted, and that shows only when it is used.
 func (n *Network) Call(ctx context.Context, to Target, kind Kind, timeout time.Duration, parts ...[]byte) ([]byte, error) {
-	reused := false
+	var reused bool
+	var sent time.Time
 	send := func(c *conn) error {
-		reused = !c.idle.IsZero()
+		reused, sent = !c.idle.IsZero(), time.Now()
 		c.allow(timeout)
 		return c.write(kind, parts...)
 	}
 	reply, err := n.exchange(ctx, to, send)
+	if err == nil && kind == KindReport {
+		n.noteRoundTrip(to.Addr, sent)
+	}
 	// INVARIANT(changes-are-sent-once): A refusal of a second try never hides that a first arrived.
 	if !reused || !broke(err) || kind&Once != 0 {
 		return reply, err
@@ -239,6 +245,7 @@ func (n *Network) dial(ctx context.Context, to Target) (*conn, error) {
 	if err == nil {
 		err = c.tls.Handshake()
 	}
+	sent := time.Now()
 	if err == nil {
 		err = c.write(kindHello, body)
 	}
@@ -251,6 +258,7 @@ func (n *Network) dial(ctx context.Context, to Target) (*conn, error) {
 		c.close()
 		return nil, err
 	}
+	n.noteRoundTrip(to.Addr, sent)
 	return c, nil
 }
 

@@ -30,8 +30,10 @@ const (
 // follower is what a leader knows of one follower during one term.
 type follower struct {
 	term    uint64
-	heard   instant // The last answer of any kind.
-	told    instant // The last accepted append.
+	since   time.Time
+	beating atomic.Bool // A heartbeat is on its way.
+	heard   instant     // The last answer of any kind.
+	told    instant     // The last accepted append.
 	hurried instant
 	wake    watch.Signal
 
@@ -44,7 +46,7 @@ func (t *Transport) follower(id raft.ServerID, term uint64) *follower {
 	defer t.mu.Unlock()
 	f := t.followers[id]
 	if f == nil || f.term < term {
-		f = &follower{term: term, wake: watch.NewSignal()}
+		f = &follower{term: term, since: time.Now(), wake: watch.NewSignal()}
 		t.followers[id] = f
 	}
 	return f
@@ -81,7 +83,7 @@ func (t *Transport) leads(term uint64) bool {
 func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	f := t.follower(id, req.Term)
 	if isHeartbeat(req) {
-		return t.sendAppend(id, f, req, resp)
+		return t.heartbeat(id, f, req, resp)
 	}
 	if len(req.Entries) == 0 && f.told.age() < repeatAfter && f.matched.Load() == req.PrevLogEntry && f.committed.Load() == req.LeaderCommitIndex {
 		*resp = raft.AppendEntriesResponse{Term: req.Term, LastLog: req.PrevLogEntry, Success: true}

@@ -22,6 +22,7 @@ const maxAppendEntries = 32
 var (
 	errNotLeading = errors.New("this node no longer leads")
 	errStalled    = errors.New("this node's disk is stalled or full")
+	errSilent     = errors.New("the follower does not answer")
 	errStub       = errors.New("the entry to send is no longer in the log")
 )
 

@@ -171,14 +171,14 @@ func (s *Service) gaugeBacklogs(ctx context.Context, g gauges) {
 		labels := prometheus.Labels{"tenant": name[0], "database": name[1], "schedule": name[2]}
 		g.set("schedule_failing", "Partitions in which a schedule cannot enqueue.", float64(partitions), labels)
 	}
-	for _, queue := range found.Queues {
-		labels := prometheus.Labels{"tenant": queue.Tenant, "database": queue.Database, "queue": queue.Name}
-		g.set("queue_lag", "Unfinished messages of a queue, in all partitions.", float64(queue.Lag), labels)
-		g.set("queue_dead", "Dead messages of a queue, in all partitions.", float64(queue.Dead), labels)
-	}
-	for _, group := range found.Groups {
-		labels := prometheus.Labels{"tenant": group.Tenant, "database": group.Database, "group": group.Name}
-		g.set("group_lag", "Unfinished events of a group, in all partitions.", float64(group.Lag), labels)
-		g.set("group_dead", "Dead events of a group, in all partitions.", float64(group.Dead), labels)
+	for kind, backlogs := range map[string][]fsm.Backlog{"queue": found.Queues, "group": found.Groups} {
+		for _, b := range backlogs {
+			labels := prometheus.Labels{"tenant": b.Tenant, "database": b.Database, kind: b.Name}
+			g.set(kind+"_lag", "Unfinished items in all partitions, those that are due later included.", float64(b.Lag), labels)
+			g.set(kind+"_ready", "Items that are due and not leased, in all partitions.", float64(b.Ready), labels)
+			g.set(kind+"_blocked", "Ready items that wait behind a dead or backing-off item of their key.", float64(b.Blocked), labels)
+			g.set(kind+"_dead", "Dead items, in all partitions.", float64(b.Dead), labels)
+			g.set(kind+"_oldest_ready_seconds", "The longest that any ready item has been due.", b.Oldest.Seconds(), labels)
+		}
 	}
 }

@@ -40,6 +40,8 @@ type ScheduleConfig struct {
 	Missed Missed
 	// SkipOverlap skips a tick while the last message is neither finished nor dead.
 	SkipOverlap bool
+	// Priority is that of its messages, from -9 to 9.
+	Priority int32
 	// Headers, if any, is a JSON object.
 	Headers json.RawMessage
 }
@@ -52,7 +54,7 @@ func (s *Schedule[T]) Put(ctx context.Context, value T, config ScheduleConfig) e
 		return err
 	}
 	_, err = Call(ctx, s.queue.client, commands.OpPutSchedule, &commands.PutScheduleRequest{Schedule: s.name, Definition: &commands.ScheduleDefinition{
-		Queue: s.queue.name, Data: data, Headers: config.Headers,
+		Queue: s.queue.name, Data: data, Headers: config.Headers, Priority: config.Priority,
 		Cron: config.Cron, TimeZone: config.TimeZone, Missed: string(config.Missed), SkipOverlap: config.SkipOverlap,
 	}})
 	return err
@@ -119,7 +121,7 @@ func newScheduleInfo(s *commands.Schedule) (ScheduleInfo, error) {
 	d := s.Definition
 	info := ScheduleInfo{
 		Name: s.Schedule, Queue: d.Queue, Data: d.Data, Redacted: s.Redacted, Owner: s.Owner, Paused: s.Paused,
-		Config: ScheduleConfig{Cron: d.Cron, TimeZone: d.TimeZone, Missed: Missed(d.Missed), SkipOverlap: d.SkipOverlap, Headers: d.Headers},
+		Config: ScheduleConfig{Cron: d.Cron, TimeZone: d.TimeZone, Missed: Missed(d.Missed), SkipOverlap: d.SkipOverlap, Priority: d.Priority, Headers: d.Headers},
 		Last:   timeOrZero(s.Last.GetTick()), LastID: s.Last.GetId(), LastSkipped: timeOrZero(s.LastSkipped),
 		Error: s.Error, FailingSince: timeOrZero(s.FailingSince),
 	}

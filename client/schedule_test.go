@@ -15,7 +15,7 @@ func TestASchedulesLife(t *testing.T) {
 	cluster.Advance(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC).Sub(cluster.Now()))
 	c := cluster.Client()
 	nightly := client.NewQueue[string](c, "reports").Schedule("nightly")
-	config := client.ScheduleConfig{Cron: "30 2 * * *", TimeZone: "Asia/Kolkata", Missed: client.MissedAll, SkipOverlap: true, Headers: json.RawMessage(`{"a":1}`)}
+	config := client.ScheduleConfig{Cron: "30 2 * * *", TimeZone: "Asia/Kolkata", Missed: client.MissedAll, SkipOverlap: true, Priority: -2, Headers: json.RawMessage(`{"a":1}`)}
 	check(t, nightly.Put(ctx, "sales", config))
 	cluster.Advance(48 * time.Hour)
 

@@ -6696,6 +6696,7 @@ func (m *ScheduleDefinition) appendMembers(b []byte) []byte {
 		b = append(appendString(append(b, `"missed":`...), m.Missed), ',')
 	}
 	b = append(appendBool(append(b, `"skip_overlap":`...), m.SkipOverlap), ',')
+	b = append(appendInt(append(b, `"priority":`...), m.Priority), ',')
 	return b
 }
 
@@ -6715,6 +6716,7 @@ func (m *ScheduleDefinition) sizeMembers() (n int) {
 		n += 10 + sizeString(m.Missed)
 	}
 	n += 16 + sizeBool(m.SkipOverlap)
+	n += 12 + sizeInt(m.Priority)
 	return n
 }
 
@@ -6734,6 +6736,8 @@ func (m *ScheduleDefinition) readMember(d *jsontext.Decoder, name []byte) error 
 		return readString(d, &m.Missed)
 	case "skip_overlap":
 		return readBool(d, &m.SkipOverlap)
+	case "priority":
+		return readInt(d, &m.Priority)
 	}
 	return unknownMember(d)
 }
@@ -6766,7 +6770,7 @@ func (m *PutScheduleRequest) readMember(d *jsontext.Decoder, name []byte) error 
 		return allocated(&m.Meta).readMember(d, name)
 	case "schedule":
 		return readString(d, &m.Schedule)
-	case "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap":
+	case "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap", "priority":
 		return allocated(&m.Definition).readMember(d, name)
 	}
 	return unknownMember(d)
@@ -6942,7 +6946,7 @@ func (m *Schedule) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Schedule)
 	case "partition":
 		return readString(d, &m.Partition)
-	case "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap":
+	case "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap", "priority":
 		return allocated(&m.Definition).readMember(d, name)
 	case "redacted":
 		return readBool(d, &m.Redacted)
@@ -6988,7 +6992,7 @@ func (m *FoundSchedule) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "incarnation", "position":
 		return allocated(&m.Cut).readMember(d, name)
-	case "schedule", "partition", "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap", "redacted", "owner", "paused", "next", "last", "last_skipped", "error", "failing_since":
+	case "schedule", "partition", "cron", "time_zone", "queue", "data", "headers", "missed", "skip_overlap", "priority", "redacted", "owner", "paused", "next", "last", "last_skipped", "error", "failing_since":
 		return allocated(&m.Info).readMember(d, name)
 	}
 	return unknownMember(d)

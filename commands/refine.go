@@ -105,12 +105,19 @@ func (m *Log) refine() *flaw {
 	return nil
 }
 
+func checkPriority(priority int32) *flaw {
+	if priority < -MaxPriority || priority > MaxPriority {
+		return invalid("must be from %d to %d", -MaxPriority, MaxPriority).at("priority")
+	}
+	return nil
+}
+
 func (m *Enqueue) refine() *flaw {
 	if m.Delay != nil && m.Due != nil {
 		return invalid("takes delay or due, and not both")
 	}
-	if m.Priority < -MaxPriority || m.Priority > MaxPriority {
-		return invalid("must be from %d to %d", -MaxPriority, MaxPriority).at("priority")
+	if f := checkPriority(m.Priority); f != nil {
+		return f
 	}
 	if m.OnDuplicate != "" && m.UniqueKey == "" {
 		return invalid("needs unique_key").at("on_duplicate")
@@ -219,7 +226,7 @@ func (m *ScheduleDefinition) refine() *flaw {
 		return tooLarge("has data and headers of more than %d bytes together; store them in a document and refer to it", MaxScheduleBytes)
 	}
 	m.TimeZone, m.Missed = cmp.Or(m.TimeZone, "UTC"), cmp.Or(m.Missed, "once")
-	return checkBody(m.Data, m.Headers)
+	return first(checkPriority(m.Priority), checkBody(m.Data, m.Headers))
 }
 
 func (m *Settings) refine() *flaw {

@@ -39,7 +39,9 @@ type ScheduleDefinition struct {
 	// What runs once ticks are over a minute late: the latest ("once", the default), none ("skip"), or "all".
 	Missed string `protobuf:"bytes,6,opt,name=missed,proto3" json:"missed,omitempty"`
 	// Skips a tick while the last message is neither finished nor dead.
-	SkipOverlap   bool `protobuf:"varint,7,opt,name=skip_overlap,json=skipOverlap,proto3" json:"skip_overlap,omitempty"`
+	SkipOverlap bool `protobuf:"varint,7,opt,name=skip_overlap,json=skipOverlap,proto3" json:"skip_overlap,omitempty"`
+	// Of its messages, from -9 to 9. Default: 0.
+	Priority      int32 `protobuf:"varint,8,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -121,6 +123,13 @@ func (x *ScheduleDefinition) GetSkipOverlap() bool {
 		return x.SkipOverlap
 	}
 	return false
+}
+
+func (x *ScheduleDefinition) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
 }
 
 type PutScheduleRequest struct {
@@ -614,7 +623,7 @@ var File_keyload_v1_schedules_proto protoreflect.FileDescriptor
 const file_keyload_v1_schedules_proto_rawDesc = "" +
 	"\n" +
 	"\x1akeyload/v1/schedules.proto\x12\n" +
-	"keyload.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\xf5\x01\n" +
+	"keyload.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\x91\x02\n" +
 	"\x12ScheduleDefinition\x12\x1c\n" +
 	"\x04cron\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x04cron\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12\x1c\n" +
@@ -622,7 +631,8 @@ const file_keyload_v1_schedules_proto_rawDesc = "" +
 	"\x04data\x18\x04 \x01(\fB\x06\u0083\x1c\x02\b\x01R\x04data\x12\x18\n" +
 	"\aheaders\x18\x05 \x01(\fR\aheaders\x12-\n" +
 	"\x06missed\x18\x06 \x01(\tB\x15\u0083\x1c\x11\x1a\x04once\x1a\x04skip\x1a\x03allR\x06missed\x12!\n" +
-	"\fskip_overlap\x18\a \x01(\bR\vskipOverlap\"\xae\x01\n" +
+	"\fskip_overlap\x18\a \x01(\bR\vskipOverlap\x12\x1a\n" +
+	"\bpriority\x18\b \x01(\x05R\bpriority\"\xae\x01\n" +
 	"\x12PutScheduleRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\"\n" +
 	"\bschedule\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\bschedule\x12F\n" +

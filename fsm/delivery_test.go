@@ -135,7 +135,7 @@ func TestAGroupWorksPastALongDeadKey(t *testing.T) {
 		t.Fatalf("got %v from %v", got, g)
 	}
 	gauges, err := o.machine.Gauges(t.Context(), o.now)
-	if want := (fsm.Gauges{Groups: []fsm.Backlog{{Tenant: "default", Database: "default", Name: "g", Lag: 20_001, Dead: 1}}, Pins: 1}); fmt.Sprint(gauges) != fmt.Sprint(want) {
+	if want := (fsm.Gauges{Groups: []fsm.Backlog{{Tenant: "default", Database: "default", Name: "g", Lag: 20_001, Ready: 19_999, Blocked: 19_999, Dead: 1}}, Pins: 1}); fmt.Sprint(gauges) != fmt.Sprint(want) {
 		t.Errorf("got %v, %v, want %v", gauges, err, want)
 	}
 	// Each of these streams leaves a key, and together they are too many for one command.
@@ -159,7 +159,7 @@ func TestRemediesWorkThroughManyDeadRows(t *testing.T) {
 		}
 		o.now = o.now.Add(time.Minute)
 		gauges, err := o.machine.Gauges(t.Context(), o.now)
-		if got := fmt.Sprint(gauges.Queues, err); got != "[{default default q 12000 12000}] <nil>" {
+		if got := fmt.Sprint(gauges.Queues, err); got != "[{default default q 12000 0 0 12000 0s}] <nil>" {
 			t.Errorf("the gauges are %s", got)
 		}
 		for _, want := range []string{"8999 true", "3001 false"} {
@@ -394,4 +394,26 @@ func TestAFeedThatOutgrowsItsLimitSaysSo(t *testing.T) {
 	o.expect(commands.BudgetExceeded, "event-feeds/refresh", `{"feed":"f"}`)
 	o.expect(commands.BudgetExceeded, "event-feeds/offer", `{"feed":"f","refresh_partitions":true}`)
 	o.expect(commands.ResourceExhausted, "commit", `{"partition":"p500","mutations":[{"purge":{"topic":"t0","through":1}}]}`)
+}
+
+func TestGaugesTellTimersFromWorkThatWaits(t *testing.T) {
+	o := newOffice(t)
+	expect := func(want fsm.Backlog) {
+		t.Helper()
+		want.Tenant, want.Database, want.Name = "default", "default", "q"
+		if gauges, err := o.machine.Gauges(t.Context(), o.now); err != nil || len(gauges.Queues) != 1 || gauges.Queues[0] != want {
+			t.Fatalf("got %+v, %v, want %+v", gauges.Queues, err, want)
+		}
+	}
+	o.ask("commit", `{"mutations":[{"enqueue":{"queue":"q","delay":"24h","data":1}}]}`)
+	o.now = o.now.Add(time.Hour)
+	expect(fsm.Backlog{Lag: 1})
+
+	o.ask("commit", `{"mutations":[{"enqueue":{"queue":"q","key":"k","data":1}},{"enqueue":{"queue":"q","key":"k","data":2}}]}`)
+	head := o.ask("queues/receive", `{"queue":"q"}`).(*commands.Deliveries).Deliveries[0]
+	o.ask("commit", `{"mutations":[{"nack":{"token":%q,"final":true}}]}`, head.Token)
+	o.now = o.now.Add(time.Minute)
+	o.ask("commit", `{"partition":"p","mutations":[{"enqueue":{"queue":"q","data":3}}]}`)
+	o.now = o.now.Add(time.Minute)
+	expect(fsm.Backlog{Lag: 4, Ready: 2, Blocked: 1, Dead: 1, Oldest: 2 * time.Minute})
 }

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keyload/keyload/fsm/internal/groups"
-	"github.com/keyload/keyload/fsm/internal/queues"
-
+	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/feeds"
+	"github.com/keyload/keyload/fsm/internal/groups"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/queues"
 	"github.com/keyload/keyload/fsm/internal/schedules"
 )
 
@@ -22,7 +22,10 @@ const maxBacklogs = 500
 // Backlog is the unfinished work of a queue or a group, over all partitions.
 type Backlog struct {
 	Tenant, Database, Name string
-	Lag, Dead              uint64
+	// Lag counts all that is unfinished, timers included. Blocked is a part of Ready.
+	Lag, Ready, Blocked, Dead uint64
+	// Oldest is the longest that any ready item has been due.
+	Oldest time.Duration
 }
 
 // Gauges are figures for metrics. Their number is bounded: those with the most lag are kept.
@@ -39,10 +42,12 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 	err = m.inspect(ctx, now, func(v *kernel.View) error {
 		ofQueues, ofGroups := backlogSums{}, backlogSums{}
 		queues.Each(v, func(d *kernel.Definition, prefix kernel.Key) {
-			ofQueues.add(v, [3]string{d.Tenant, d.Database, d.Name}, delivery.OpenTable(v, prefix, 0), 0)
+			tally, _ := delivery.Tally(v, delivery.OpenTable(v, prefix, 0))
+			ofQueues.add(v, [3]string{d.Tenant, d.Database, d.Name}, tally)
 		})
 		groups.Each(v, func(g *groups.Group) {
-			ofGroups.add(v, [3]string{g.Resource.Tenant, g.Resource.Database, g.Name()}, g.Rows(v), g.Unread())
+			tally, _ := g.Tally(v)
+			ofGroups.add(v, [3]string{g.Resource.Tenant, g.Resource.Database, g.Name()}, tally)
 			gauges.Pins++
 		})
 		gauges.Pins += feeds.CountPins(v)
@@ -66,11 +71,13 @@ func failingSchedules(v *kernel.View) map[[3]string]uint64 {
 // backlogSums is by tenant, database and name.
 type backlogSums map[[3]string]Backlog
 
-func (s backlogSums) add(v *kernel.View, name [3]string, t delivery.Table, unread uint64) {
-	v.Spend(0) // It notices the end of the context.
-	dead, err := t.CountDead()
-	v.Fail(err)
-	s[name] = Backlog{name[0], name[1], name[2], s[name].Lag + t.Len() + unread, s[name].Dead + dead}
+func (s backlogSums) add(v *kernel.View, name [3]string, t *commands.Tally) {
+	v.RenewBudget() // Each is counted as far as a request for it alone would.
+	sum := s[name]
+	s[name] = Backlog{
+		Tenant: name[0], Database: name[1], Name: name[2], Lag: sum.Lag + t.Ready + t.Scheduled + t.Leased + t.Dead,
+		Ready: sum.Ready + t.Ready, Blocked: sum.Blocked + t.Blocked, Dead: sum.Dead + t.Dead, Oldest: max(sum.Oldest, t.Oldest.AsDuration()),
+	}
 }
 
 func (s backlogSums) largest() []Backlog {

@@ -494,6 +494,7 @@ var comments = map[string]string{
 	"keyload.v1.ScheduleDefinition.headers":           "A JSON object. Each message also gets the headers \"schedule\" and \"tick\".",
 	"keyload.v1.ScheduleDefinition.missed":            "What runs once ticks are over a minute late: the latest (\"once\", the default), none (\"skip\"), or \"all\".",
 	"keyload.v1.ScheduleDefinition.skip_overlap":      "Skips a tick while the last message is neither finished nor dead.",
+	"keyload.v1.ScheduleDefinition.priority":          "Of its messages, from -9 to 9. Default: 0.",
 	"keyload.v1.ListSchedulesRequest.failing":         "Lists only those that have an error.",
 	"keyload.v1.ListSchedulesRequest.all_partitions":  "Lists those of the whole database. The prefix then selects partitions.",
 	"keyload.v1.ScheduleRun":                          "A tick that was enqueued.",

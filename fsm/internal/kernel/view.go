@@ -136,6 +136,12 @@ func (v *View) Spend(size int) bool {
 	return v.SpendBytes(size) && v.Work <= commands.MaxWork && v.Err == nil
 }
 
+// RenewBudget is for a look at the whole cluster, between its parts. It notices the end of the context.
+func (v *View) RenewBudget() {
+	v.Work, v.workBytes = 0, 0
+	v.Fail(v.ctx.Err())
+}
+
 // SpendBytes is spend for a stored value that a mutation meets: their number has its own limit.
 func (v *View) SpendBytes(size int) bool {
 	v.workBytes += size

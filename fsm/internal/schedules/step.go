@@ -117,7 +117,9 @@ func (s *schedule) enqueue(tx *kernel.Txn, queue *kernel.Resource, tick calendar
 	}
 	data, headers := s.body(&tx.View)
 	due := kernel.Timestamp(tick.At * second)
-	id, err := queues.Enqueue(tx, queue, &commands.Enqueue{Queue: queue.Name, Data: data, Headers: s.withOwnHeaders(headers, due.AsTime()), Due: due})
+	id, err := queues.Enqueue(tx, queue, &commands.Enqueue{
+		Queue: queue.Name, Data: data, Headers: s.withOwnHeaders(headers, due.AsTime()), Due: due, Priority: s.Definition.Priority,
+	})
 	if err != nil {
 		return tx.Refusal(err).GetDetail()
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +28,9 @@ func TestNoValidRequestStopsAReplica(t *testing.T) {
 			operations = append(operations, op)
 		}
 	}
-	for seed := range uint64(4) {
+	// Some operations need luck to succeed, and each new field changes what the seeds give.
+	untried := func(op *commands.Operation) bool { return !succeeded[op.Name] }
+	for seed := uint64(0); seed < 4 || seed < 40 && slices.ContainsFunc(operations, untried); seed++ {
 		d := &dice{Rand: rand.New(rand.NewPCG(seed, 0)), replica: newReplica(t, t.TempDir()), seen: map[string][]string{}}
 		other := newReplica(t, t.TempDir())
 		for step := range 4000 {

@@ -64,7 +64,7 @@ func (b *bench) metric(n *rig.Node, name string) float64 {
 	b.t.Helper()
 	metrics, err := get(n, b, "/metrics")
 	must(b.t, err)
-	value, err := strconv.ParseFloat(strings.TrimPrefix(regexp.MustCompile(`(?m)^keyload_`+name+` .*`).FindString(string(metrics)), "keyload_"+name+" "), 64)
+	value, err := strconv.ParseFloat(regexp.MustCompile(`(?m)^(?:keyload_)?` + name + ` (.*)|\z`).FindStringSubmatch(string(metrics))[1], 64)
 	must(b.t, err)
 	return value
 }

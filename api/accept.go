@@ -3,7 +3,6 @@ package api
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -58,7 +57,7 @@ func (s *Service) Accept(call Call) (*Request, error) {
 		meta.Tenant = call.Caller.Tenant
 	}
 	if meta.CommandId == "" && call.Op.Kind == commands.KindWrite {
-		meta.CommandId, r.madeUpID = rand.Text(), true
+		r.makeUpID()
 	}
 	return r, nil
 }

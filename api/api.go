@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/keyload/keyload/api/internal/membudget"
 	"github.com/keyload/keyload/api/internal/waitqueue"
 	"github.com/keyload/keyload/commands"
@@ -82,13 +84,13 @@ func (s *Service) LeaderHint() string {
 	return leader
 }
 
-// Ping answers at once whether the node is worth sending requests to, with an encoded Cut.
+// Ping answers at once whether the node is worth sending requests to, with an encoded Pong.
 func (s *Service) Ping() ([]byte, error) {
 	status, err := s.machine.Status()
 	if _, led := s.node.Leader(); err != nil || !led {
 		return nil, commands.Unavailable.Errorf("the node knows no leader; try again, on this node or another")
 	}
-	return (&commands.Cut{Incarnation: status.Incarnation, Position: status.Position}).MarshalVT()
+	return (&wire.Pong{Incarnation: status.Incarnation, Position: status.Position, Time: timestamppb.New(s.node.Now())}).MarshalVT()
 }
 
 // Caller is who sends a request.

@@ -87,8 +87,18 @@ func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) 
 	return err
 }
 
-// try goes through the log only if the node's copy promises something.
+// try outlasts an ID that the node made up. Nothing was claimed under it, or there would be no further try.
 func (d *dispatcher) try(ctx context.Context) (done bool, wait fsm.Wait, err error) {
+	if done, wait, err = d.tryUnderID(ctx); d.madeUpID && errors.Is(err, commands.CommandExpired) {
+		d.service.tryReadBarrier(ctx) // It brings the leader's time.
+		d.makeUpID()
+		return d.tryUnderID(ctx)
+	}
+	return done, wait, err
+}
+
+// tryUnderID goes through the log only if the node's copy promises something.
+func (d *dispatcher) tryUnderID(ctx context.Context) (done bool, wait fsm.Wait, err error) {
 	ready, wait, err := d.peek(ctx)
 	// INVARIANT(idle-receive-writes-nothing): With nothing to claim, nothing enters the log.
 	if !ready {

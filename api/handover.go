@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -85,6 +84,7 @@ func (r *Request) Undelivered() bool {
 	inOrder := Sender{Session: r.service.NewSession()}
 	for _, release := range releases {
 		commit := Request{service: r.service, started: time.Now(), call: fsm.Call{Op: commands.OpCommit.Operation, Request: release, KeyID: r.call.KeyID}}
+		commit.makeUpID()
 		commit.Submit(inOrder, func(_ []byte, err error) {
 			if !Released(err) {
 				failed.Store(true)
@@ -97,7 +97,7 @@ func (r *Request) Undelivered() bool {
 }
 
 // Releases returns the commits that, in this order, give back what a receive or a claim has leased,
-// with no attempt counted. Each has one token, since a stale one would undo its whole commit.
+// with no attempt counted. They have no command IDs yet. Each has one token, since a stale one would undo its whole commit.
 func Releases(scope *commands.Meta, reply commands.Message) (commits []*commands.CommitRequest) {
 	released := map[[2]string]bool{}
 	add := func(token, partition, key string) {
@@ -105,7 +105,7 @@ func Releases(scope *commands.Meta, reply commands.Message) (commits []*commands
 		if line := [2]string{partition, key}; token != "" && (key == "" || !released[line]) {
 			released[line] = true
 			commits = append(commits, &commands.CommitRequest{
-				Meta:      &commands.Meta{Tenant: scope.GetTenant(), Database: scope.GetDatabase(), Partition: cmp.Or(partition, scope.GetPartition()), CommandId: rand.Text()},
+				Meta:      &commands.Meta{Tenant: scope.GetTenant(), Database: scope.GetDatabase(), Partition: cmp.Or(partition, scope.GetPartition())},
 				Mutations: []*commands.Mutation{{Nack: &commands.Nack{Token: token, Release: true}}},
 			})
 		}

@@ -88,6 +88,8 @@ func (r *Request) outcome(result raftnode.Result, err error) ([]byte, error) {
 	switch {
 	case err != nil:
 		return nil, r.unknownOutcome(err)
+	case refusal != nil && refusal.Is(commands.CommandExpired):
+		return nil, r.expired(result, refusal)
 	case refusal != nil:
 		return nil, refusal
 	}

@@ -14,6 +14,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/keyload/keyload/client/internal/conn"
@@ -36,6 +37,9 @@ type Scope struct {
 
 // New returns a client, which connects when it is first used.
 func New(config Config) (*Client, error) {
+	if config.IDLifetime != 0 && config.IDLifetime < conn.MinIDLifetime {
+		return nil, commands.Validation.Errorf("IDLifetime is %v; give at least %v", config.IDLifetime, conn.MinIDLifetime)
+	}
 	c, err := conn.New(conn.Config{
 		Addresses: config.Addresses, Key: config.Key, CAFile: config.CAFile, TLS: config.TLS,
 		Plaintext: config.Plaintext, StayPut: config.StayPut,
@@ -43,7 +47,7 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Scope, c.Codec = conn.Scope(config.Scope), config.Codec
+	c.Scope, c.Codec, c.IDLifetime = conn.Scope(config.Scope), config.Codec, cmp.Or(config.IDLifetime, c.IDLifetime)
 	return &Client{*c}, nil
 }
 

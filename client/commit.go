@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/keyload/keyload/commands"
 )
@@ -32,7 +33,7 @@ func Inbox(consumer, messageID string) Mutation {
 }
 
 // Commit applies all the mutations, in order, or none. Sent again under the same ID it returns the
-// same receipt, and does nothing twice. An empty ID stands for a new one.
+// same receipt, and does nothing twice. An empty ID stands for a new one, which expires.
 func (c *Client) Commit(ctx context.Context, id string, mutations ...Mutation) (*commands.Receipt, error) {
 	wire, err := c.unwrap(mutations)
 	if err != nil {
@@ -41,9 +42,18 @@ func (c *Client) Commit(ctx context.Context, id string, mutations ...Mutation) (
 	return c.conn.Commit(ctx, id, wire...)
 }
 
+// ExpiringID returns a command ID whose receipt is kept only until lifetime after requested. From then on
+// the ID is refused with CommandExpired.
+//
+// requested is a fixed time of the request that you serve, such as the one in its message. Never give
+// time.Now(): each retry would have another ID, and so take effect again.
+func ExpiringID(name string, requested time.Time, lifetime time.Duration) string {
+	return commands.ExpiringID(requested.Add(lifetime), name)
+}
+
 // Receipt returns what one of the caller's commits came to: its receipt, or the problem that it
 // was refused with, whose Stored is true. For an ID without an outcome, the error is a NotFound
-// that is not Stored.
+// that is not Stored, and for one past its deadline it is CommandExpired.
 func (c *Client) Receipt(ctx context.Context, id string) (*commands.Receipt, error) {
 	outcome, err := Call(ctx, c, commands.OpGetReceipt, &commands.PlainRequest{Meta: &commands.Meta{CommandId: id}})
 	if err != nil {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"crypto/tls"
+	"time"
 
 	"github.com/keyload/keyload/client/internal/conn"
 )
@@ -27,6 +28,9 @@ type Config struct {
 	Plaintext bool
 	// StayPut keeps the client from moving to the leader. Its node then forwards the writes.
 	StayPut bool
+	// IDLifetime is how long the command IDs last that the client makes up, and so for how long a write
+	// can find out what became of it. A worker's last ten minutes at most. Default: an hour. Least: 10 s.
+	IDLifetime time.Duration
 	// Scope is where requests act.
 	Scope Scope
 	// Codec carries the values of documents, messages, events and snapshots. Default: JSON.

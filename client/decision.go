@@ -1,9 +1,7 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
@@ -12,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/keyload/keyload/client/internal/conn"
 	"github.com/keyload/keyload/client/internal/turns"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
@@ -25,7 +24,7 @@ type decision struct {
 	intent string
 	run    func(*Tx) error
 	// commit, unless nil, takes the place of a plain commit, and gives no receipt.
-	commit func(*commands.Meta, []*commands.Mutation) error
+	commit func(*commands.CommitRequest, conn.CallOptions) error
 	// owns, unless nil, reports whether the decision made a commit that was sent under its ID, but without an intent.
 	owns func(*commands.Receipt) (bool, error)
 }
@@ -40,6 +39,7 @@ type decider struct {
 	decision
 	client, reader *Client
 	meta           *commands.Meta
+	ownID          conn.OwnID // If meta has none.
 	contender      turns.Contender
 	missed         []expectation // Those that the function gave by itself.
 }
@@ -47,7 +47,7 @@ type decider struct {
 // decide makes a decision until it has an outcome, or misses an expectation of its own twice.
 func (c *Client) decide(ctx context.Context, id string, d decision) (*commands.Receipt, error) {
 	c = c.linearizable()
-	dec := decider{decision: d, client: c, reader: c, meta: &commands.Meta{CommandId: cmp.Or(id, rand.Text()), Intent: d.intent}, contender: c.conn.Turns.Contender()}
+	dec := decider{decision: d, client: c, reader: c, meta: &commands.Meta{CommandId: id, Intent: d.intent}, contender: c.conn.Turns.Contender()}
 	defer dec.contender.Leave()
 	if id != "" {
 		dec.reader = c.linearizable()
@@ -112,16 +112,17 @@ func (d *decider) send(ctx context.Context, tx *Tx) (receipt *commands.Receipt, 
 	if len(mutations) > commands.MaxMutations {
 		return nil, nil, commands.BudgetExceeded.Errorf("the transaction has %d reads and %d writes, and the limit is %d together; split it", reads, len(tx.writes), commands.MaxMutations)
 	}
+	request, options := &commands.CommitRequest{Meta: d.meta, Mutations: mutations}, conn.CallOptions{OwnID: &d.ownID}
 	if d.commit != nil {
-		err = d.commit(d.meta, mutations)
+		err = d.commit(request, options)
 	} else {
-		receipt, err = Call(ctx, d.client, commands.OpCommit, &commands.CommitRequest{Meta: d.meta, Mutations: mutations})
+		receipt, err = conn.Call(ctx, &d.client.conn, commands.OpCommit, request, options)
 	}
 	switch problem := commands.AsProblem(err); {
-	case err == nil || problem.GetStored():
+	case err == nil || problem.GetStored() || errors.Is(err, commands.CommandExpired):
 	case errors.Is(err, commands.UnknownWriteOutcome):
-		err = fmt.Errorf("decide again with the ID %q: %w", d.meta.CommandId, err)
-	case errors.Is(err, commands.Conflict): // The ID was used meanwhile.
+		err = fmt.Errorf("decide again with the ID %q: %w", problem.CommandId, err)
+	case errors.Is(err, commands.Conflict) && d.meta.CommandId != "": // The ID was used meanwhile.
 		receipt, err = d.outcome(ctx)
 	case errors.Is(err, commands.RevisionConflict):
 		if at := int(problem.GetMutation()); at < reads || !d.missedBefore(mutations[at]) {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
@@ -17,8 +18,10 @@ import (
 
 // A fakeNode speaks the session protocol, and misbehaves on cue as no real node can be made to.
 type fakeNode struct {
-	addr        string
-	incarnation string
+	addr         string
+	incarnation  string
+	now          time.Time // Its clock stands still, but for ahead. Default: it tells no time, like the first release.
+	ahead, pongs atomic.Int64
 	// answer returns nil to leave a commit unanswered. Default: success.
 	answer func(*commands.CommitRequest) *wire.Answer
 	// stream serves any other call than the session.
@@ -90,7 +93,11 @@ func (n *fakeNode) serve(call *wire.Call) *wire.Answer {
 	case call.Operation == 0 && n.leaderless.Load():
 		return refusal(commands.Unavailable)
 	case call.Operation == 0:
-		return reply(&commands.Cut{Incarnation: n.incarnation})
+		pong := &wire.Pong{Incarnation: n.incarnation}
+		if n.pongs.Add(1); !n.now.IsZero() {
+			pong.Time = timestamppb.New(n.now.Add(time.Duration(n.ahead.Load())))
+		}
+		return reply(pong)
 	}
 	request := &commands.CommitRequest{}
 	if err := request.UnmarshalVTUnsafe(call.Request); err != nil {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"iter"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -82,11 +83,13 @@ func (f *Feed) Consume(ctx context.Context, limit uint32, handle func(context.Co
 	for {
 		offer, err := newOffer(Call(ctx, f.client, commands.OpOfferEventFeed, request))
 		if err == nil && offer.Token != "" {
-			if err = handle(ctx, offer.Events); err == nil {
-				err = f.Ack(ctx, offer)
+			if err := handle(ctx, offer.Events); err != nil {
+				return err
 			}
+			err = f.Ack(ctx, offer)
 		}
-		if err != nil {
+		// If a long outage hid an answer, the next offer shows where the feed is.
+		if err != nil && !errors.Is(err, commands.CommandExpired) {
 			return err
 		}
 	}

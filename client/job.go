@@ -67,7 +67,7 @@ func (j *Job[T]) commitEffects(ctx context.Context, delivered *worker.Job) error
 		if err != nil || len(effects) == 0 {
 			return err
 		}
-		return delivered.Commit(nil, effects)
+		return delivered.Commit(&commands.CommitRequest{Mutations: effects}, conn.CallOptions{})
 	}
 	_, err := j.Client.decide(ctx, "", decision{intent: "job", commit: delivered.Commit, run: func(tx *Tx) error {
 		tx.Add(j.effects...)
@@ -89,7 +89,9 @@ func work[T any](ctx context.Context, c *Client, config worker.Config, source wo
 	case config.Lease < 0 || config.Grace < 0:
 		return commands.Validation.Errorf("the lease and the grace must not be negative")
 	}
-	return worker.Run(ctx, &c.conn, config, source, func(partition *conn.Conn) worker.Handler {
+	own := c.conn
+	own.IDLifetime = min(own.IDLifetime, conn.WorkerIDLifetime)
+	return worker.Run(ctx, &own, config, source, func(partition *conn.Conn) worker.Handler {
 		client := &Client{*partition}
 		return func(ctx context.Context, j *worker.Job) error {
 			data, err := decode(j)

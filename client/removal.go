@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -72,7 +71,6 @@ func inGeneration(log *commands.Log, head Head) *commands.Log {
 }
 
 func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutation, log *commands.Log, makePlan func(Head) (plan, error)) (*commands.Receipt, error) {
-	id = cmp.Or(id, rand.Text())
 	receipt, err := c.conn.Commit(ctx, id, whole)
 	if !errors.Is(err, commands.BudgetExceeded) {
 		return receipt, err
@@ -84,9 +82,12 @@ func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutatio
 	}
 	// INVARIANT(stepped-removal-runs-once): A removal that has finished is not run again on what the stream
 	// has come to hold since.
-	lastID := conn.StepID(id, 0)
-	if receipt, err := c.Receipt(ctx, lastID); !hasNoOutcome(err) {
-		return receipt, err
+	lastID := ""
+	if id != "" {
+		lastID = conn.StepID(id, 0)
+		if receipt, err := c.Receipt(ctx, lastID); !hasNoOutcome(err) {
+			return receipt, err
+		}
 	}
 	p, err := makePlan(head)
 	if err != nil {
@@ -99,7 +100,7 @@ func (c *Client) inSteps(ctx context.Context, id string, whole *commands.Mutatio
 		case errors.Is(err, commands.BudgetExceeded) && size > 1:
 			size /= 2
 		case err != nil:
-			return nil, fmt.Errorf("the removal %q is done below revision %d: %w", id, from, err)
+			return nil, fmt.Errorf("the removal is done below revision %d: %w", from, err)
 		default:
 			from = through + 1
 		}

@@ -35,7 +35,8 @@ type Meta struct {
 	Partition string `protobuf:"bytes,3,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Refuses the request with TokenInvalidated if the cluster is in another incarnation.
 	Incarnation string `protobuf:"bytes,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// Identifies a write. Sending the same write under the same ID returns the first outcome.
+	// Identifies a write. Sending the same write under the same ID returns the first outcome. That is
+	// kept for ever, unless the ID starts with a deadline in UTC, as in "until-20270102T153000Z-order-7".
 	CommandId string `protobuf:"bytes,5,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// For reads. "local" reads the receiving node's copy, which may be behind.
 	Consistency string `protobuf:"bytes,6,opt,name=consistency,proto3" json:"consistency,omitempty"`
@@ -536,11 +537,13 @@ type Problem struct {
 	Mutation *uint32 `protobuf:"varint,4,opt,name=mutation,proto3,oneof" json:"mutation,omitempty"`
 	// The revision that an expectation did not meet.
 	CurrentRevision *uint64 `protobuf:"varint,5,opt,name=current_revision,json=currentRevision,proto3,oneof" json:"current_revision,omitempty"`
-	// The problem is the command's outcome for ever. Another attempt needs a new command ID.
+	// The problem is the command's outcome. Another attempt needs a new command ID.
 	Stored    bool   `protobuf:"varint,6,opt,name=stored,proto3" json:"stored,omitempty"`
 	CommandId string `protobuf:"bytes,7,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// The unique pointer at which two documents clash.
 	Pointer string `protobuf:"bytes,8,opt,name=pointer,proto3" json:"pointer,omitempty"`
+	// With CommandExpired, the cluster's time.
+	Time *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=time,proto3" json:"time,omitempty"`
 	// The documents that keep an index or a unique pointer from being built, and their partition.
 	Documents     []string `protobuf:"bytes,12,rep,name=documents,proto3" json:"documents,omitempty"`
 	Partition     string   `protobuf:"bytes,13,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -632,6 +635,13 @@ func (x *Problem) GetPointer() string {
 		return x.Pointer
 	}
 	return ""
+}
+
+func (x *Problem) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
 }
 
 func (x *Problem) GetDocuments() []string {
@@ -1317,7 +1327,7 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\bhas_more\x18\x01 \x01(\bR\ahasMore\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"7\n" +
 	"\x04Done\x12/\n" +
-	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\"\xe5\x02\n" +
+	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\"\x9d\x03\n" +
 	"\aProblem\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x16\n" +
@@ -1327,7 +1337,8 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\x06stored\x18\x06 \x01(\bR\x06stored\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\a \x01(\tR\tcommandId\x12 \n" +
-	"\apointer\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\apointer\x12$\n" +
+	"\apointer\x18\b \x01(\tB\x06\u0083\x1c\x020\x02R\apointer\x126\n" +
+	"\x04time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampB\x06\u0083\x1c\x020\x02R\x04time\x12$\n" +
 	"\tdocuments\x18\f \x03(\tB\x06\u0083\x1c\x020\x02R\tdocuments\x12$\n" +
 	"\tpartition\x18\r \x01(\tB\x06\u0083\x1c\x020\x02R\tpartitionB\v\n" +
 	"\t_mutationB\x13\n" +
@@ -1436,21 +1447,22 @@ var file_keyload_v1_common_proto_depIdxs = []int32{
 	0,  // 2: keyload.v1.ListRequest.meta:type_name -> keyload.v1.Meta
 	5,  // 3: keyload.v1.ListRequest.paging:type_name -> keyload.v1.Paging
 	1,  // 4: keyload.v1.Done.stamp:type_name -> keyload.v1.Stamp
-	8,  // 5: keyload.v1.End.error:type_name -> keyload.v1.Problem
-	16, // 6: keyload.v1.NewEvent.occurred:type_name -> google.protobuf.Timestamp
-	16, // 7: keyload.v1.Event.time:type_name -> google.protobuf.Timestamp
-	16, // 8: keyload.v1.Event.occurred:type_name -> google.protobuf.Timestamp
-	17, // 9: keyload.v1.Retry.lease:type_name -> google.protobuf.Duration
-	17, // 10: keyload.v1.Retry.backoff:type_name -> google.protobuf.Duration
-	17, // 11: keyload.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
-	15, // 12: keyload.v1.Limits.rate_limit:type_name -> keyload.v1.RateLimit
-	15, // 13: keyload.v1.Limits.partition_rate_limit:type_name -> keyload.v1.RateLimit
-	17, // 14: keyload.v1.RateLimit.per:type_name -> google.protobuf.Duration
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 5: keyload.v1.Problem.time:type_name -> google.protobuf.Timestamp
+	8,  // 6: keyload.v1.End.error:type_name -> keyload.v1.Problem
+	16, // 7: keyload.v1.NewEvent.occurred:type_name -> google.protobuf.Timestamp
+	16, // 8: keyload.v1.Event.time:type_name -> google.protobuf.Timestamp
+	16, // 9: keyload.v1.Event.occurred:type_name -> google.protobuf.Timestamp
+	17, // 10: keyload.v1.Retry.lease:type_name -> google.protobuf.Duration
+	17, // 11: keyload.v1.Retry.backoff:type_name -> google.protobuf.Duration
+	17, // 12: keyload.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
+	15, // 13: keyload.v1.Limits.rate_limit:type_name -> keyload.v1.RateLimit
+	15, // 14: keyload.v1.Limits.partition_rate_limit:type_name -> keyload.v1.RateLimit
+	17, // 15: keyload.v1.RateLimit.per:type_name -> google.protobuf.Duration
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_common_proto_init() }

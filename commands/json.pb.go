@@ -303,6 +303,9 @@ func (m *Problem) appendMembers(b []byte) []byte {
 	if len(m.Pointer) != 0 {
 		b = append(appendString(append(b, `"pointer":`...), m.Pointer), ',')
 	}
+	if m.Time != nil {
+		b = append(appendTime(append(b, `"time":`...), m.Time), ',')
+	}
 	if len(m.Documents) != 0 {
 		b = append(appendList(append(b, `"documents":`...), m.Documents, appendString), ',')
 	}
@@ -333,6 +336,9 @@ func (m *Problem) sizeMembers() (n int) {
 	if len(m.Pointer) != 0 {
 		n += 11 + sizeString(m.Pointer)
 	}
+	if m.Time != nil {
+		n += 8 + sizeTime(m.Time)
+	}
 	if len(m.Documents) != 0 {
 		n += 13 + sizeList(m.Documents, sizeString)
 	}
@@ -360,6 +366,8 @@ func (m *Problem) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.CommandId)
 	case "pointer":
 		return readString(d, &m.Pointer)
+	case "time":
+		return readTime(d, &m.Time)
 	case "documents":
 		return readList(d, &m.Documents, readString)
 	case "partition":

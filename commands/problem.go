@@ -33,6 +33,7 @@ const (
 	PermissionDenied    Code = "PermissionDenied"
 	DispatchPaused      Code = "DispatchPaused"
 	FormatUnsupported   Code = "FormatUnsupported"
+	CommandExpired      Code = "CommandExpired"
 	CommandSkipped      Code = "CommandSkipped"
 	Corruption          Code = "Corruption"
 	RecoveryRequired    Code = "RecoveryRequired"
@@ -59,6 +60,7 @@ var statuses = map[Code]uint32{
 	PermissionDenied:    http.StatusForbidden,
 	DispatchPaused:      http.StatusConflict,
 	FormatUnsupported:   http.StatusUnprocessableEntity,
+	CommandExpired:      http.StatusGone,
 	CommandSkipped:      http.StatusUnprocessableEntity,
 	Corruption:          http.StatusInternalServerError,
 	RecoveryRequired:    http.StatusServiceUnavailable,

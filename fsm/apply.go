@@ -39,6 +39,9 @@ func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]b
 			outcomes, err = nil, &logentry.Panic{Command: len(outcomes), Description: m.describeCommand(), Cause: fmt.Sprint(cause), Stack: debug.Stack()}
 		}
 	}()
+	if from := writes.Applied().ClusterVersion(); from < entry.Version {
+		raise(tx, from)
+	}
 	load, size := 0, 0
 	for i, encoded := range entry.Commands {
 		outcome := m.decide(encoded, slices.Contains(entry.Skipped, i))
@@ -59,6 +62,15 @@ func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]b
 	tx.Finish()
 	m.accessVersion.Store(tx.Cluster.AccessVersion)
 	return outcomes, tx.Err
+}
+
+func raise(tx *kernel.Txn, from uint32) {
+	for _, s := range subjects {
+		if s.Raised != nil {
+			s.Raised(tx, from)
+		}
+	}
+	tx.Keep()
 }
 
 // decide runs one command, whose writes are then kept whole or dropped whole. The outcome is valid until the next.

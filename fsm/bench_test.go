@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/wire"
@@ -14,12 +15,21 @@ var benchData = []byte(`{"card":"4242","note":"` + strings.Repeat("x", 230) + `"
 
 // BenchmarkAppend applies entries of 100 single-event commands over 10,000 streams.
 func BenchmarkAppend(b *testing.B) {
+	b.Run("kept for ever", func(b *testing.B) { benchmarkAppend(b, func(time.Time) string { return rand.Text() }) })
+	b.Run("expiring", func(b *testing.B) {
+		benchmarkAppend(b, func(now time.Time) string { return commands.NewExpiringID(now.Add(time.Hour)) })
+	})
+}
+
+// benchmarkAppend has the clock run as it would at 50,000 commands a second.
+func benchmarkAppend(b *testing.B, newID func(now time.Time) string) {
+	const interval = time.Second / 50_000
 	r := newReplica(b, b.TempDir())
 	defer r.close()
 	encoded := make([][]byte, b.N)
 	for i := range encoded {
 		call, err := r.prepare(commands.OpCommit.Operation, &commands.CommitRequest{
-			Meta: &commands.Meta{CommandId: rand.Text()},
+			Meta: &commands.Meta{CommandId: newID(epoch.Add(time.Duration(i) * interval))},
 			Mutations: []*commands.Mutation{{Append: &commands.Append{
 				Set: "orders", Stream: fmt.Sprint("order-", i%10_000), ExpectedRevision: new(uint64(i / 10_000)),
 				Events: []*commands.NewEvent{{Id: rand.Text(), Type: "Noted", Data: benchData}},
@@ -31,6 +41,7 @@ func BenchmarkAppend(b *testing.B) {
 	b.ReportAllocs()
 	b.ResetTimer()
 	for ; len(encoded) > 0; encoded = encoded[min(100, len(encoded)):] {
+		r.now = r.now.Add(100 * interval)
 		_, err := r.apply(encoded[:min(100, len(encoded))]...)
 		r.must(err)
 	}

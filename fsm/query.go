@@ -35,6 +35,10 @@ func (m *Machine) inspect(ctx context.Context, now time.Time, look func(*kernel.
 		return err
 	}
 	defer reader.Close()
+	// INVARIANT(reads-are-as-late-as-their-state): No read takes a receipt that has gone for one that never was.
+	if applied := time.Unix(0, reader.Applied().Time); now.Before(applied) {
+		now = applied
+	}
 	v := new(kernel.View)
 	v.Begin(ctx, &m.callers, reader, reader.Applied().Version, now)
 	defer v.End()
@@ -104,8 +108,8 @@ func (m *Machine) Read(ctx context.Context, call Call, now time.Time) ([]byte, e
 // what to wait for.
 func (m *Machine) PeekReady(ctx context.Context, call Call, now time.Time) (ready bool, wait Wait, err error) {
 	ready, err = query(ctx, m, call, now, func(v *kernel.View) (ready bool, err error) {
-		if receipts.HasOutcome(v) {
-			return true, nil
+		if ready, err = receipts.HasOutcome(v); ready || err != nil {
+			return ready, err
 		}
 		if err = v.CheckIncarnation(); err == nil {
 			ready, wait, err = operations[call.Op.Number].PeekReady(v, call.Request)

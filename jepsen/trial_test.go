@@ -56,6 +56,10 @@ func TestRetriesAndClaimsUnderContention(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 2 * time.Second, workloads: []string{"retry", "queue"}})
 }
 
+func TestAnExpiringIDNeverRunsTwice(t *testing.T) {
+	hold(t, trial{seed: 1, duration: 12 * time.Second, workloads: []string{"expiring"}, faults: []string{"kill", "clock", "partition"}})
+}
+
 func TestNoTickIsDoubledOrLost(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"schedules"}, faults: []string{"kill", "clock"}})
 }

@@ -188,3 +188,16 @@ func TestNoEntryIsAppliedAfterOneThatFailed(t *testing.T) {
 	says(t, p.follower.Err(), "entry 2 cannot be applied: panic: a bug")
 	same(t, p.follower.Store().Applied().Index, 1)
 }
+
+func TestACommandThatIsSentAgainSaysSo(t *testing.T) {
+	t.Parallel()
+	leader, follower, _ := launch(t, 3).roles()
+	var hangUp sync.Once
+	leader.machine.onCommand(func([]byte) error {
+		hangUp.Do(func() { leader.port.setDeaf(false) })
+		return nil
+	})
+	result, err := follower.Propose(t.Context(), Command{Data: []byte("a=1")})
+	check(t, err)
+	same(t, result.Resent, true)
+}

@@ -27,6 +27,7 @@ var statusCodes = map[commands.Code]codes.Code{
 	commands.PermissionDenied:    codes.PermissionDenied,
 	commands.DispatchPaused:      codes.FailedPrecondition,
 	commands.FormatUnsupported:   codes.FailedPrecondition,
+	commands.CommandExpired:      codes.FailedPrecondition,
 	commands.CommandSkipped:      codes.FailedPrecondition,
 	commands.Corruption:          codes.DataLoss,
 	commands.RecoveryRequired:    codes.FailedPrecondition,

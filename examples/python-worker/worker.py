@@ -15,6 +15,7 @@ import time
 import urllib.error
 import urllib.request
 import uuid
+from datetime import datetime
 from typing import Any
 
 Json = dict[str, Any]
@@ -33,11 +34,17 @@ class Keyload:
     def __init__(self, urls: list[str], key: str) -> None:
         self.urls = urls
         self.headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        self.clock_error = 0.0
+
+    def new_id(self) -> str:
+        """An ID whose receipt the cluster keeps for ten minutes."""
+        deadline = time.gmtime(time.time() - self.clock_error + 600)
+        return f"until-{time.strftime('%Y%m%dT%H%M%SZ', deadline)}-{uuid.uuid4().hex}"
 
     def write(self, operation: str, **fields: Any) -> Json:
         """Tries node after node for a minute. The one command ID makes that safe."""
-        body = json.dumps({"command_id": str(uuid.uuid4()), **fields}).encode()
-        deadline = time.monotonic() + 60
+        body = json.dumps({"command_id": self.new_id(), **fields}).encode()
+        deadline, unanswered = time.monotonic() + 60, False
         while time.monotonic() < deadline:
             request = urllib.request.Request(f"{self.urls[0]}/v1/{operation}", body, self.headers)
             try:
@@ -45,10 +52,14 @@ class Keyload:
                     return json.load(response)
             except urllib.error.HTTPError as error:
                 problem = json.load(error)
+                if problem["code"] == "CommandExpired" and not unanswered:
+                    self.clock_error = time.time() - datetime.fromisoformat(problem["time"]).timestamp()
+                    return self.write(operation, **fields)
                 if problem["code"] not in RETRYABLE:
                     raise Refusal(problem) from None
+                unanswered |= problem["code"] == "UnknownWriteOutcome"
             except (OSError, http.client.HTTPException):
-                pass
+                unanswered = True
             self.urls.append(self.urls.pop(0))
             time.sleep(0.1)
         raise TimeoutError(f"no node answered {operation}; check KEYLOAD_URL")

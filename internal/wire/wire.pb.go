@@ -10,6 +10,7 @@ import (
 	commands "github.com/keyload/keyload/commands"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -70,7 +71,7 @@ type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the caller, and repeated in the answer.
 	Tag uint64 `protobuf:"varint,1,opt,name=tag,proto3" json:"tag,omitempty"`
-	// The number of the operation. 0 is a ping, which a node answers with a Cut if it knows a leader.
+	// The number of the operation. 0 is a ping, which a node answers with a Pong if it knows a leader.
 	Operation uint32 `protobuf:"varint,2,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The operation's request message.
 	Request []byte `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
@@ -253,6 +254,68 @@ func (x *Answer) GetProblem() *commands.Problem {
 	return nil
 }
 
+// It starts like a Cut.
+type Pong struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Incarnation string                 `protobuf:"bytes,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Position    uint64                 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	// The cluster's time, from which to count the deadlines of command IDs.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pong) Reset() {
+	*x = Pong{}
+	mi := &file_keyload_v1_wire_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pong) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pong) ProtoMessage() {}
+
+func (x *Pong) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_wire_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pong.ProtoReflect.Descriptor instead.
+func (*Pong) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_wire_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Pong) GetIncarnation() string {
+	if x != nil {
+		return x.Incarnation
+	}
+	return ""
+}
+
+func (x *Pong) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Pong) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 type BackupChunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -262,7 +325,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_keyload_v1_wire_proto_msgTypes[4]
+	mi := &file_keyload_v1_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -274,7 +337,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_wire_proto_msgTypes[4]
+	mi := &file_keyload_v1_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -287,7 +350,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_wire_proto_rawDescGZIP(), []int{4}
+	return file_keyload_v1_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BackupChunk) GetData() []byte {
@@ -302,7 +365,7 @@ var File_keyload_v1_wire_proto protoreflect.FileDescriptor
 const file_keyload_v1_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x15keyload/v1/wire.proto\x12\n" +
-	"keyload.v1\x1a\x17keyload/v1/common.proto\"/\n" +
+	"keyload.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\"/\n" +
 	"\x05Calls\x12&\n" +
 	"\x05calls\x18\x01 \x03(\v2\x10.keyload.v1.CallR\x05calls\"h\n" +
 	"\x04Call\x12\x10\n" +
@@ -316,7 +379,11 @@ const file_keyload_v1_wire_proto_rawDesc = "" +
 	"\x06Answer\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12-\n" +
-	"\aproblem\x18\x03 \x01(\v2\x13.keyload.v1.ProblemR\aproblem\"!\n" +
+	"\aproblem\x18\x03 \x01(\v2\x13.keyload.v1.ProblemR\aproblem\"t\n" +
+	"\x04Pong\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\tR\vincarnation\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"!\n" +
 	"\vBackupChunk\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data2|\n" +
 	"\x04Wire\x125\n" +
@@ -335,29 +402,32 @@ func file_keyload_v1_wire_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_wire_proto_rawDescData
 }
 
-var file_keyload_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_keyload_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_keyload_v1_wire_proto_goTypes = []any{
 	(*Calls)(nil),                 // 0: keyload.v1.Calls
 	(*Call)(nil),                  // 1: keyload.v1.Call
 	(*Answers)(nil),               // 2: keyload.v1.Answers
 	(*Answer)(nil),                // 3: keyload.v1.Answer
-	(*BackupChunk)(nil),           // 4: keyload.v1.BackupChunk
-	(*commands.Problem)(nil),      // 5: keyload.v1.Problem
-	(*commands.PlainRequest)(nil), // 6: keyload.v1.PlainRequest
+	(*Pong)(nil),                  // 4: keyload.v1.Pong
+	(*BackupChunk)(nil),           // 5: keyload.v1.BackupChunk
+	(*commands.Problem)(nil),      // 6: keyload.v1.Problem
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*commands.PlainRequest)(nil), // 8: keyload.v1.PlainRequest
 }
 var file_keyload_v1_wire_proto_depIdxs = []int32{
 	1, // 0: keyload.v1.Calls.calls:type_name -> keyload.v1.Call
 	3, // 1: keyload.v1.Answers.answers:type_name -> keyload.v1.Answer
-	5, // 2: keyload.v1.Answer.problem:type_name -> keyload.v1.Problem
-	0, // 3: keyload.v1.Wire.Session:input_type -> keyload.v1.Calls
-	6, // 4: keyload.v1.Wire.Backup:input_type -> keyload.v1.PlainRequest
-	2, // 5: keyload.v1.Wire.Session:output_type -> keyload.v1.Answers
-	4, // 6: keyload.v1.Wire.Backup:output_type -> keyload.v1.BackupChunk
-	5, // [5:7] is the sub-list for method output_type
-	3, // [3:5] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	6, // 2: keyload.v1.Answer.problem:type_name -> keyload.v1.Problem
+	7, // 3: keyload.v1.Pong.time:type_name -> google.protobuf.Timestamp
+	0, // 4: keyload.v1.Wire.Session:input_type -> keyload.v1.Calls
+	8, // 5: keyload.v1.Wire.Backup:input_type -> keyload.v1.PlainRequest
+	2, // 6: keyload.v1.Wire.Session:output_type -> keyload.v1.Answers
+	5, // 7: keyload.v1.Wire.Backup:output_type -> keyload.v1.BackupChunk
+	6, // [6:8] is the sub-list for method output_type
+	4, // [4:6] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_wire_proto_init() }
@@ -371,7 +441,7 @@ func file_keyload_v1_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_wire_proto_rawDesc), len(file_keyload_v1_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -113,8 +113,8 @@ func (c *Client) CheckReceipts(ctx context.Context) error {
 		if receipt, accepted := commit.outcome.(*commands.Receipt); accepted {
 			stamps = append(stamps, receipt.Stamp)
 		}
-		if commit.request.Meta.Database == revocationName {
-			continue // Its keys are gone.
+		if database := commit.request.Meta.Database; database == revocationName || database == expiringName {
+			continue // Its keys, or its receipts, are gone.
 		}
 		resends.Go(func() error {
 			_, err := Settle(ctx, s, commands.OpCommit, commit.request)

@@ -29,7 +29,7 @@ type Client struct {
 
 // NewClient connects to a cluster.
 func NewClient(r *rig.Rig, h *history.History) (*Client, error) {
-	roaming, err := client.New(client.Config{Addresses: r.GRPCAddrs(), Key: r.AdminKey})
+	roaming, err := client.New(client.Config{Addresses: r.GRPCAddrs(), Key: r.AdminKey, IDLifetime: 10 * time.Second})
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,7 @@ var All = map[string]func(Session) Workload{
 	"transfer":     func(s Session) Workload { return &bank{Session: s} },
 	"enrol":        func(s Session) Workload { return &enrol{Session: s} },
 	"retry":        func(s Session) Workload { return &retry{Session: s} },
+	expiringName:   func(s Session) Workload { return &expiring{Session: s} },
 	"queue":        func(s Session) Workload { return &delivery{Session: s, source: queue{s}} },
 	"group":        func(s Session) Workload { return &delivery{Session: s, source: group{s}} },
 	"follow":       func(s Session) Workload { return &follow{Session: s} },

@@ -26,6 +26,7 @@ var meanings = map[commands.Code]string{
 	commands.PermissionDenied:    "The key's principal lacks a grant.",
 	commands.DispatchPaused:      "The group, or a restored cluster, is paused.",
 	commands.FormatUnsupported:   "A snapshot has another reducer or schema, or the request needs a newer node.",
+	commands.CommandExpired:      "The deadline in the `command_id` has passed. This attempt did nothing, and what became of an earlier one is no longer known.",
 	commands.CommandSkipped:      "The command met a bug, and the operator had the cluster skip it. It had no effect.",
 	commands.Corruption:          "The node found damage in its copy. Try another node, and mend this one.",
 	commands.RecoveryRequired:    "An operator must act first, such as by `cluster/resume` after a restore.",
@@ -34,7 +35,7 @@ var meanings = map[commands.Code]string{
 }
 
 func (r *reference) errors() {
-	r.printf("\n## Errors\n\nAn error is a [Problem](#problem). One with `\"stored\": true` is its command's outcome for ever, so\nanother attempt needs a new `command_id`.\n")
+	r.printf("\n## Errors\n\nAn error is a [Problem](#problem). One with `\"stored\": true` is its command's outcome, so\nanother attempt needs a new `command_id`.\n")
 	r.table("code", "HTTP", "can be stored", "meaning")
 	for _, code := range commands.Codes() {
 		stored := "no"

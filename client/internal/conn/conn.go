@@ -5,7 +5,6 @@ package conn
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -28,6 +27,8 @@ type Conn struct {
 	MinPosition uint64
 	// Reads that have both fail once that command has its outcome.
 	CommandID, Intent string
+	// IDLifetime is that of the command IDs that it makes up.
+	IDLifetime time.Duration
 	// Codec and Turns are only carried, for the handles and the transactions of all copies.
 	Codec Codec
 	Turns *turns.Queues
@@ -57,7 +58,7 @@ func New(config Config) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{Turns: new(turns.Queues), router: newRouter(d, !config.StayPut)}, nil
+	return &Conn{IDLifetime: DefaultIDLifetime, Turns: new(turns.Queues), router: newRouter(d, !config.StayPut)}, nil
 }
 
 // Close ends the connections of c and of all its copies.
@@ -77,8 +78,9 @@ func (c *Conn) Sleep(ctx context.Context, pause time.Duration, wake <-chan struc
 
 // CallOptions refine one call.
 type CallOptions struct {
-	// CommandID is used if the request has none. Default for a write: a new one.
+	// CommandID is used if the request has none. Without either, a write has OwnID, by default a new one.
 	CommandID string
+	OwnID     *OwnID
 	// Once Interrupt is ready, the node is asked to answer without waiting any longer, and only a
 	// call whose outcome is unknown is tried again.
 	Interrupt <-chan struct{}
@@ -101,15 +103,15 @@ func (c *Conn) Do(ctx context.Context, op *commands.Operation, request commands.
 	if op.Kind == commands.KindStream {
 		return nil, commands.Validation.Errorf("%s is a stream; use Follow or Tail", op.Name)
 	}
-	id := cmp.Or(request.GetMeta().GetCommandId(), options.CommandID)
-	if id == "" && op.Kind == commands.KindWrite {
-		id = rand.Text()
+	r := retrier{conn: c, router: c.router, op: op, message: request, id: cmp.Or(request.GetMeta().GetCommandId(), options.CommandID), interrupt: options.Interrupt}
+	if r.id == "" && op.Kind == commands.KindWrite {
+		if r.own = options.OwnID; r.own == nil {
+			r.own = new(OwnID)
+		}
 	}
-	encoded, err := c.encode(op, request, id)
-	if err != nil {
+	if err := r.prepare(); err != nil {
 		return nil, err
 	}
-	r := retrier{router: c.router, op: op, id: id, request: encoded, interrupt: options.Interrupt}
 	run := r.run
 	if op.Dispatch && op != commands.OpOfferEventFeed.Operation && options.Interrupt == nil {
 		run = r.runToOutcome

@@ -18,11 +18,13 @@ const (
 	minMissedPings = 2
 )
 
-func (s *session) incarnation() string {
-	var cut commands.Cut
-	_ = cut.UnmarshalVTUnsafe(s.lastPong.Load().GetReply()) // Without one, it matches no cluster's.
-	return cut.Incarnation
+func (s *session) notePong(answer *wire.Answer) {
+	pong := new(wire.Pong)
+	_ = pong.UnmarshalVTUnsafe(answer.Reply) // Without an incarnation, it matches no cluster's.
+	s.lastPong.Store(pong)
 }
+
+func (s *session) incarnation() string { return s.lastPong.Load().GetIncarnation() }
 
 // A failureThreshold is how many missed pings make a node unhealthy. It doubles while the client
 // leaves node after node, so that a large request on a slow link gets through in the end.
@@ -66,7 +68,8 @@ func (r *router) monitor(s *session) {
 				s.unhealthy.Store(false)
 			}
 			if answer.GetReply() != nil {
-				s.lastPong.Store(answer)
+				s.notePong(answer)
+				r.clock.observe(s.lastPong.Load().Time)
 			}
 			continue
 		case <-ticker.C:

@@ -2,8 +2,6 @@ package conn
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"iter"
 
 	"google.golang.org/protobuf/proto"
@@ -46,12 +44,6 @@ func (c *Conn) Pages(ctx context.Context, op *commands.Operation, request comman
 			}
 		}
 	}
-}
-
-// StepID derives the ID of a later command in a series, so that the whole series can be sent again.
-func StepID(id string, step int) string {
-	sum := sha256.Sum256([]byte(id))
-	return fmt.Sprintf("%x-%d", sum[:16], step)
 }
 
 // nextRequest returns a new request for what comes after reply, or nil if nothing does.

@@ -13,10 +13,13 @@ import (
 
 // A retrier sends one request until it is answered, and knows whether it may have been applied.
 type retrier struct {
+	conn      *Conn
 	router    *router
 	op        *commands.Operation
+	message   commands.Request
 	id        string
-	request   []byte // INVARIANT(retry-keeps-command-id): Every attempt sends the same bytes.
+	own       *OwnID // nil if the ID is the caller's
+	request   []byte // INVARIANT(retry-keeps-command-id): Every attempt under one ID sends the same bytes.
 	interrupt <-chan struct{}
 
 	unknown bool  // some attempt may have been applied
@@ -24,6 +27,30 @@ type retrier struct {
 }
 
 var errInterrupted = errors.New("the wait was interrupted")
+
+// prepare encodes the request, or does so again if the client's own ID is no longer fit for it.
+func (r *retrier) prepare() (err error) {
+	if r.own != nil {
+		lifetime := r.conn.IDLifetime
+		if r.op.Dispatch {
+			lifetime += 2 * commands.MaxWait // Half a lifetime must outlast its wait.
+		}
+		if r.own.renew(r.router.clock.now(), lifetime) || r.request == nil {
+			r.id, r.request = r.own.text, nil
+		}
+	}
+	if r.request == nil {
+		r.request, err = r.conn.encode(r.op, r.message, r.id)
+	}
+	return err
+}
+
+// doubt notes that an attempt may have been applied.
+func (r *retrier) doubt() {
+	if r.unknown = true; r.own != nil {
+		r.own.inDoubt = true
+	}
+}
 
 func (r *retrier) run(ctx context.Context) ([]byte, error) {
 	var failingSince time.Time
@@ -36,6 +63,9 @@ func (r *retrier) run(ctx context.Context) ([]byte, error) {
 			return nil, r.refused(commands.AsProblem(err))
 		} else if err != nil {
 			return nil, r.giveUp(err)
+		}
+		if err := r.prepare(); err != nil { // Time has passed, or the session has brought the cluster's.
+			return nil, err
 		}
 		answer, err := r.attempt(ctx, s)
 		if problem := answer.GetProblem(); problem != nil {
@@ -51,11 +81,17 @@ func (r *retrier) run(ctx context.Context) ([]byte, error) {
 		// An earlier attempt may have got through on another way.
 		case answer.Tag == proxyTag && r.unknown:
 			return nil, r.giveUp(answer.Problem)
+		case r.own != nil && answer.Problem.Is(commands.CommandExpired):
+			r.router.clock.observe(answer.Problem.Time)
+			if r.last, r.unknown = answer.Problem, r.own.inDoubt; r.unknown {
+				return nil, r.giveUp(answer.Problem)
+			}
 		case !commands.Retryable(answer.Problem):
 			return nil, r.refused(answer.Problem)
 		default:
-			r.last = answer.Problem
-			r.unknown = r.unknown || errors.Is(r.last, commands.UnknownWriteOutcome)
+			if r.last = answer.Problem; errors.Is(r.last, commands.UnknownWriteOutcome) {
+				r.doubt()
+			}
 		}
 		if !r.unknown && isReady(r.interrupt) {
 			return nil, r.giveUp(errInterrupted)
@@ -120,7 +156,7 @@ func (r *retrier) attempt(ctx context.Context, s *session) (*wire.Answer, error)
 	} else if s.withdraw(c) {
 		// INVARIANT(unanswered-write-is-unknown): A write that was sent and not answered is never
 		// reported as not applied, whatever later attempts meet.
-		r.unknown = true
+		r.doubt()
 	}
 	return answer, err
 }
@@ -138,6 +174,10 @@ func (r *retrier) refused(problem *commands.Problem) error {
 func (r *retrier) giveUp(cause error) error {
 	var problem *commands.Problem
 	switch {
+	case r.unknown && r.op.Kind == commands.KindWrite && errors.Is(cause, commands.CommandExpired):
+		problem = commands.UnknownWriteOutcome.Errorf("the command may have been applied, and its ID has expired since; read the data to see whether it was")
+		problem.CommandId = r.id
+		return fmt.Errorf("%w: %w", problem, cause)
 	case r.unknown && r.op.Kind == commands.KindWrite:
 		problem = commands.UnknownWriteOutcome.Errorf("the command may have been applied; send it again with the command ID %q", r.id)
 		problem.CommandId = r.id

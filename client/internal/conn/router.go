@@ -29,6 +29,7 @@ type router struct {
 	cancel        context.CancelCauseFunc
 	running       sync.WaitGroup
 	current       atomic.Pointer[session]
+	clock         clusterClock
 
 	mu         sync.Mutex
 	nodes      map[string]*node
@@ -186,7 +187,7 @@ func (r *router) handshake(address string) (*session, error) {
 	case answer.Problem != nil:
 		return s, answer.Problem
 	}
-	s.lastPong.Store(answer)
+	s.notePong(answer)
 	return s, nil
 }
 
@@ -221,6 +222,7 @@ func (r *router) switchTo(s *session, leads bool) {
 	if leads {
 		r.lastLeader = s.address
 	}
+	r.clock.observe(s.lastPong.Load().GetTime())
 	if old := r.current.Swap(s); old.alive() && old.unhealthy.Load() {
 		r.threshold.double()
 		old.cancel(fmt.Errorf("%s: silent, or without a leader", old.address))

@@ -32,11 +32,11 @@ type session struct {
 	cancel context.CancelCauseFunc
 	wake   watch.Signal
 
-	lastPong     atomic.Pointer[wire.Answer] // the last good answer to a ping
-	received     atomic.Bool                 // something has arrived since the monitor last looked
-	unhealthy    atomic.Bool                 // the node is silent, or knows no leader
-	proxied      atomic.Bool                 // a proxy stands before the node
-	lastWasBatch atomic.Bool                 // the last message answered several callers
+	lastPong     atomic.Pointer[wire.Pong] // the last good answer to a ping
+	received     atomic.Bool               // something has arrived since the monitor last looked
+	unhealthy    atomic.Bool               // the node is silent, or knows no leader
+	proxied      atomic.Bool               // a proxy stands before the node
+	lastWasBatch atomic.Bool               // the last message answered several callers
 
 	mu       sync.Mutex
 	lastTag  uint64

@@ -69,6 +69,7 @@ func (w *worker) handleError(err error) {
 	paused := errors.Is(err, commands.DispatchPaused) || errors.Is(err, commands.RecoveryRequired)
 	switch {
 	case w.receiving.Err() != nil:
+	case errors.Is(err, commands.CommandExpired): // A long outage hid its answer. Whatever it claimed will lapse.
 	case paused && !w.UntilIdle:
 		_ = w.conn.Sleep(w.receiving, pausedRetry, nil) // The next call meets the same error.
 	default:

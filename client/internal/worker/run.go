@@ -123,14 +123,14 @@ var errAckFailed = errors.New("the job's ack failed")
 
 // Commit commits effects with the job's ack. The handler must then return its error, unless that is a
 // refusal and it tries again. A refusal counts mutations from the first effect.
-func (j *Job) Commit(meta *commands.Meta, effects []*commands.Mutation) error {
+func (j *Job) Commit(effects *commands.CommitRequest, options conn.CallOptions) error {
 	r, p, w := j.run, j.run.partition, j.run.partition.worker
 	// INVARIANT(effects-commit-with-ack): A job's effects and its ack are one command.
-	mutations := append([]*commands.Mutation{j.ack()}, effects...)
+	mutations := append([]*commands.Mutation{j.ack()}, effects.Mutations...)
 	if r.refs.Load() > 1 {
 		_ = p.await(r, nil) // If an earlier ack has failed, so will this one.
 	}
-	_, err := conn.Call(w.settling, p.conn, commands.OpCommit, &commands.CommitRequest{Meta: meta, Mutations: mutations}, conn.CallOptions{})
+	_, err := conn.Call(w.settling, p.conn, commands.OpCommit, &commands.CommitRequest{Meta: effects.Meta, Mutations: mutations}, options)
 	switch problem := commands.AsProblem(err); {
 	case err == nil:
 		j.acked = true

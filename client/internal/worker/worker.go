@@ -239,6 +239,8 @@ func (w *worker) finishRuns(runs ...*run) {
 // settleFailed reports a failure to ack, nack or release. A stale token is in the nature of leases.
 func (w *worker) settleFailed(r *run, err error) {
 	switch {
+	case errors.Is(err, commands.CommandExpired):
+		w.Log.Warn("an outage hid whether a job was settled, so it may be delivered again", "error", err)
 	case errors.Is(err, commands.StaleLease), errors.Is(err, commands.TokenInvalidated), errors.Is(err, commands.RecoveryRequired):
 		w.Log.Warn("a job was cancelled, or has gone to another worker", "partition", r.partition.conn.Scope.OrDefault().Partition, "error", err)
 	default:

@@ -15,6 +15,8 @@ type Subject struct {
 	Chores     []Chore
 	// Restored, unless nil, adapts the subject's state to a new incarnation of the cluster.
 	Restored func(*Txn)
+	// Raised, unless nil, begins the entry that raises the cluster's version from an earlier one.
+	Raised func(tx *Txn, from uint32)
 }
 
 // Operation serves one operation of the catalog.

@@ -13,12 +13,14 @@ func getReceipt(v *kernel.View, _ *commands.PlainRequest) (*commands.StoredOutco
 	if v.Follows(rule.LastTryIsTheOutcome) {
 		skipLostTries(v)
 	}
-	receipt := lookUp(v, digestOfCommand(v))
+	receipt, err := slotOf(v).load(v)
 	if receipt == nil && asked.Intent == "" { // A plain commit that lost a race has no later try.
 		v.Meta = asked
-		receipt = lookUp(v, digestOfCommand(v))
+		receipt, err = slotOf(v).load(v)
 	}
 	switch {
+	case err != nil:
+		return nil, err
 	case receipt == nil:
 		return nil, commands.NotFound.Errorf("no outcome is stored under command_id %q; it is safe to send the command under that ID", asked.CommandId)
 	// INVARIANT(receipt-answers-its-intent): A decision never gets the outcome of another under its ID.
@@ -38,7 +40,6 @@ func getReceipt(v *kernel.View, _ *commands.PlainRequest) (*commands.StoredOutco
 	}
 	reply := op.NewReply()
 	v.Decode(AppendReply(v, nil, receipt), reply)
-	var err error
 	outcome.Receipt, err = commands.EncodeJSON(reply)
 	return outcome, err
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
-	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 var intentDigest = kernel.Digests.Claim('I') // tenant, database, partition, intent
@@ -27,10 +26,10 @@ func CheckUndecided(v *kernel.View) error {
 	}
 	skipLostTries(v)
 	// INVARIANT(decision-never-sees-itself): No read for a decision shows that decision's own effects.
-	if HasOutcome(v) {
-		return commands.AlreadyDecided.Errorf("command_id %q has its outcome; do not decide again, but call receipts/get", v.Meta.CommandId)
+	if decided, err := HasOutcome(v); !decided {
+		return err
 	}
-	return nil
+	return commands.AlreadyDecided.Errorf("command_id %q has its outcome; do not decide again, but call receipts/get", v.Meta.CommandId)
 }
 
 // skipLostTries moves the request on to the ID of its decision's last try. Without intents, the first Go
@@ -38,14 +37,15 @@ func CheckUndecided(v *kernel.View) error {
 func skipLostTries(v *kernel.View) {
 	asked := v.Meta
 	// INVARIANT(earlier-decisions-stand): A decision that was made without an intent is not made again with one.
-	for try := 1; lostRace(lookUp(v, digestOfCommand(v))); try++ {
+	for try := 1; lostRace(v); try++ {
 		sum := sha256.Sum256([]byte(asked.CommandId))
 		v.Meta = proto.CloneOf(asked)
 		v.Meta.CommandId = fmt.Sprintf("%x-%d", sum[:16], try)
 	}
 }
 
-func lostRace(receipt *statepb.Receipt) bool {
+func lostRace(v *kernel.View) bool {
+	receipt, _ := slotOf(v).load(v) // The caller meets an expired ID itself.
 	problem := receipt.GetProblem()
 	return problem != nil && problem.Is(commands.RevisionConflict) && problem.Mutation != nil && *problem.Mutation == 0
 }

@@ -13,7 +13,11 @@ import (
 )
 
 // Subject is what this package adds to the state machine.
-var Subject = kernel.Subject{Operations: []kernel.Operation{kernel.OnRead(commands.OpGetReceipt, getReceipt)}}
+var Subject = kernel.Subject{
+	Operations: []kernel.Operation{kernel.OnRead(commands.OpGetReceipt, getReceipt)},
+	Chores:     []kernel.Chore{kernel.OnPlannedChore(1040, forget, newForgetPlanner)},
+	Raised:     noteOldReceipts,
+}
 
 var (
 	commandDigest = kernel.Digests.Claim('c') // principal, command ID
@@ -39,9 +43,13 @@ func Once(tx *kernel.Txn, call kernel.Call, fingerprint []byte, write kernel.Wri
 		fingerprint = intentFingerprint(&tx.View)
 		skipLostTries(&tx.View)
 	}
-	id := digestOfCommand(&tx.View)
+	id := slotOf(&tx.View)
+	receipt, err := id.load(&tx.View)
+	if err != nil {
+		return nil, err
+	}
 	// INVARIANT(retry-returns-receipt): A command ID that has an outcome never runs again.
-	if receipt := lookUp(&tx.View, id); receipt != nil {
+	if receipt != nil {
 		// INVARIANT(changed-content-conflicts): A receipt answers only the content that earned it.
 		if !bytes.Equal(receipt.Fingerprint, fingerprint) {
 			return nil, usedID(&tx.View)
@@ -64,7 +72,7 @@ func Once(tx *kernel.Txn, call kernel.Call, fingerprint []byte, write kernel.Wri
 		problem.Detail += " (this outcome is stored: a new attempt needs a new command_id)"
 	}
 	memory := newReceipts.Shared(&tx.View)
-	receipt := blankReceipt(&tx.View, &memory.receipt)
+	receipt = blankReceipt(&tx.View, &memory.receipt)
 	if receipt.Problem = problem; problem == nil {
 		memory.reply = wire.AppendMessage(memory.reply[:0], reply)
 		if receipt.Reply = memory.reply; tx.NoReceipt {
@@ -77,7 +85,7 @@ func Once(tx *kernel.Txn, call kernel.Call, fingerprint []byte, write kernel.Wri
 		receipt.Tenant, receipt.Database, receipt.Needs = tx.Tenant, tx.Meta.Database, tx.Needs
 	}
 	// INVARIANT(outcome-stored-with-effects): A receipt is written in the same step as its effects.
-	tx.Writes.Index(id.Hash(), tx.Writes.Append(tx.EncodeFiled(receiptRecord, id, receipt)))
+	id.save(tx, receipt)
 	return receipt, nil
 }
 
@@ -104,21 +112,14 @@ func EmptyReply(v *kernel.View) commands.Message {
 	return reply
 }
 
-// HasOutcome reports whether the request's command ID is used.
-func HasOutcome(v *kernel.View) bool { return lookUp(v, digestOfCommand(v)) != nil }
+// HasOutcome reports whether the request's command ID is used, or else that it has expired.
+func HasOutcome(v *kernel.View) (bool, error) {
+	receipt, err := slotOf(v).load(v)
+	return receipt != nil, err
+}
 
 func digestOfCommand(v *kernel.View) kernel.Digest {
 	return append(make(kernel.Key, 0, 96), commandDigest).Name(v.Caller.Principal).Last(v.Meta.CommandId).Digest()
-}
-
-func lookUp(v *kernel.View, id kernel.Digest) *statepb.Receipt {
-	stored := v.Find(receiptRecord, id)
-	if stored == nil {
-		return nil
-	}
-	receipt := new(statepb.Receipt)
-	v.DecodeCopy(stored, receipt)
-	return receipt
 }
 
 // INVARIANT(receipt-needs-grants): A receipt is shown only to a caller who could run its command today.

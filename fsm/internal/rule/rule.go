@@ -47,6 +47,8 @@ const (
 	SparseFeeds Rule = 2
 	// ExactDurations: a read prints a duration exactly, where it went through a float.
 	ExactDurations Rule = 2
+	// ExpiringIDs: a command ID of the form until-TIME-… is refused from that time on, and its receipt then goes.
+	ExpiringIDs Rule = 2
 	// BoundedEntries: an entry ends with the command that brings it to its limit of work or of outcomes. An
 	// outcome says how much work its command did.
 	BoundedEntries Rule = 2

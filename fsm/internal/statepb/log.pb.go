@@ -184,6 +184,43 @@ func (x *Outcome) GetLoad() uint64 {
 	return 0
 }
 
+// The chore that removes the receipts whose deadlines have passed by the time of its entry.
+type Forgetting struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forgetting) Reset() {
+	*x = Forgetting{}
+	mi := &file_keyload_state_log_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forgetting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forgetting) ProtoMessage() {}
+
+func (x *Forgetting) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_log_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forgetting.ProtoReflect.Descriptor instead.
+func (*Forgetting) Descriptor() ([]byte, []int) {
+	return file_keyload_state_log_proto_rawDescGZIP(), []int{2}
+}
+
 var File_keyload_state_log_proto protoreflect.FileDescriptor
 
 const file_keyload_state_log_proto_rawDesc = "" +
@@ -201,7 +238,9 @@ const file_keyload_state_log_proto_rawDesc = "" +
 	"\aOutcome\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12-\n" +
 	"\aproblem\x18\x02 \x01(\v2\x13.keyload.v1.ProblemR\aproblem\x12\x12\n" +
-	"\x04load\x18\x03 \x01(\x04R\x04loadB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
+	"\x04load\x18\x03 \x01(\x04R\x04load\"\f\n" +
+	"\n" +
+	"ForgettingB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"
 
 var (
 	file_keyload_state_log_proto_rawDescOnce sync.Once
@@ -215,14 +254,15 @@ func file_keyload_state_log_proto_rawDescGZIP() []byte {
 	return file_keyload_state_log_proto_rawDescData
 }
 
-var file_keyload_state_log_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_keyload_state_log_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_keyload_state_log_proto_goTypes = []any{
 	(*Command)(nil),          // 0: keyload.state.Command
 	(*Outcome)(nil),          // 1: keyload.state.Outcome
-	(*commands.Problem)(nil), // 2: keyload.v1.Problem
+	(*Forgetting)(nil),       // 2: keyload.state.Forgetting
+	(*commands.Problem)(nil), // 3: keyload.v1.Problem
 }
 var file_keyload_state_log_proto_depIdxs = []int32{
-	2, // 0: keyload.state.Outcome.problem:type_name -> keyload.v1.Problem
+	3, // 0: keyload.state.Outcome.problem:type_name -> keyload.v1.Problem
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
@@ -241,7 +281,7 @@ func file_keyload_state_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_state_log_proto_rawDesc), len(file_keyload_state_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

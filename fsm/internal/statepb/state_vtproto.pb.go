@@ -51,6 +51,16 @@ func (m *Cluster) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.OldReceipts {
+		i--
+		if m.OldReceipts {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.AccessVersion != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.AccessVersion))
 		i--
@@ -1399,6 +1409,9 @@ func (m *Cluster) SizeVT() (n int) {
 	if m.AccessVersion != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.AccessVersion))
 	}
+	if m.OldReceipts {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2077,6 +2090,26 @@ func (m *Cluster) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OldReceipts", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.OldReceipts = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -20,7 +20,7 @@ export function receipts(view) {
     location.assign(href("receipts", { id: input.value }));
   };
   return [
-    heading("Receipts", "What became of a command. Each principal sees the outcomes of its own, for ever."),
+    heading("Receipts", "What became of a command. Each principal sees the outcomes of its own."),
     panel(h("form.lookup", { onsubmit: submit }, input, h("button.primary", {}, "Look up")), null, id
       ? region(view.signal, () => view.call("receipts/get", { command_id: id }).then(outcome, unknown))
       : empty("receipts", "Look up a command", "After a timeout, its ID tells you whether it happened.")),
@@ -47,6 +47,9 @@ function outcome({ operation, receipt, error }) {
  * @returns {Child}
  */
 function unknown(error) {
+  if (error.code === "CommandExpired") {
+    return empty("search", "This ID has expired", "Its deadline has passed, and its outcome is no longer kept. The data shows whether it took effect.");
+  }
   if (error.code !== "NotFound") throw error;
   return empty("search", "No outcome under this ID", "Your principal has had no such command decided so far. It is safe to send it again, under the same ID.");
 }

@@ -52,7 +52,8 @@ func (t *Target) Connect() (*Cluster, error) {
 func (t *Target) open(c contexts.Context) (*Cluster, error) {
 	opened, err := client.New(client.Config{
 		Addresses: c.Addresses, Key: c.Key, CAFile: c.CAFile, Plaintext: c.Plaintext,
-		Scope: client.Scope{Tenant: c.Tenant, Database: c.Database, Partition: c.Partition},
+		IDLifetime: 24 * time.Hour, // A person may come back to an unknown outcome tomorrow.
+		Scope:      client.Scope{Tenant: c.Tenant, Database: c.Database, Partition: c.Partition},
 	})
 	if err != nil {
 		return nil, err

@@ -163,14 +163,18 @@ func (f *form) request(cmd *cobra.Command, args []string) (commands.Request, err
 		}
 	}
 	request := f.op.NewRequest()
-	if body["command_id"] == nil && f.op.Kind == commands.KindWrite {
-		body["command_id"] = newCommandID()
+	ownID := body["command_id"] == nil && f.op.Kind == commands.KindWrite
+	if ownID { // The client makes one up, but the check wants one now.
+		body["command_id"] = jsontext.Value(`"later"`)
 	}
 	if err = commands.DecodeJSON(body.encode(), request); err == nil {
 		// Check blanks a scope that is named "default", which would let a variable's take its place.
 		database, partition := request.GetMeta().GetDatabase(), request.GetMeta().GetPartition()
 		if err = f.op.Check(request); err == nil {
 			request.GetMeta().Database, request.GetMeta().Partition = database, partition
+			if ownID {
+				request.GetMeta().CommandId = ""
+			}
 		}
 	}
 	if errors.Is(err, commands.Validation) {

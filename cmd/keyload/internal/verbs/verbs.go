@@ -2,12 +2,9 @@
 package verbs
 
 import (
-	"crypto/rand"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -101,5 +98,3 @@ func (v *verb) command() *cobra.Command {
 func hasPages(op *commands.Operation) bool {
 	return slices.ContainsFunc(schema.Fields(op.Method.Output()), func(f protoreflect.FieldDescriptor) bool { return f.Name() == "has_more" })
 }
-
-func newCommandID() jsontext.Value { return jsontext.Value(strconv.Quote(rand.Text())) }

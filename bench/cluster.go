@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/internal/localcluster"
@@ -113,19 +117,37 @@ func (c *cluster) follower(ctx context.Context) (*localcluster.Node, error) {
 	return c.Nodes[0], err
 }
 
-var heapGauge = regexp.MustCompile(`(?m)^(?:keyload_)?go_memstats_heap_inuse_bytes (\S+)$`)
-
-// heap gives the bytes of heap that a node is using, garbage included.
-func (c *cluster) heap(ctx context.Context, n *localcluster.Node) (float64, error) {
+// metric gives one of a node's figures.
+func (c *cluster) metric(ctx context.Context, n *localcluster.Node, name string) (float64, error) {
 	metrics, err := localcluster.Fetch(ctx, keepAlive, "http://"+n.HTTP+"/metrics", c.AdminKey, nil)
 	if err != nil {
 		return 0, err
 	}
-	gauge := heapGauge.FindSubmatch(metrics)
-	if gauge == nil {
-		return 0, errors.New("/metrics has no heap gauge")
+	figure := regexp.MustCompile(`(?m)^(?:keyload_)?` + name + ` (\S+)$`).FindSubmatch(metrics)
+	if figure == nil {
+		return 0, fmt.Errorf("%s is not reported", name)
 	}
-	return strconv.ParseFloat(string(gauge[1]), 64)
+	return strconv.ParseFloat(string(figure[1]), 64)
+}
+
+// heap gives the bytes of heap that a node is using, garbage included.
+func (c *cluster) heap(ctx context.Context, n *localcluster.Node) (float64, error) {
+	return c.metric(ctx, n, "go_memstats_heap_inuse_bytes")
+}
+
+// bytesWritten gives a node's share of what the disk has been sent, and what its store has written.
+// Each is 0 where it is not known: off Linux, and for the first release.
+func (c *cluster) bytesWritten(ctx context.Context, n *localcluster.Node) (written diskUse) {
+	var folder unix.Stat_t
+	_ = unix.Stat(n.DataDir, &folder)
+	device := uint64(folder.Dev) //nolint:unconvert // The type differs between systems.
+	counters, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/stat", unix.Major(device), unix.Minor(device)))
+	if fields := strings.Fields(string(counters)); len(fields) > 6 {
+		sectors, _ := strconv.ParseFloat(fields[6], 64)
+		written.all = 512 * sectors / float64(len(c.Nodes))
+	}
+	written.state, _ = c.metric(ctx, n, "store_written_bytes_total")
+	return written
 }
 
 // files visits the files of a running node, which may come and go meanwhile.

@@ -124,6 +124,7 @@ func (g growth) peakHeap(ctx context.Context, do func() error) (peak float64, er
 func (g growth) grow(ctx context.Context, events int) error {
 	var begun atomic.Int64
 	var writes sample
+	before := g.bytesWritten(ctx, g.leader)
 	heap, err := g.peakHeap(ctx, func() error {
 		_, err := g.profiled(ctx, fmt.Sprint("scale-", g.events()+events), func() (_ sample, err error) {
 			writes, err = g.writeWhile(ctx, func() bool { return begun.Add(1) <= int64(events) })
@@ -134,6 +135,7 @@ func (g growth) grow(ctx context.Context, events int) error {
 	if err != nil {
 		return err
 	}
+	written := g.bytesWritten(ctx, g.leader)
 	reads, again, err := g.readAnywhere(ctx)
 	use, diskErr := diskUseOf(g.leader)
 	if err := errors.Join(err, diskErr); err != nil {
@@ -141,17 +143,20 @@ func (g growth) grow(ctx context.Context, events int) error {
 	}
 	total := g.events()
 	return emit(struct {
-		Case   string  `json:"case"`
-		Events int     `json:"events"`
-		Write  speed   `json:"write"`
-		Stall  float64 `json:"longest_write_ms"`
-		Read   speed   `json:"read"`
-		Again  speed   `json:"read_again"`
-		Heap   float64 `json:"peak_heap_mib"`
-		Disk   float64 `json:"disk_bytes_per_event"`
-		State  float64 `json:"state_bytes_per_event"`
+		Case         string  `json:"case"`
+		Events       int     `json:"events"`
+		Write        speed   `json:"write"`
+		Stall        float64 `json:"longest_write_ms"`
+		Read         speed   `json:"read"`
+		Again        speed   `json:"read_again"`
+		Heap         float64 `json:"peak_heap_mib"`
+		Disk         float64 `json:"disk_bytes_per_event"`
+		State        float64 `json:"state_bytes_per_event"`
+		Written      float64 `json:"written_bytes_per_event,omitzero"`
+		StateWritten float64 `json:"state_written_bytes_per_event,omitzero"`
 	}{"grow", total, writes.speed(), millis(quantile(writes.latencies, 1)), reads.speed(), again.speed(), heap,
-		round(use.all / float64(total)), round(use.state / float64(total))})
+		round(use.all / float64(total)), round(use.state / float64(total)),
+		round((written.all - before.all) / float64(events)), round((written.state - before.state) / float64(events))})
 }
 
 // An adminTask is the outcome of something that an operator does.

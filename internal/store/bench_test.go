@@ -104,6 +104,7 @@ func BenchmarkAppend(b *testing.B) {
 				ok(b, a.store.Checkpoint())
 			})
 			b.ReportMetric(float64(a.store.Stats().FileBytes)/float64(b.N)-eventBytes-receiptBytes, "overhead-B/op")
+			b.ReportMetric(float64(a.store.Stats().WrittenBytes)/float64(b.N), "written-B/op")
 			b.ReportMetric(float64(a.longestBegin.Milliseconds()), "stall-ms")
 		})
 	}
@@ -137,19 +138,53 @@ func BenchmarkQueue(b *testing.B) {
 	}
 }
 
+// BenchmarkExpiring looks up and puts a value under a deadline, at 50,000 for each second of its clock.
+func BenchmarkExpiring(b *testing.B) {
+	for name, lifetime := range map[string]func(*rand.Rand) uint64{
+		"three-lifetimes": func(r *rand.Rand) uint64 { return []uint64{10, 3600, 86400}[r.IntN(3)] },
+		"any-lifetime":    func(r *rand.Rand) uint64 { return 1 + r.Uint64N(86400) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			s, random, value := open(b, newPath(b), store.Options{}), rand.New(rand.NewPCG(1, 2)), make([]byte, receiptBytes)
+			var key []byte
+			measureCPU(b, func() {
+				for n := uint64(0); n < uint64(b.N); {
+					tx, now := must(s.Begin()), n/50_000
+					if n%50_000 == 0 {
+						must(tx.First([]byte("x"), []byte("y")))
+						tx.DeleteRange([]byte("x"), binary.BigEndian.AppendUint64([]byte("x"), now))
+					}
+					for end := n + 100; n < end; n++ {
+						key = binary.BigEndian.AppendUint64(append(key[:0], 'x'), now+lifetime(random))
+						key = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(key, random.Uint64()), random.Uint64())
+						must(tx.Get(key))
+						tx.Put(key, value)
+						tx.Keep()
+					}
+					tx.Publish(store.AppliedState{})
+				}
+				ok(b, s.Checkpoint())
+			})
+			b.ReportMetric(float64(s.Stats().WrittenBytes)/float64(b.N), "written-B/op")
+		})
+	}
+}
+
 func BenchmarkRead(b *testing.B) {
-	const events = 400_000
+	const events = 2_000_000
 	a := newAppender(b, events/20)
 	a.run(events, 100)
 	ok(b, a.store.Checkpoint())
+	var records []uint64
 	readList := func(name []byte, from uint64, limit int) {
 		v := must(a.store.View())
 		defer v.Close()
+		records = records[:0]
 		ok(b, v.List(name, from, false, func(_, record uint64) bool {
-			must(v.Record(record))
-			limit--
-			return limit > 0
+			records = append(records, record)
+			return len(records) < limit
 		}))
+		ok(b, v.Fetch(records, func(int, []byte) bool { return true }))
 	}
 	b.Run("stream-of-20", func(b *testing.B) {
 		measureCPU(b, func() {

@@ -16,7 +16,7 @@ const (
 	maxPause    = 50 * time.Millisecond
 
 	// keyBytes is what a checkpoint may have to write for one key: a leaf.
-	keyBytes = 4 << 10
+	keyBytes = 2 << 10
 )
 
 // Checkpoint returns once everything published so far is on disk.

@@ -82,7 +82,7 @@ func (r *reader) fetch(numbers []uint64, spare *[]byte, visit func(i int, record
 
 func (r *reader) buffer(spare *[]byte, size int) []byte {
 	if spare == nil {
-		return make([]byte, size)
+		return r.allocate(size)
 	}
 	*spare = slices.Grow((*spare)[:0], size)
 	return (*spare)[:size]

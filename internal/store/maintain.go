@@ -8,6 +8,8 @@ const (
 	cleaningRate   = 64 << 20
 )
 
+const coolEvery = 10 * time.Second
+
 // checkpointAfter is how long writes stay in memory at most: by default, 30 s.
 func (o Options) checkpointAfter() time.Duration { return o.SweepAfter / 6 }
 
@@ -18,7 +20,11 @@ func (o Options) Soon() time.Duration { return o.SweepAfter / 36 }
 func (s *Store) maintain() {
 	ticker := time.NewTicker(max(min(s.options.IdleCheckpoint, s.options.Soon())/4, time.Millisecond))
 	defer ticker.Stop()
-	for {
+	for cooled := time.Now(); ; {
+		if time.Since(cooled) > coolEvery {
+			s.folder.Cool()
+			cooled = time.Now()
+		}
 		wake, tick := s.wake, ticker.C
 		switch worked, err := s.step(); {
 		// INVARIANT(full-disk-loses-nothing): A checkpoint that found no space is kept, and tried again.

@@ -46,6 +46,8 @@ type reader struct {
 	table, tails, journal tree.Finder
 	page                  pageReader
 	probe                 []byte
+	borrows               bool
+	loan                  *loan
 }
 
 func (r *reader) layers() []layer { return r.stack[:r.depth] }
@@ -94,7 +96,7 @@ func (r *reader) Record(n uint64) ([]byte, error) {
 	if !l.exists() {
 		return nil, err
 	}
-	stored := make([]byte, l.Length)
+	stored := r.allocate(int(l.Length))
 	if err := r.disk.segments.Read(stored, l.Extent); err != nil {
 		return nil, err
 	}
@@ -146,6 +148,7 @@ func (v *View) Applied() AppliedState { return v.applied }
 // Close releases the view. Closing it again does nothing.
 func (v *View) Close() {
 	if c := v.disk; c != nil {
+		v.repay()
 		v.reader = reader{}
 		v.store.release(c)
 	}

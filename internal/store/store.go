@@ -220,7 +220,7 @@ func (s *Store) read(r *reader, top layer) {
 
 // View returns the state as of the last Publish. The caller must close it.
 func (s *Store) View() (*View, error) {
-	v := &View{store: s}
+	v := &View{store: s, reader: reader{borrows: true}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {

@@ -19,14 +19,24 @@ type file struct {
 	name   string
 	used   atomic.Bool // Since the folder last looked for one to close.
 
-	mu     sync.RWMutex // Shared by reads.
-	handle *os.File
-	fd     int
+	mu   sync.RWMutex // Shared by reads.
+	open *descriptor  // Changed under the folder's lock too.
+}
+
+type descriptor struct {
+	*os.File
+	fd  int
+	hot hotPages
+}
+
+func (d *descriptor) close() error {
+	d.hot.close()
+	return d.Close()
 }
 
 // read fills p. Unless it may wait, it reports false in place of waiting for the disk, which it sets to work.
 func (f *file) read(p []byte, offset int64, wait bool) (done bool, err error) {
-	for f.mu.RLock(); f.handle == nil; f.mu.RLock() {
+	for f.mu.RLock(); f.open == nil; f.mu.RLock() {
 		f.mu.RUnlock()
 		if err := f.folder.reopen(f); err != nil {
 			return false, err
@@ -36,14 +46,17 @@ func (f *file) read(p []byte, offset int64, wait bool) (done bool, err error) {
 	if !f.used.Load() {
 		f.used.Store(true)
 	}
+	if f.open.hot.copy(p, f.open.File, offset) {
+		return true, nil
+	}
 	if !wait {
-		return disk.ReadCached(f.fd, p, offset), nil
+		return disk.ReadCached(f.open.fd, p, offset), nil
 	}
 	for len(p) > 0 {
-		switch n, err := unix.Pread(f.fd, p, offset); {
+		switch n, err := unix.Pread(f.open.fd, p, offset); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			return false, &fs.PathError{Op: "read", Path: f.handle.Name(), Err: err}
+			return false, &fs.PathError{Op: "read", Path: f.open.Name(), Err: err}
 		case n == 0:
 			return false, Corrupt("segment %s is cut short", f.name)
 		default:
@@ -56,20 +69,22 @@ func (f *file) read(p []byte, offset int64, wait bool) (done bool, err error) {
 func (f *file) set(handle *os.File) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.handle, f.fd = handle, int(handle.Fd())
+	f.open = &descriptor{File: handle, fd: int(handle.Fd())}
 }
 
-func (f *file) close() {
+// take waits for the reads under way, and returns the descriptor for the caller to close.
+func (f *file) take() *descriptor {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	_ = f.handle.Close() // It was only read.
-	f.handle = nil
+	d := f.open
+	f.open = nil
+	return d
 }
 
 func (f *Folder) reopen(wanted *file) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if wanted.handle != nil {
+	if wanted.open != nil {
 		return nil
 	}
 	if len(f.reading) >= maxReading {
@@ -88,7 +103,7 @@ func (f *Folder) reopen(wanted *file) error {
 func (f *Folder) closeOne() {
 	for tries := len(f.reading); ; f.hand, tries = f.hand+1, tries-1 {
 		if f.hand %= len(f.reading); !f.reading[f.hand].used.Swap(false) || tries == 0 {
-			f.reading[f.hand].close()
+			_ = f.reading[f.hand].take().close() // It was only read.
 			f.reading = slices.Delete(f.reading, f.hand, f.hand+1)
 			return
 		}
@@ -129,7 +144,7 @@ func (f *Folder) create(made *file) (*os.File, error) {
 		made.set(handle)
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.nameless = append(f.nameless, handle)
+		f.nameless = append(f.nameless, made)
 	}
 	return handle, err
 }
@@ -151,10 +166,7 @@ func (f *file) remove() error {
 		return err
 	}
 	folder.reading = slices.Delete(folder.reading, i, i+1)
-	f.mu.Lock()
-	handle := f.handle
-	f.handle = nil
-	f.mu.Unlock()
+	d := f.take()
 	folder.mu.Unlock()
-	return errors.Join(err, handle.Close()) // This frees the blocks, which can take long.
+	return errors.Join(err, d.close()) // This frees the blocks, which can take long.
 }

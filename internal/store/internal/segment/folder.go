@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -50,7 +51,7 @@ type Folder struct {
 	mu       sync.Mutex
 	reading  []*file // Those with a descriptor.
 	hand     int     // The next of them to consider closing.
-	nameless []*os.File
+	nameless []*file
 }
 
 // Open locks a folder that exists.
@@ -92,11 +93,8 @@ func (f *Folder) path(name string) string { return filepath.Join(f.dir.Name(), n
 func (f *Folder) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, file := range f.reading {
-		file.close()
-	}
-	for _, file := range f.nameless {
-		_ = file.Close()
+	for _, file := range slices.Concat(f.reading, f.nameless) {
+		_ = file.take().close()
 	}
 	f.reading, f.nameless = nil, nil
 	_ = f.dir.Close()

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/crc32"
+	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/keyload/keyload/internal/store/internal/segment"
@@ -17,12 +18,13 @@ const (
 	// InlineBytes bounds the values in leaves. A longer one is a blob, so that its neighbours do not pay for it.
 	InlineBytes = 1024
 
-	nodeBytes    = 4096
+	nodeBytes    = 2048
 	minNodeBytes = nodeBytes / 4
 	refBytes     = 16
 	trailerBytes = 3
 
-	cacheBits = 12
+	cacheBits = 11
+	cacheWays = 4
 )
 
 // The tags of frames. FreeTag and those above it are left to others.
@@ -135,10 +137,30 @@ func (n *node) parse(ref Ref, data []byte) error {
 	return nil
 }
 
-// cache keeps nodes that were read. Each has one place, so a hit takes no lock.
-type cache [1 << cacheBits]atomic.Pointer[node]
+// cache keeps nodes that were read. Each has a few places where it may be, so a hit takes no lock.
+type cache [1 << cacheBits][cacheWays]struct {
+	sum  atomic.Uint32 // Spares a look at other nodes.
+	node atomic.Pointer[node]
+}
 
-func (c *cache) place(ref Ref) *atomic.Pointer[node] { return &c[ref.Sum>>(32-cacheBits)] }
+func (c *cache) get(ref Ref) *node {
+	places := &c[ref.Sum>>(32-cacheBits)]
+	for i := range places {
+		if places[i].sum.Load() != ref.Sum {
+			continue
+		}
+		if n := places[i].node.Load(); n != nil && n.ref == ref {
+			return n
+		}
+	}
+	return nil
+}
+
+func (c *cache) put(n *node) {
+	place := &c[n.ref.Sum>>(32-cacheBits)][rand.N(cacheWays)]
+	place.node.Store(n)
+	place.sum.Store(n.ref.Sum)
+}
 
 // Tree is one version of a tree. Any number of goroutines may read it.
 type Tree struct {
@@ -173,15 +195,8 @@ func (t *Tree) read(ref Ref, spare []byte, wait bool) ([]byte, error) {
 	return data, nil
 }
 
-func (t *Tree) cached(ref Ref) *node {
-	if n := t.cache.place(ref).Load(); n != nil && n.ref == ref {
-		return n
-	}
-	return nil
-}
-
 func (t *Tree) node(ref Ref, wait bool) (*node, error) {
-	if n := t.cached(ref); n != nil {
+	if n := t.cache.get(ref); n != nil {
 		return n, nil
 	}
 	data, err := t.read(ref, nil, wait)
@@ -193,7 +208,7 @@ func (t *Tree) node(ref Ref, wait bool) (*node, error) {
 		return nil, err
 	}
 	if len(data) <= 2*nodeBytes {
-		t.cache.place(ref).Store(n)
+		t.cache.put(n)
 	}
 	return n, nil
 }

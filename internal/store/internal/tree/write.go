@@ -77,7 +77,7 @@ func (m *merger) open(ref Ref, use func(*node)) {
 	if m.depth == len(m.spare) {
 		m.spare = append(m.spare, make([]byte, nodeBytes))
 	}
-	n := m.tree.cached(ref)
+	n := m.tree.cache.get(ref)
 	if n == nil {
 		var data []byte
 		if data, m.err = m.tree.read(ref, m.spare[m.depth], true); m.err != nil {

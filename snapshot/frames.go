@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -22,10 +23,14 @@ const Version = 2
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// WriteBytes is the size of all writes of a snapshot but the last, unless one value is larger. With a
+// header, it just fills one of gRPC's pooled buffers.
+const WriteBytes = 1<<20 - 64
+
 // frameWriter writes frames: a length, a checksum, a compressed payload, a checksum. Each checksum
 // covers all earlier bytes but the checksums, so frames cannot be dropped, repeated or swapped.
 type frameWriter struct {
-	w      io.Writer
+	w      *bufio.Writer
 	sum    uint32
 	bytes  int64
 	buffer []byte

@@ -3,6 +3,7 @@
 package snapshot
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/sha256"
 	"errors"
@@ -31,13 +32,13 @@ type Info struct {
 
 // Write streams a view, and returns how many bytes it wrote. The same view always gives the same bytes.
 func Write(w io.Writer, v *store.View) (int64, error) {
-	f := frameWriter{w: w}
+	f := frameWriter{w: bufio.NewWriterSize(w, WriteBytes)}
 	if err := f.start(v.Applied()); err != nil {
 		return f.bytes, err
 	}
 	err := v.Export(f.frame)
 	if err == nil {
-		err = f.frame(nil)
+		err = cmp.Or(f.frame(nil), f.w.Flush())
 	}
 	return f.bytes, err
 }

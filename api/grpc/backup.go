@@ -5,9 +5,8 @@ import (
 
 	"github.com/keyload/keyload/api"
 	"github.com/keyload/keyload/internal/wire"
+	"github.com/keyload/keyload/snapshot"
 )
-
-const chunkBytes = 512 << 10
 
 func serveBackup(c *call) error {
 	request, err := c.receive()
@@ -20,7 +19,7 @@ func serveBackup(c *call) error {
 type chunker struct{ *call }
 
 func (c chunker) Write(p []byte) (written int, err error) {
-	for chunk := range slices.Chunk(p, chunkBytes) {
+	for chunk := range slices.Chunk(p, snapshot.WriteBytes) {
 		select {
 		case <-c.service.Draining():
 			return written, api.Stopping()

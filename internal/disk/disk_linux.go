@@ -44,3 +44,8 @@ func createLinkable(dir string) (*os.File, error) {
 func link(f *os.File, path string) error {
 	return unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", f.Fd()), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
 }
+
+// Uncache drops a stretch of a file from the system's cache, as far as the disk has it.
+func Uncache(f *os.File, offset, length int64) {
+	_ = unix.Fadvise(int(f.Fd()), offset, length, unix.FADV_DONTNEED) // Only a hint.
+}

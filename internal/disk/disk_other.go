@@ -26,3 +26,6 @@ func SyncData(f *os.File) error { return f.Sync() }
 func createLinkable(string) (*os.File, error) { return nil, errors.ErrUnsupported }
 
 func link(*os.File, string) error { return errors.ErrUnsupported }
+
+// Uncache drops a stretch of a file from the system's cache, which only Linux can.
+func Uncache(*os.File, int64, int64) {}

@@ -75,6 +75,7 @@ func BuildScratch(source Source) (*Store, error) {
 
 func build(folder *segment.Folder, o *Options, source Source) (*checkpoint, error) {
 	u := newUpdate(emptyCheckpoint(folder), o, func(int) {})
+	u.w.Bulk = true
 	b := &builder{update: u, journal: journalWriter{update: u}, lists: listWriter{update: u}, runs: runWriter{update: u}}
 	applied, err := source(b.load)
 	if u.next.applied, u.err = applied, err; err == nil {

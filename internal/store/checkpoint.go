@@ -104,17 +104,17 @@ func (s *Store) saveFrozen() error {
 		u.write(frozen)
 		u.next.erasures = u.next.withErasure(s.unfinishedErasures(), erased)
 	}
-	return s.commit("checkpoint", checkpointRate, &s.stalled, write, func() {
+	return s.commit("checkpoint", &s.stalled, write, func() {
 		s.saved, s.frozen, s.frozenErased, s.frozenBytes = frozen.tableOnly(), nil, Erasure{}, 0
 	})
 }
 
 // commit writes the next generation, and calls installed, under mu, as it becomes the present one. An
 // error that may pass is kept in *stalled, and any other ends all writing. The caller holds saving.
-func (s *Store) commit(work string, rate int, stalled *error, write func(*update), installed func()) error {
+func (s *Store) commit(work string, stalled *error, write func(*update), installed func()) error {
 	fault.Point("before-" + work)
 	old := s.disk
-	u := newUpdate(old, &s.options, s.pacer(rate))
+	u := newUpdate(old, &s.options, s.pacer())
 	write(u)
 	empty, err := u.finish()
 	if err == nil {

@@ -59,7 +59,7 @@ func (s *Store) clean() (freed int64, worked bool, err error) {
 
 func (s *Store) sweepOrphans() error {
 	var after orphanSweep
-	return s.commit("cleaning", cleaningRate, &s.cleanerStalled, func(u *update) { after = s.cleaner.orphans.step(u) }, func() { s.cleaner.orphans = after })
+	return s.commit("cleaning", &s.cleanerStalled, func(u *update) { after = s.cleaner.orphans.step(u) }, func() { s.cleaner.orphans = after })
 }
 
 // dueForCleaning returns the segments of the next step. The caller holds mu.
@@ -164,7 +164,7 @@ func (s *Store) removeRetired() (err error) {
 }
 
 func (s *Store) cleanSegments(move, scrub []segment.Usage) error {
-	err := s.commit("cleaning", cleaningRate, &s.cleanerStalled, func(u *update) {
+	err := s.commit("cleaning", &s.cleanerStalled, func(u *update) {
 		for _, used := range move {
 			u.w.Seal(used.Number)
 		}

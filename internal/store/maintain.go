@@ -1,14 +1,14 @@
 package store
 
-import "time"
-
-// Background work writes at most so many bytes a second, unless something waits for it.
-const (
-	checkpointRate = 128 << 20
-	cleaningRate   = 64 << 20
+import (
+	"time"
 )
 
-const coolEvery = 10 * time.Second
+const (
+	// pacedBytes is what background work writes in a second, unless something waits for it.
+	pacedBytes = 64 << 20
+	coolEvery  = 10 * time.Second
+)
 
 // checkpointAfter is how long writes stay in memory at most: by default, 30 s.
 func (o Options) checkpointAfter() time.Duration { return o.SweepAfter / 6 }
@@ -100,13 +100,13 @@ func (s *Store) measureDisk() {
 }
 
 // pacer spreads writes over time, so that they take neither the disk nor a core from the log for long.
-func (s *Store) pacer(bytesPerSecond int) func(bytes int) {
+func (s *Store) pacer() func(bytes int) {
 	next := time.Now()
 	return func(bytes int) {
 		s.mu.Lock()
 		urgent := s.waiting.Load() > 0 || s.fill() >= 0.75 || s.lowOnSpace() || s.folder.Scratch()
 		s.mu.Unlock()
-		if next = next.Add(time.Duration(bytes) * time.Second / time.Duration(bytesPerSecond)); urgent || time.Until(next) <= 0 {
+		if next = next.Add(time.Duration(bytes) * time.Second / pacedBytes); urgent || time.Until(next) <= 0 {
 			next = time.Now()
 		} else if wait := time.Until(next); wait > time.Millisecond {
 			time.Sleep(min(wait, maxPause))

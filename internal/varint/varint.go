@@ -34,43 +34,50 @@ func Bool(set bool) uint64 {
 // Reader consumes fields without copying them. From the first malformed one on it yields zeros, so
 // one check at the end covers them all.
 type Reader struct {
-	rest   []byte
+	b      []byte
+	at     int
 	failed bool
 }
 
 // NewReader starts at the beginning of b.
-func NewReader(b []byte) Reader { return Reader{rest: b} }
+func NewReader(b []byte) Reader { return Reader{b: b} }
 
 // Number reads one varint.
 func (r *Reader) Number() uint64 {
-	n, size := binary.Uvarint(r.rest)
+	rest := r.Rest()
+	if len(rest) >= 2 && rest[0]&rest[1] < 0x80 { // Most have one byte or two, in no order that a branch could foresee.
+		second := uint64(rest[0] >> 7)
+		r.at += 1 + int(second)
+		return uint64(rest[0]&0x7f) | uint64(rest[1])<<7&-second
+	}
+	n, size := binary.Uvarint(rest)
 	if size <= 0 {
 		r.Fail()
 		return 0
 	}
-	r.rest = r.rest[size:]
+	r.at += size
 	return n
 }
 
 // Take reads size bytes.
 func (r *Reader) Take(size uint64) []byte {
-	if size > uint64(len(r.rest)) {
+	rest := r.Rest()
+	if size > uint64(len(rest)) {
 		r.Fail()
 		return nil
 	}
-	field := r.rest[:size:size]
-	r.rest = r.rest[size:]
-	return field
+	r.at += int(size)
+	return rest[:size:size]
 }
 
 // Bytes reads a length and that many bytes.
 func (r *Reader) Bytes() []byte { return r.Take(r.Number()) }
 
 // Rest returns what has not been read.
-func (r *Reader) Rest() []byte { return r.rest }
+func (r *Reader) Rest() []byte { return r.b[r.at:] }
 
 // More reports whether anything is left to read.
-func (r *Reader) More() bool { return len(r.rest) > 0 }
+func (r *Reader) More() bool { return r.at < len(r.b) }
 
 // Fail declares the input malformed.
 func (r *Reader) Fail() { *r = Reader{failed: true} }

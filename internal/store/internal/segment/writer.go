@@ -25,6 +25,9 @@ const (
 
 // Writer makes the next generation of a set. Its first error sticks.
 type Writer struct {
+	// Bulk keeps full segments out of the system's cache, where they would take the place of what is in use.
+	Bulk bool
+
 	before, set  *Set
 	segmentBytes int64
 	pace         func(bytes int)
@@ -88,7 +91,7 @@ func (w *Writer) Frame(class Class, tag uint64, size int) ([]byte, Extent) {
 
 func (w *Writer) startSegment(class Class) *Usage {
 	s, h := w.set, &w.heads[class]
-	w.finish(h)
+	w.finish(h, w.Bulk && class != Nodes)
 	s.last++
 	s.heads[class] = s.last
 	s.segments = append(s.segments, Usage{Number: s.last, file: s.newFile(s.last)})
@@ -120,11 +123,14 @@ func (w *Writer) Flush() error {
 	return w.err
 }
 
-func (w *Writer) finish(h *head) {
+func (w *Writer) finish(h *head, uncache bool) {
 	if w.flush(h); h.handle != nil && !w.set.folder.scratch {
 		if w.err == nil {
 			// INVARIANT(segments-are-synced-first): What a manifest names is on the disk before it is.
 			w.err = h.handle.Sync()
+		}
+		if uncache {
+			disk.Uncache(h.handle, 0, h.flushed)
 		}
 		w.fail(h.handle.Close())
 	}
@@ -190,7 +196,7 @@ func (w *Writer) Scrub(number uint32) {
 // Sync makes the set durable, and drops and returns its segments without a live byte.
 func (w *Writer) Sync() (empty []Usage, err error) {
 	for class := range w.heads {
-		w.finish(&w.heads[class])
+		w.finish(&w.heads[class], false)
 	}
 	if len(w.made) > 0 && w.err == nil {
 		w.err = w.set.folder.Sync()
@@ -210,7 +216,7 @@ func (w *Writer) Sync() (empty []Usage, err error) {
 func (w *Writer) Abort() {
 	w.fail(os.ErrClosed)
 	for class := range w.heads {
-		w.finish(&w.heads[class])
+		w.finish(&w.heads[class], false)
 	}
 	for _, made := range w.made {
 		_ = made.remove()

@@ -1,8 +1,6 @@
 package store
 
-import (
-	"time"
-)
+import "time"
 
 const (
 	// pacedBytes is what background work writes in a second, unless something waits for it.

@@ -172,7 +172,8 @@ func inspectEvent(v *kernel.View, m *commands.InspectEventRequest) (*commands.In
 	t := g.Rows(v)
 	row, err := t.Find(e.Sequence)
 	v.Fail(err)
-	reply, s := &commands.InspectedEvent{Cut: v.Cut()}, delivery.Standing{}
+	reply := &commands.InspectedEvent{Cut: v.Cut()}
+	var s delivery.Standing
 	switch position, start := g.PositionOf(v, e), g.place.Offset.Position; {
 	case row != nil:
 		s = delivery.StandingOf(v, t, row)

@@ -32,6 +32,7 @@ type Service struct {
 	// slots bounds how many goroutines build a reply, or decode a large request, at one time.
 	slots         chan struct{}
 	idleReceivers waitqueue.Set[source]
+	standbys      standbys
 	members       memberPoll
 
 	draining context.Context

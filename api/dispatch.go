@@ -16,7 +16,8 @@ type dispatcher struct {
 	current  bool             // The node has applied all that was committed before the request.
 	receipt  commands.Message // Of the last try, if that went through the log.
 	lastWait fsm.Wait         // Of the last try, if that did not.
-	misses   int              // Tries in a row that went through the log for nothing.
+	standby  *standby
+	misses   int // Tries in a row that went through the log for nothing.
 }
 
 func (r *Request) dispatch(ctx context.Context) ([]byte, error) {
@@ -75,16 +76,43 @@ func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) 
 	defer d.service.metrics.receives.Dec()
 
 	done, err = d.service.await(waiting, deadline, func() (bool, fsm.Wait, error) {
-		done, wait, err := d.try(ctx)
-		if !done && err == nil {
-			waiter.Park(waiting, deadline)
+		if done, err := d.standDown(ctx, from); done || err != nil {
+			return done, fsm.Wait{}, err
 		}
-		return done, wait, err
+		done, wait, err := d.try(ctx)
+		if done || err != nil {
+			return done, wait, err
+		}
+		if waiter.Park(waiting, deadline); from.op == commands.OpReceiveQueue.Operation && !wait.Limited {
+			d.standby = d.service.standbys.offer(from, d.Request)
+		}
+		return false, wait, nil
 	})
+	// INVARIANT(riders-are-collected): What a receive claimed beside an enqueue is handed over, however its wait ends.
+	if rode, rideErr := d.standDown(ctx, from); rode || rideErr != nil {
+		done, err = rode, rideErr
+	}
 	if !done && err == nil {
 		done, _, err = d.try(ctx)
 	}
 	return err
+}
+
+// standDown ends a standby, and reports whether an enqueue has taken the receive along and so answered
+// it. Whatever it could claim also wakes it.
+func (d *dispatcher) standDown(ctx context.Context, from source) (done bool, err error) {
+	waiting := d.standby
+	if d.standby = nil; waiting == nil || d.service.standbys.withdraw(from, waiting) {
+		return false, nil
+	}
+	switch err := d.receive(ctx, <-waiting.answered); {
+	case d.madeUpID && errors.Is(err, commands.CommandExpired): // The next try makes up another.
+		return false, nil
+	case err != nil:
+		return false, err
+	}
+	done, _ = inspect(d.receipt)
+	return done, nil
 }
 
 // try outlasts an ID that the node made up. Nothing was claimed under it, or there would be no further try.
@@ -140,19 +168,23 @@ func (d *dispatcher) peek(ctx context.Context) (ready bool, wait fsm.Wait, err e
 // propose returns once this node has applied the request, even if the caller has gone: whatever was
 // claimed must be handed over, or released.
 func (d *dispatcher) propose(ctx context.Context) error {
-	ctx = context.WithoutCancel(ctx)
 	command, err := d.command()
 	if err != nil {
 		return err
 	}
-	result, err := d.service.node.Propose(ctx, command)
-	encoded, err := d.outcome(result, err)
+	result, err := d.service.node.Propose(context.WithoutCancel(ctx), command)
+	return d.receive(ctx, logAnswer{result, err})
+}
+
+// receive takes the log's answer to the request.
+func (d *dispatcher) receive(ctx context.Context, answer logAnswer) error {
+	encoded, err := d.outcome(answer.Result, answer.err)
 	if err != nil {
 		return err
 	}
 	d.receipt, d.claims = d.call.Op.NewReply(), encoded
 	// INVARIANT(bodies-follow-the-claim): Bodies are read from a copy that holds their claims.
-	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(ctx, result.Index)); err != nil {
+	if err := errors.Join(d.receipt.UnmarshalVTUnsafe(encoded), d.service.node.WaitApplied(context.WithoutCancel(ctx), answer.Index)); err != nil {
 		return d.unknownOutcome(err)
 	}
 	d.current = true

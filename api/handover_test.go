@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/internal/wire"
 )
 
@@ -124,4 +125,54 @@ func TestAReceiveWaitsForMemory(t *testing.T) {
 	}
 	other.Release(2)
 	n.expect(gjson.ParseBytes(<-replies), "deliveries.#.attempt", "[1,1,1]")
+}
+
+// standingBy starts a receive on an empty queue, and returns once an enqueue would take it along.
+func (n withJobs) standingBy(ctx context.Context, fields string) <-chan gjson.Result {
+	replies := make(chan gjson.Result, 1)
+	go func() {
+		reply, _ := do(ctx, n.service, n.call("queues/receive", `"queue":"idle","wait":"50s"`+fields))
+		replies <- gjson.ParseBytes(reply)
+	}()
+	stands := func() bool {
+		n.service.standbys.mu.Lock()
+		defer n.service.standbys.mu.Unlock()
+		return len(n.service.standbys.byQueue) == 1
+	}
+	if !watch.Poll(ctx, time.Minute, stands) {
+		n.t.Fatal("the receive does not stand by")
+	}
+	return replies
+}
+
+func TestAnEnqueueTakesAWaitingReceiveIntoItsEntry(t *testing.T) {
+	n := serveJobs(t, "1")
+	n.ok("resources/put", `"kind":"queue","name":"idle"`)
+	for i, fields := range []string{"", `,"all_partitions":true`} {
+		replies := n.standingBy(t.Context(), fields)
+		receipt := n.ok("commit", fmt.Sprintf(`"command_id":"e%d","mutations":[{"enqueue":{"queue":"idle","data":1}}]`, i))
+		// The commands of one entry have one time.
+		n.expect(<-replies, "[time,deliveries.#.id]", receipt.Get("[time,results.#.id]").Raw)
+	}
+}
+
+func TestAReceiveThatLeavesAsItIsTakenAlongKeepsNoJob(t *testing.T) {
+	n := serveJobs(t, "1")
+	ctx, cancel := context.WithCancel(t.Context())
+	replies := n.standingBy(ctx, "")
+	n.machine.before.Store(new(func() { cancel() }))
+	n.ok("commit", `"command_id":"e","mutations":[{"enqueue":{"queue":"idle","data":1}}]`)
+	<-replies
+	n.expect(n.ok("queues/get", `"queue":"idle"`), "[ready,leased]", "[1,0]")
+}
+
+func TestUndeliveredBatchesOfOtherPartitionsAreReleased(t *testing.T) {
+	n := serveJobs(t, "1")
+	n.ok("groups/create", `"group":"wide","topic":"t","all_partitions":true`)
+	call := n.call("groups/receive", "")
+	call.Body = []byte(`{"group":"wide","max":10,"batch":true,"all_partitions":true}`)
+	if _, err := do(n.leavingAtTheClaim(), n.service, call); err == nil {
+		t.Fatal("a caller that had left got a reply")
+	}
+	n.expect(n.ok("groups/get", `"group":"wide"`), "[lag,leased]", "[3,0]")
 }

@@ -44,7 +44,7 @@ func (r *Request) Submit(from Sender, done func(reply []byte, err error)) {
 	}
 	r.service.node.Submit(command, func(result raftnode.Result, err error) {
 		done(r.finish(r.receipt(result, err)))
-	})
+	}, r.riders()...)
 }
 
 func (r *Request) write(ctx context.Context) ([]byte, error) {
@@ -52,7 +52,7 @@ func (r *Request) write(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.receipt(r.service.node.Propose(ctx, command))
+	return r.receipt(r.service.node.Propose(ctx, command, r.riders()...))
 }
 
 // command prepares the request for the log.

@@ -40,19 +40,25 @@ type Result struct {
 	Resent bool
 }
 
+// A Rider is another caller's command that goes right behind one, and so shares its entry unless that is full.
+type Rider struct {
+	Data []byte
+	Done func(Result, error)
+}
+
 // NewSession returns a number for Command.Session.
 func (n *Node) NewSession() uint64 { return n.proposer.sessions.Add(1) }
 
 // Submit sends a command to the leader, perhaps more than once. It calls done exactly once, within a
 // few seconds and perhaps before it returns. done must not block. The error matches ErrUnavailable or
 // ErrUnknown.
-func (n *Node) Submit(command Command, done func(Result, error)) {
-	n.proposer.submit(proposal{Command: command, done: done})
+func (n *Node) Submit(command Command, done func(Result, error), riders ...Rider) {
+	n.proposer.submit(proposal{Command: command, done: done}, riders...)
 }
 
 // Propose is Submit that waits. If ctx ends first, the error matches both its own and ErrUnknown.
-func (n *Node) Propose(ctx context.Context, command Command) (Result, error) {
-	return n.proposer.propose(ctx, proposal{Command: command})
+func (n *Node) Propose(ctx context.Context, command Command, riders ...Rider) (Result, error) {
+	return n.proposer.propose(ctx, proposal{Command: command}, riders...)
 }
 
 // proposer moves a node's commands to the leader's log, one batch at a time: what arrives meanwhile
@@ -65,24 +71,31 @@ type proposer struct {
 	codec    replica.Codec // Only run uses it.
 }
 
-func (p *proposer) submit(next proposal) {
+func (p *proposer) submit(next proposal, riders ...Rider) {
 	next.since = time.Now()
-	if err := p.queue.add(next); err != nil {
-		next.done(Result{}, err)
+	proposals := []proposal{next}
+	for _, rider := range riders {
+		next.Data, next.done = rider.Data, rider.Done
+		proposals = append(proposals, next)
+	}
+	if err := p.queue.add(proposals...); err != nil {
+		for _, refused := range proposals {
+			refused.done(Result{}, err)
+		}
 	}
 }
 
-func (p *proposer) propose(ctx context.Context, next proposal) (Result, error) {
+func (p *proposer) propose(ctx context.Context, next proposal, riders ...Rider) (Result, error) {
 	type answer struct {
 		Result
 		err error
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && len(riders) == 0 {
 		return Result{}, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
 	}
 	answered := make(chan answer, 1)
 	next.done = func(result Result, err error) { answered <- answer{result, err} }
-	p.submit(next)
+	p.submit(next, riders...)
 	select {
 	case a := <-answered:
 		return a.Result, a.err

@@ -104,7 +104,7 @@ func pending(e *commands.Event, due int64, attempt uint32, s delivery.Standing) 
 }
 
 func (g *Group) showRow(v *kernel.View, row *leasequeue.Row, s delivery.Standing) *commands.PendingEvent {
-	return pending(showEvent(v, g.Resource, row.Id, row.Ref), row.Due, row.Attempts, s)
+	return pending(showEvent(v, g.Resource, row.Id, streams.EventNumbered(v, row.Ref)), row.Due, row.Attempts, s)
 }
 
 // listEvents lists the events that have been taken, and then those that have not.

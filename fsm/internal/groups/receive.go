@@ -86,6 +86,8 @@ func receiveEvents(tx *kernel.Txn, m *commands.GroupReceiveRequest) (*commands.E
 
 // loadEvents goes by the tokens, because the group may be gone.
 func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands.EventDeliveries) error {
+	var held []heldEvent
+	var records []uint64
 	claims := reply.Deliveries
 	reply.Deliveries = nil
 	for i, claim := range claims {
@@ -96,12 +98,12 @@ func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands
 				return err
 			}
 		}
-		reply.Deliveries = slices.Grow(reply.Deliveries, t.Batch.Length)
+		reply.Deliveries, held, records = slices.Grow(reply.Deliveries, t.Batch.Length), slices.Grow(held, t.Batch.Length), slices.Grow(records, t.Batch.Length)
 		var last *commands.EventDelivery
 		delivery.EachHeld(v, p, t, reply.Stamp, func(sequence, record uint64) {
 			last = deliveries.New(v)
-			last.Event, last.Attempt, last.Partition = showEvent(v, source, sequence, record), claim.Attempt, claim.Partition
-			reply.Deliveries = append(reply.Deliveries, last)
+			last.Attempt, last.Partition = claim.Attempt, claim.Partition
+			reply.Deliveries, held, records = append(reply.Deliveries, last), append(held, heldEvent{last, source, sequence}), append(records, record)
 		})
 		if last != nil {
 			last.Token = claim.Token
@@ -113,12 +115,21 @@ func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands
 		}
 		reply.Deliveries = append(reply.Deliveries, claim)
 	}
+	streams.EventsNumbered(v, records, func(i int, e *streams.Event) {
+		held[i].delivery.Event = showEvent(v, held[i].source, held[i].sequence, e)
+	})
 	return nil
 }
 
+// heldEvent is a delivery whose claim still holds, and which waits for its body.
+type heldEvent struct {
+	delivery *commands.EventDelivery
+	source   *kernel.Resource
+	sequence uint64
+}
+
 // showEvent returns what the caller may see of an event that a group has not finished.
-func showEvent(v *kernel.View, source *kernel.Resource, sequence, record uint64) *commands.Event {
-	e := streams.EventNumbered(v, record)
+func showEvent(v *kernel.View, source *kernel.Resource, sequence uint64, e *streams.Event) *commands.Event {
 	if e == nil || e.Purged() || e.Sequence != sequence || e.PartitionID != source.Partition.Id {
 		v.Damaged("the event of row %d is missing, or is another", sequence)
 		return nil

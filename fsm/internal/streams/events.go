@@ -55,6 +55,16 @@ func EventNumbered(v *kernel.View, number uint64) *Event {
 	return decodeEvent(v, number, record)
 }
 
+// EventsNumbered is EventNumbered for many, which the disk reads together.
+func EventsNumbered(v *kernel.View, numbers []uint64, visit func(i int, e *Event)) {
+	v.Fail(v.Store.Fetch(numbers, func(i int, record []byte) bool {
+		if e := decodeEvent(v, numbers[i], record); e != nil {
+			visit(i, e)
+		}
+		return v.Err == nil
+	}))
+}
+
 func decodeEvent(v *kernel.View, number uint64, record []byte) *Event {
 	parts := eventArena.New(v)
 	e, stored := &parts.event, &parts.record

@@ -98,7 +98,12 @@ func work[T any](ctx context.Context, c *Client, config worker.Config, source wo
 			if err != nil {
 				return err
 			}
-			job := &Job[T]{ID: j.ID, Key: j.Key, Data: data, Headers: j.Headers, Attempt: j.Attempt, Redacted: j.Redacted, Event: j.Event, IdempotencyKey: j.IdempotencyKey, Client: client}
+			job := &Job[T]{Key: j.Key, Data: data, Attempt: j.Attempt, Event: j.Event, Client: client}
+			if m, e := j.Message, j.Event; e != nil {
+				job.ID, job.Headers, job.Redacted = e.Id, e.Headers, e.Redacted
+			} else {
+				job.ID, job.Headers, job.Redacted, job.IdempotencyKey = m.Id, m.Headers, m.Redacted, m.IdempotencyKey
+			}
 			if err := handle(ctx, job); err != nil {
 				return err
 			}

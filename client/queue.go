@@ -167,7 +167,7 @@ func (q *Queue[T]) Work(ctx context.Context, handle Handler[T], options ...Queue
 	if o.singleClaims {
 		source = worker.SingleClaims(q.name)
 	}
-	return work(ctx, q.client, o.Config, source, func(j *worker.Job) (T, error) { return decode[T](q.client.codec(), j.Data) }, handle)
+	return work(ctx, q.client, o.Config, source, func(j *worker.Job) (T, error) { return decode[T](q.client.codec(), j.Message.Data) }, handle)
 }
 
 // countAll runs a redrive, a discard or a retry to its end, and returns how many items it dealt with.

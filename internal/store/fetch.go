@@ -43,6 +43,15 @@ func (r *reader) Fetch(numbers []uint64, visit func(i int, record []byte) bool) 
 	return r.fetch(numbers, nil, func(i int, record []byte, _ bool) bool { return visit(i, record) })
 }
 
+var skimBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// Skim implements Reader.
+func (r *reader) Skim(numbers []uint64, visit func(i int, record []byte) bool) error {
+	spare := skimBuffers.Get().(*[]byte)
+	defer skimBuffers.Put(spare)
+	return r.fetch(numbers, spare, func(i int, record []byte, _ bool) bool { return visit(i, record) })
+}
+
 // fetch reads into *spare, unless that is nil. A record is then valid only while it is visited.
 func (r *reader) fetch(numbers []uint64, spare *[]byte, visit func(i int, record []byte, shortLived bool) bool) error {
 	f := fetchers.Get().(*fetcher)

@@ -25,6 +25,8 @@ type Reader interface {
 	Record(n uint64) ([]byte, error)
 	// Fetch visits what Record would return for each number, and has the disk read them side by side.
 	Fetch(numbers []uint64, visit func(i int, record []byte) bool) error
+	// Skim is Fetch for a caller that keeps nothing: each record is valid only while it is visited.
+	Skim(numbers []uint64, visit func(i int, record []byte) bool) error
 	// Records returns the number of the last record, which may be removed.
 	Records() uint64
 

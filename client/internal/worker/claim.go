@@ -2,7 +2,7 @@ package worker
 
 import "time"
 
-// A claim is the jobs of one partition that one receive brought.
+// A claim is the jobs that one receive took in one turn of a partition.
 type claim struct {
 	partition *partition
 	runs      []run
@@ -14,36 +14,29 @@ type claim struct {
 	finished int // runs; guarded by the worker's lock
 }
 
-// splitClaims splits a batch by partition, and then into runs: the jobs of one key, in order, or one
+// splitClaims splits a batch into claims, and each into runs: the jobs of one key, in order, or one
 // job without a key.
 func splitClaims(b batch) (claims []*claim) {
-	if len(b.jobs) == 0 {
-		return nil
-	}
-	type line struct{ partition, key string }
-	now, byPartition, byKey := time.Now(), map[string]*claim{}, make(map[line]int, len(b.jobs))
-	var c *claim
-	for i := range b.jobs {
-		job := &b.jobs[i]
-		if i == 0 || job.partition != b.jobs[i-1].partition {
-			if c = byPartition[job.partition]; c == nil {
-				c = &claim{lease: b.lease, arrived: now}
-				if job.partition == b.jobs[len(b.jobs)-1].partition {
-					c.runs = make([]run, 0, len(b.jobs)-i)
+	now := time.Now()
+	for jobs := b.jobs; len(jobs) > 0; {
+		n := 1
+		for n < len(jobs) && jobs[n].partition == jobs[0].partition {
+			n++
+		}
+		c, byKey := &claim{runs: make([]run, 0, n), lease: b.lease, arrived: now}, make(map[string]int, n)
+		for i := range jobs[:n] {
+			// INVARIANT(worker-keeps-key-order): The jobs of one key go to one handler, in order.
+			if job := &jobs[i]; job.Key != "" {
+				if at, known := byKey[job.Key]; known {
+					c.runs[at].jobs = append(c.runs[at].jobs, *job)
+					continue
 				}
-				byPartition[job.partition], claims = c, append(claims, c)
+				byKey[job.Key] = len(c.runs)
 			}
+			c.runs = append(c.runs, run{claim: c, jobs: jobs[i : i+1 : i+1], since: b.since})
+			c.runs[len(c.runs)-1].refs.Store(1)
 		}
-		// INVARIANT(worker-keeps-key-order): The jobs of one key go to one handler, in order.
-		if job.Key != "" {
-			if at, known := byKey[line{job.partition, job.Key}]; known {
-				c.runs[at].jobs = append(c.runs[at].jobs, *job)
-				continue
-			}
-			byKey[line{job.partition, job.Key}] = len(c.runs)
-		}
-		c.runs = append(c.runs, run{claim: c, jobs: b.jobs[i : i+1 : i+1], since: b.since})
-		c.runs[len(c.runs)-1].refs.Store(1)
+		claims, jobs = append(claims, c), jobs[n:]
 	}
 	return claims
 }

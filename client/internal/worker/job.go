@@ -10,22 +10,20 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// A Job is one delivery, from a queue or a group.
+// A Job is one delivery, of a queue's message or else of a group's event.
 type Job struct {
-	ID, Key       string
-	Data, Headers []byte
-	Attempt       uint32
-	Redacted      bool
-	// Event is set for a group's jobs.
-	Event *commands.Event
-	// IdempotencyKey is set for a queue's.
-	IdempotencyKey string
+	Message *commands.Delivery
+	Event   *commands.Event
+	Key     string
+	Attempt uint32
 
 	// token may stand for a whole batch of a group's events.
 	token, partition string
 	run              *run
 	acked            bool
 }
+
+func (j *Job) id() string { return j.Message.GetId() + j.Event.GetId() }
 
 // sequences names the job within its token.
 func (j *Job) sequences() []uint64 {
@@ -49,7 +47,8 @@ func (j *Job) extend(lease time.Duration) *commands.Mutation {
 
 func sizeOf(jobs []Job) (bytes int) {
 	for i := range jobs {
-		bytes += len(jobs[i].Data) + len(jobs[i].Headers)
+		m, e := jobs[i].Message, jobs[i].Event
+		bytes += len(m.GetData()) + len(m.GetHeaders()) + len(e.GetData()) + len(e.GetHeaders())
 	}
 	return bytes
 }

@@ -18,7 +18,7 @@ const (
 	// leaseMargin lets a lengthened lease outlast a renewal that is slower than the receives were.
 	leaseMargin = time.Second
 	// receivers is how many receives are under way at once while each comes back as full as a reply can be.
-	receivers = 3
+	receivers = 5
 	// firstDrain is how long a worker first takes nothing new, so as to be free for a job that must run alone.
 	firstDrain = 2 * time.Second
 )

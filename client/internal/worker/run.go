@@ -67,9 +67,9 @@ func (r *run) mayStart(now time.Time) bool {
 
 var errExited = errors.New("the handler ended its goroutine")
 
-// execute handles the run's jobs in order, up to the first that fails. It returns how long the last
-// took if that was the run's last, and else zero.
-func (r *run) execute() (took time.Duration) {
+// execute handles the run's jobs in order, from now, up to the first that fails. If none is left, it returns
+// how long the last took and when it ended, and else no duration.
+func (r *run) execute(now time.Time) (took time.Duration, ended time.Time) {
 	w := r.partition.worker
 	r.reach(started)
 	begun, release := 0, true
@@ -80,18 +80,18 @@ func (r *run) execute() (took time.Duration) {
 		}
 		r.close(begun, release)
 	}()
-	for now := time.Now(); begun < len(r.jobs) && r.mayStart(now); now = now.Add(took) {
+	for ; begun < len(r.jobs) && r.mayStart(now); now = now.Add(took) {
 		if begun > 0 {
 			w.dequeued(1, took)
 		}
 		begun, release = begun+1, false
 		// INVARIANT(worker-abandons-run): No job of a run is started after one that has failed.
 		if release = r.handle(&r.jobs[begun-1]); !release {
-			return 0
+			return 0, now
 		}
 		took = max(time.Since(now), 1)
 	}
-	return took
+	return took, now
 }
 
 // handle runs one job and settles it. It reports whether the job is done.
@@ -101,14 +101,14 @@ func (r *run) handle(job *Job) (done bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)
-			w.Log.Error("a handler panicked", "id", job.ID, "stack", string(debug.Stack()))
+			w.Log.Error("a handler panicked", "id", job.id(), "stack", string(debug.Stack()))
 		}
 		if err != nil {
 			p.settle(settlement{run: r, job: job, mutation: r.nack(job, err)})
 		}
 	}()
 	job.run = r
-	switch err = p.callHandler(runContext{r}, job); {
+	switch err = p.handler(runContext{r}, job); {
 	case errors.Is(err, errAckFailed):
 		err = nil
 		return false
@@ -127,6 +127,8 @@ func (j *Job) Commit(effects *commands.CommitRequest, options conn.CallOptions) 
 	r, p, w := j.run, j.run.partition, j.run.partition.worker
 	// INVARIANT(effects-commit-with-ack): A job's effects and its ack are one command.
 	mutations := append([]*commands.Mutation{j.ack()}, effects.Mutations...)
+	w.committing.Add(1)
+	defer w.committing.Add(-1)
 	if r.refs.Load() > 1 {
 		_ = p.await(r, nil) // If an earlier ack has failed, so will this one.
 	}
@@ -144,16 +146,10 @@ func (j *Job) Commit(effects *commands.CommitRequest, options conn.CallOptions) 
 	return err
 }
 
-func (p *partition) callHandler(ctx context.Context, job *Job) error {
-	p.worker.inUserCode.Add(1)
-	defer p.worker.inUserCode.Add(-1)
-	return p.handler(ctx, job)
-}
-
 func (r *run) nack(job *Job, err error) *commands.Mutation {
 	log, ctx, mutation := r.partition.worker.Log, runContext{r}, job.release()
 	if errors.Is(context.Cause(ctx), ErrLeaseLost) {
-		log.Warn("a job was interrupted, since its lease could not be renewed in time", "id", job.ID, "lease", r.lease)
+		log.Warn("a job was interrupted, since its lease could not be renewed in time", "id", job.id(), "lease", r.lease)
 	}
 	if ctx.Err() != nil || errors.Is(err, ErrStopped) {
 		return mutation
@@ -167,7 +163,7 @@ func (r *run) nack(job *Job, err error) *commands.Mutation {
 	}
 	if !nack.Release {
 		// The error's text can quote the job, so it is stored with the job and never logged.
-		log.Warn("a job failed; its error is listed with it", "id", job.ID, "attempt", job.Attempt)
+		log.Warn("a job failed; its error is listed with it", "id", job.id(), "attempt", job.Attempt)
 	}
 	return mutation
 }

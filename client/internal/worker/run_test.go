@@ -46,7 +46,7 @@ func TestHandlerIsCancelledBeforeItsLeaseLapses(t *testing.T) {
 		})
 		var log strings.Builder
 		r.partition.worker.Log = slog.New(slog.NewTextHandler(&log, nil))
-		if r.execute(); !strings.Contains(log.String(), "could not be renewed") {
+		if r.execute(time.Now()); !strings.Contains(log.String(), "could not be renewed") {
 			t.Errorf("the log has %q", log.String())
 		}
 	})
@@ -60,7 +60,7 @@ func TestNoJobStartsLateInItsLease(t *testing.T) {
 			time.Sleep(7 * time.Second)
 			return nil
 		})
-		r.execute()
+		r.execute(time.Now())
 		if last := r.partition.backlog[len(r.partition.backlog)-1].mutation.GetNack(); started != 1 || last.GetToken() != "2" || !last.Release {
 			t.Errorf("%d jobs were started, and the last nack is %v", started, last)
 		}

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/keyload/keyload/client/internal/conn"
@@ -81,24 +82,32 @@ func (p *partition) commit(batch []settlement) (n, refusedAt int, err error) {
 	var origins []int
 	// The acks of a group's batch become one mutation, though none moves ahead of a nack or an extend.
 	acks := map[string]*commands.Ack{}
+	var last *commands.Ack
 	for ; n < len(batch) && len(mutations) < commands.MaxMutations; n++ {
 		s := batch[n]
 		switch {
 		case s.mutation != nil:
 			clear(acks)
+			last = nil
 		case s.job == nil:
 			continue
 		case s.job.Event == nil:
 			s.mutation = s.job.ack()
 		default:
-			if ack := acks[s.job.token]; ack != nil {
-				ack.Sequences = append(ack.Sequences, s.job.Event.Sequence)
+			if last.GetToken() != s.job.token {
+				last = acks[s.job.token]
+			}
+			if last != nil {
+				last.Sequences = append(last.Sequences, s.job.Event.Sequence)
 				continue
 			}
 			s.mutation = s.job.ack()
 			acks[s.job.token] = s.mutation.Ack
 		}
 		mutations, origins = append(mutations, s.mutation), append(origins, n)
+	}
+	for _, m := range mutations {
+		slices.Sort(m.Ack.GetSequences()) // In order, they are quicker to find.
 	}
 	if len(mutations) > 0 {
 		_, err = p.conn.Commit(p.worker.settling, "", mutations...)

@@ -56,10 +56,7 @@ func Queue(name string) Source {
 func (b *batch) addMessage(d *commands.Delivery, partition string) {
 	// A replayed reply lists the claims that have been lost since, without their bodies.
 	if len(d.GetData()) > 0 || d.GetRedacted() {
-		b.jobs = append(b.jobs, Job{
-			token: d.Token, partition: partition, ID: d.Id, Key: d.Key, Data: d.Data, Headers: d.Headers,
-			Attempt: d.Attempt, Redacted: d.Redacted, IdempotencyKey: d.IdempotencyKey,
-		})
+		b.jobs = append(b.jobs, Job{Message: d, Key: d.Key, Attempt: d.Attempt, token: d.Token, partition: partition})
 	}
 }
 
@@ -73,7 +70,7 @@ func Group(name string) Source {
 		for _, d := range received.GetDeliveries() {
 			// A replayed reply lists the claims that have been lost since, without their bodies.
 			if e := d.Event; len(e.GetData()) > 0 || e.GetErased() || e.GetRedacted() {
-				b.jobs = append(b.jobs, Job{partition: d.Partition, ID: e.Id, Key: cmp.Or(e.Stream, e.Key), Data: e.Data, Headers: e.Headers, Attempt: d.Attempt, Redacted: e.Redacted, Event: e})
+				b.jobs = append(b.jobs, Job{Event: e, Key: cmp.Or(e.Stream, e.Key), Attempt: d.Attempt, partition: d.Partition})
 			}
 			for ; d.Token != "" && tokenless < len(b.jobs); tokenless++ {
 				b.jobs[tokenless].token = d.Token

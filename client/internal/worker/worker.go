@@ -22,7 +22,7 @@ const (
 	// Quick handlers so get large batches, and slow ones leave the rest to other workers.
 	prefetchWindow = 50 * time.Millisecond
 	// maxHeld bounds the jobs between their claim and their confirmed ack.
-	maxHeld = 4 * commands.MaxPageItems
+	maxHeld = 8 * commands.MaxPageItems
 	// maxPrefetchBytes is the size of the held jobs past which none is claimed ahead.
 	maxPrefetchBytes = 64 << 20
 	// maxQueued is how long a run waits for handlers that have slowed, before others may have it.
@@ -54,7 +54,7 @@ type worker struct {
 	stop      context.CancelFunc
 
 	receivers, handlers, claims sync.WaitGroup
-	inUserCode                  atomic.Int32
+	committing                  atomic.Int32 // handlers that wait for the cluster
 	leaseWarning                sync.Once
 
 	mu      sync.Mutex
@@ -98,7 +98,7 @@ func Run(ctx context.Context, c *conn.Conn, config Config, source Source, handle
 	w.releaseWaiting()
 
 	defer time.AfterFunc(w.Grace, func() { stopHandling(ErrStopped) }).Stop()
-	for w.inUserCode.Load() > 0 {
+	for w.inUserCode() {
 		<-ticker
 	}
 	// INVARIANT(worker-stop-settles): A stopping worker still acknowledges what was done, and
@@ -108,6 +108,12 @@ func Run(ctx context.Context, c *conn.Conn, config Config, source Source, handle
 	w.handlers.Wait()
 	w.claims.Wait()
 	return w.failure
+}
+
+func (w *worker) inUserCode() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.running > int(w.committing.Load())
 }
 
 // fail stops the worker, which returns the first such error.
@@ -156,8 +162,14 @@ func (w *worker) runQueue() {
 			w.handlers.Go(w.runQueue)
 		}
 	}()
-	for r := w.next(0); r != nil; {
-		r = w.next(r.execute())
+	// Reading the clock is a good part of a quick job's cost, so one job's end is the next one's start.
+	var took time.Duration
+	var now time.Time
+	for r := w.next(0); r != nil; r = w.next(took) {
+		if took == 0 {
+			now = time.Now()
+		}
+		took, now = r.execute(now)
 	}
 	finished = true
 }

@@ -57,7 +57,7 @@ func receiveEvents(tx *kernel.Txn, m *commands.GroupReceiveRequest) (*commands.E
 			g.ensurePlace(tx)
 		}
 		t := g.Rows(v)
-		source := newEventSource(v, g, t, q.Max)
+		source := newEventSource(v, g, t, q.Max, m.Batch)
 		q.Source, q.Pack = source, m.Batch
 		taken, err := t.Receive(q)
 		tx.Fail(err)

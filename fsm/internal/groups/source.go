@@ -4,6 +4,8 @@ import (
 	"math/big"
 	"math/bits"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/delivery"
@@ -51,52 +53,66 @@ type eventSource struct {
 	taken           *big.Int
 	moved           bool
 
-	readSize int
-	ahead    []*streams.Event // from position on
-	next     leasequeue.Item  // for the first of them, if its ID is set
+	// The first read is of readSize events, and each later one of laterReads.
+	readSize, laterReads int
+	ahead                []outline // from position on
+	memory               *sourceMemory
 }
 
-func newEventSource(v *kernel.View, g *Group, t delivery.Table, wanted int) *eventSource {
+// An outline is what a receive needs of an event.
+type outline struct {
+	leasequeue.Item
+	purged, leftOut bool
+}
+
+// sourceMemory has room for the first read of a receive.
+type sourceMemory [commands.MaxPageItems]outline
+
+var sourceMemories = sync.Pool{New: func() any { return new(sourceMemory) }}
+
+// newEventSource returns a source that the caller finishes.
+func newEventSource(v *kernel.View, g *Group, t delivery.Table, wanted int, packs bool) *eventSource {
 	at := g.place.Offset.Position
-	return &eventSource{view: v, group: g, table: t, start: at, position: at, taken: g.taken(), readSize: wanted}
+	// The first read usually fills a receive, unless that passes over events. What is read in vain is read again.
+	in := &eventSource{view: v, group: g, table: t, start: at, position: at, taken: g.taken(), readSize: wanted, laterReads: 16}
+	if in.memory = sourceMemories.Get().(*sourceMemory); packs {
+		in.laterReads = min(max(wanted, 16), 256)
+	}
+	return in
 }
 
 // Peek implements leasequeue.Source. It passes the events that the group leaves out.
 func (in *eventSource) Peek() (*leasequeue.Item, error) {
-	for g := in.group; in.next.ID == 0; {
-		if in.table.Exhausted() || in.WindowFull() || !in.readAhead() {
-			return nil, in.view.Err
-		}
-		switch e := in.ahead[0]; {
+	for !in.table.Exhausted() && !in.WindowFull() && in.readAhead() {
+		switch e := &in.ahead[0]; {
 		// INVARIANT(taken-events-stay-taken): An event beyond one that waits is handed out only once.
 		case in.taken.Bit(int(in.position-in.start)) != 0:
-			in.Advance()
-		case e.Purged() || g.leavesOut(e):
+		case e.purged || e.leftOut:
 			in.table.Work++
-			in.Advance()
 		default:
-			in.next = leasequeue.Item{ID: e.Sequence, Ref: e.Record, Size: streams.EventSize(g.Resource, e), Key: g.keyOf(e), Due: e.CommitTime}
+			return &e.Item, in.view.Err
 		}
+		in.Advance()
 	}
-	return &in.next, in.view.Err
+	return nil, in.view.Err
 }
 
 // Advance implements leasequeue.Source.
 func (in *eventSource) Advance() {
 	// INVARIANT(offset-waits-for-passed-events): An event that was passed over stays unread, and pinned.
-	if offset, e := in.group.place.Offset, in.ahead[0]; in.position == offset.Position {
-		streams.Advance(offset, e)
+	if offset, e := in.group.place.Offset, &in.ahead[0]; in.position == offset.Position {
+		streams.AdvancePast(offset, e.ID, e.purged)
 		in.moved = true
-	} else if bit := int(in.position - in.start); !e.Purged() && in.taken.Bit(bit) == 0 {
+	} else if bit := int(in.position - in.start); !e.purged && in.taken.Bit(bit) == 0 {
 		in.taken.SetBit(in.taken, bit, 1)
 		in.moved = true
 	}
-	in.position, in.ahead, in.next.ID = in.position+1, in.ahead[1:], 0
+	in.position, in.ahead = in.position+1, in.ahead[1:]
 }
 
 // PassOver implements leasequeue.Source.
 func (in *eventSource) PassOver() {
-	in.position, in.ahead, in.next.ID = in.position+1, in.ahead[1:], 0
+	in.position, in.ahead = in.position+1, in.ahead[1:]
 	if in.group.definition.Source.Stream != "" { // All the rest has the same key.
 		in.position, in.ahead = in.group.History.Length, nil
 	}
@@ -108,25 +124,29 @@ func (in *eventSource) WindowFull() bool {
 }
 
 // Rewind implements leasequeue.Source.
-func (in *eventSource) Rewind() {
-	in.position, in.ahead, in.next.ID = in.group.place.Offset.Position, nil, 0
-}
+func (in *eventSource) Rewind() { in.position, in.ahead = in.group.place.Offset.Position, nil }
 
 // Seen implements leasequeue.Source.
 func (in *eventSource) Seen() uint64 { return in.position }
 
 func (in *eventSource) readAhead() bool {
-	if v, g := in.view, in.group; len(in.ahead) == 0 {
-		bytes := 0
-		streams.Walk(v, g.History.Expecting(in.readSize), in.position, g.History.Length, false, func(e *streams.Event) bool {
-			if !v.Spend(e.Size) {
-				return false
-			}
-			in.ahead, bytes = append(in.ahead, e), bytes+e.Size
-			return len(in.ahead) < in.readSize && bytes < commands.MaxPayloadBytes
-		})
-		in.readSize = 16 // The first read usually fills the receive, and what is read in vain is read again.
+	if len(in.ahead) > 0 {
+		return true
 	}
+	v, g, bytes := in.view, in.group, 0
+	var keys strings.Builder // One allocation holds many.
+	in.ahead = in.memory[:0]
+	streams.Walk(v, g.History.Expecting(in.readSize).Skimmed(), in.position, g.History.Length, false, func(e *streams.Event) bool {
+		if !v.Spend(e.Size) {
+			return false
+		}
+		at := keys.Len()
+		keys.WriteString(g.keyOf(e))
+		item := leasequeue.Item{ID: e.Sequence, Ref: e.Record, Size: streams.EventSize(g.Resource, e), Key: keys.String()[at:], Due: e.CommitTime}
+		in.ahead, bytes = append(in.ahead, outline{item, e.Purged(), g.leavesOut(e)}), bytes+e.Size
+		return len(in.ahead) < in.readSize && bytes < commands.MaxPayloadBytes
+	})
+	in.readSize = in.laterReads
 	return len(in.ahead) > 0
 }
 
@@ -138,6 +158,7 @@ func (in *eventSource) finish(tx *kernel.Txn) {
 		_, err := in.Peek()
 		tx.Fail(err)
 	}
+	sourceMemories.Put(in.memory)
 	if in.moved {
 		g.place.Taken = in.taken.Rsh(in.taken, uint(g.place.Offset.Position-in.start)).Bytes()
 		g.savePlace(tx)

@@ -89,6 +89,12 @@ func (p pack) row(b *Batch, i int) *Row {
 
 // find returns the index of an unfinished item.
 func (p pack) find(b *Batch, id uint64) (int, bool) {
+	for first := range b.eachOpen { // Items tend to be settled in order.
+		if p.id(first) == id {
+			return first, true
+		}
+		break
+	}
 	i := sort.Search(p.length(), func(i int) bool { return p.id(i) >= id })
 	return i, i < p.length() && p.id(i) == id && b.Open[i/64]>>(i%64)&1 != 0
 }

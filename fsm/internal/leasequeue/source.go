@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/crc32"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -37,19 +38,28 @@ const (
 // admission is what a receive keeps to take items from its source.
 type admission struct {
 	// open tells of some keys whether this receive holds all their rows, in a run that may grow.
-	open map[string]bool
-	// holders has the batches by the hashes of their keys. Keys that share one only wait needlessly.
-	holders map[uint32]*Batch
-	packs   bool
-	pack    pack
+	open  map[string]bool
+	packs bool
+	*packing
 
 	patience int64
 	// oldestPassed is the earliest claim that an item was passed over for, or zero.
 	oldestPassed int64
 }
 
+// packing is memory that one receive leaves to the next.
+type packing struct {
+	holders holders
+	pack    pack
+}
+
+var packings = sync.Pool{New: func() any { return new(packing) }}
+
 func (r *receive) runWithSource() error {
-	if err := r.findHolders(); err != nil {
+	r.packing = packings.Get().(*packing)
+	defer packings.Put(r.packing)
+	r.pack = pack{r.pack.entries[:0], r.pack.keys[:0]}
+	if err := r.holders.fill(r.Table); err != nil {
 		return err
 	}
 	if r.Pack {
@@ -88,23 +98,6 @@ func (t *Table) SourceDue(end uint64) int64 {
 	return t.now
 }
 
-func (r *receive) findHolders() error {
-	if len(r.totals.Batches) == 0 {
-		return nil
-	}
-	r.holders = make(map[uint32]*Batch, r.packed(0))
-	for _, b := range r.totals.Batches {
-		p, err := r.packOf(b)
-		if err != nil {
-			return err
-		}
-		for i := range b.eachOpen {
-			r.holders[p.keyHash(i)] = b
-		}
-	}
-	return nil
-}
-
 // admit deals with an item from the source, and reports whether to go on.
 func (r *receive) admit(it *Item) (bool, error) {
 	if it.Key == "" {
@@ -113,7 +106,7 @@ func (r *receive) admit(it *Item) (bool, error) {
 	r.value = append(r.value[:0], it.Key...)
 	hash := cmp.Or(crc32.Checksum(r.value, castagnoli), 1)
 	// INVARIANT(batches-hold-their-keys): No item goes out while an earlier one of its key is in another batch.
-	if b := r.holders[hash]; b != nil && slices.Contains(r.totals.Batches, b) {
+	if b := r.holders.of(hash); b != nil && slices.Contains(r.totals.Batches, b) {
 		if r.passOver(b.Claimed, b.Due) {
 			return true, nil
 		}

@@ -66,7 +66,10 @@ func EventsNumbered(v *kernel.View, numbers []uint64, visit func(i int, e *Event
 }
 
 func decodeEvent(v *kernel.View, number uint64, record []byte) *Event {
-	parts := eventArena.New(v)
+	return eventArena.New(v).decode(v, number, record)
+}
+
+func (parts *eventParts) decode(v *kernel.View, number uint64, record []byte) *Event {
 	e, stored := &parts.event, &parts.record
 	e.Event, e.Record, e.Size, e.parts = &parts.fields, number, len(record), parts
 	stored.Event = e.Event

@@ -19,6 +19,7 @@ type History struct {
 	// belongs reports whether an event is the one that a position should hold.
 	belongs  func(position uint64, e *Event) bool
 	expected int
+	skimmed  bool
 }
 
 func partitionListOf(p *kernel.Partition) kernel.Key {
@@ -70,6 +71,12 @@ func (h History) Expecting(events int) History {
 	return h
 }
 
+// Skimmed makes a walk lend each event only while it is visited, which costs half as much.
+func (h History) Skimmed() History {
+	h.skimmed = true
+	return h
+}
+
 const (
 	// A walk fetches its events in batches, which grow from the first size to the second.
 	firstBatch, largestBatch = 4, 256
@@ -83,7 +90,11 @@ func Walk(v *kernel.View, h History, low, high uint64, backward bool, visit func
 	if backward {
 		position, last, step = high, low+1, ^uint64(0)
 	}
-	records := make([]uint64, 0, 32)
+	records, fetch := make([]uint64, 0, 32), v.Store.Fetch
+	var reused *eventParts
+	if h.skimmed {
+		fetch, reused = v.Store.Skim, eventArena.New(v)
+	}
 	for done, visited, walked := low >= high, 0, 0; !done && v.Err == nil; visited += len(records) {
 		batch := max(firstBatch, visited)
 		if visited < h.expected {
@@ -95,11 +106,17 @@ func Walk(v *kernel.View, h History, low, high uint64, backward bool, visit func
 			return len(records) < min(batch, largestBatch) && uint64(visited+len(records)) < high-low
 		}))
 		whole := len(records) > 0
-		v.Fail(v.Store.Fetch(records, func(i int, record []byte) bool {
-			if walked += len(record); walked > sharedBytes {
+		v.Fail(fetch(records, func(i int, record []byte) bool {
+			if walked += len(record); walked > sharedBytes && !h.skimmed {
 				record = bytes.Clone(record)
 			}
-			e := decodeEvent(v, records[i], record)
+			parts := reused
+			if parts == nil {
+				parts = eventArena.New(v)
+			} else {
+				*parts = eventParts{}
+			}
+			e := parts.decode(v, records[i], record)
 			// INVARIANT(record-is-the-one-named): An event in another's place is damage.
 			if whole = e != nil && h.belongs(position, e); !whole {
 				return false

@@ -89,10 +89,13 @@ func (t Subscription) Follow(offset *statepb.Offset) {
 }
 
 // Advance moves an offset past its next event.
-func Advance(offset *statepb.Offset, e *Event) {
+func Advance(offset *statepb.Offset, e *Event) { AdvancePast(offset, e.Sequence, e.Purged()) }
+
+// AdvancePast is Advance for an event that is no longer at hand.
+func AdvancePast(offset *statepb.Offset, sequence uint64, purged bool) {
 	offset.Position++
-	offset.Sequence = max(offset.Sequence, e.Sequence)
-	if e.Purged() && offset.Gaps > 0 {
+	offset.Sequence = max(offset.Sequence, sequence)
+	if purged && offset.Gaps > 0 {
 		offset.Gaps--
 	}
 }

@@ -189,7 +189,9 @@ func TestSettlingHasOneBudget(t *testing.T) {
 
 func TestAnOfferWorksPastPurgedEvents(t *testing.T) {
 	o := newOffice(t)
+	o.version = 1 // Its events leave stubs.
 	publishMany(o.replica, 10_501, "1")
+	o.raise()
 	for _, through := range []int{6000, 10_500} {
 		o.ask("commit", `{"mutations":[{"purge":{"set":"s","stream":"a","through":%d}}]}`, through)
 	}

@@ -26,7 +26,7 @@ func offerToken(v *kernel.View, f *feed) string {
 // unreadSource is a source and partition in which a feed has unread events.
 type unreadSource struct {
 	*statepb.Move
-	next  uint64 // the record of the first of them
+	next  uint64 // the record of the first of them, or 0 if only holes are left
 	moved bool
 }
 
@@ -36,10 +36,10 @@ func unreadSources(v *kernel.View, f *feed) (found []*unreadSource) {
 	stats := newStatsReader(v, f)
 	eachCoveredPair(v, f, partitionsOf(v, f), func(p pair) {
 		if !p.pending && stats.of(p).Events > p.offset.Position {
-			h := streams.History{List: streams.SourceListName(p.number, stats.sources[p.source]), Partition: &kernel.Partition{PartitionName: kernel.PartitionName{Name: p.name}}}
+			_, next := streams.EntryAfter(v, streams.SourceListName(p.number, stats.sources[p.source]), p.offset.Position)
 			found = append(found, &unreadSource{
 				Move: &statepb.Move{Source: uint32(p.source), Partition: p.name, Cursor: &statepb.FeedCursor{Partition: p.number, Offset: proto.CloneOf(p.offset)}},
-				next: streams.RecordAt(v, h, p.offset.Position+1),
+				next: next,
 			})
 		}
 	})
@@ -68,7 +68,7 @@ func nextPage(v *kernel.View, f *feed, limit int) *statepb.Offer {
 	for len(unread) > 0 && len(offer.Records) < limit {
 		b := unread[0]
 		t, offset := subscriptionOf(v, f, int(b.Source), b.Partition), b.Cursor.Offset
-		e := streams.EventAt(v, t.History, offset.Position+1)
+		e := streams.EventAfter(v, t.History, offset.Position)
 		if e == nil || !v.Spend(e.Size) {
 			break
 		}
@@ -86,7 +86,7 @@ func nextPage(v *kernel.View, f *feed, limit int) *statepb.Offer {
 			unread = unread[1:]
 			continue
 		}
-		b.next = streams.RecordAt(v, t.History, offset.Position+1)
+		_, b.next = streams.EntryAfter(v, t.History.List, offset.Position)
 		at, _ := slices.BinarySearchFunc(unread[1:], b, byNext)
 		copy(unread, unread[1:at+1])
 		unread[at] = b

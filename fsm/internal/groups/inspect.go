@@ -14,11 +14,11 @@ import (
 func (g *Group) eachUnread(v *kernel.View, position uint64, visit func(*streams.Event) bool) (rest uint64, done bool) {
 	start, taken := g.place.Offset.Position, g.taken()
 	position = max(position, start)
-	streams.Walk(v, g.History, position, g.History.Length, false, func(e *streams.Event) bool {
+	streams.WalkOn(v, g.History, position, func(e *streams.Event) bool {
 		if !v.Spend(e.Size) || !e.Purged() && taken.Bit(int(position-start)) == 0 && !g.leavesOut(e) && !visit(e) {
 			return false
 		}
-		position++
+		position = e.Position
 		return true
 	})
 	return position, position >= g.History.Length
@@ -41,7 +41,7 @@ func (g *Group) Tally(v *kernel.View) (tally *commands.Tally, estimated bool) {
 		return tally, estimated
 	}
 	tally.Ready += g.Unread()
-	if first := streams.EventAt(v, g.History, g.place.Offset.Position+1); first != nil && !first.Purged() {
+	if first := streams.EventAfter(v, g.History, g.place.Offset.Position); first != nil && !first.Purged() {
 		tally.Oldest = delivery.Duration(max(int64(tally.Oldest.AsDuration()), t.Now()-first.CommitTime))
 	}
 	if tally.Dead+tally.Scheduled > 0 {

@@ -112,6 +112,8 @@ func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands
 		if e := streams.EventAt(v, streams.PartitionHistory(p), t.Row); e != nil {
 			e.Data, e.Headers = nil, nil
 			claim.Event = streams.Show(v, source, e)
+		} else {
+			claim.Event = streams.Show(v, source, &streams.Event{Event: &commands.Event{Sequence: t.Row}})
 		}
 		reply.Deliveries = append(reply.Deliveries, claim)
 	}

@@ -48,7 +48,7 @@ type eventSource struct {
 	group *Group
 	table delivery.Table
 
-	// start is the position of the offset when the receive began, and the bits of taken count from there.
+	// The bits of taken count from start, which is not after the offset.
 	start, position uint64
 	taken           *big.Int
 	moved           bool
@@ -62,6 +62,7 @@ type eventSource struct {
 // An outline is what a receive needs of an event.
 type outline struct {
 	leasequeue.Item
+	position        uint64
 	purged, leftOut bool
 }
 
@@ -101,18 +102,20 @@ func (in *eventSource) Peek() (*leasequeue.Item, error) {
 func (in *eventSource) Advance() {
 	// INVARIANT(offset-waits-for-passed-events): An event that was passed over stays unread, and pinned.
 	if offset, e := in.group.place.Offset, &in.ahead[0]; in.position == offset.Position {
-		streams.AdvancePast(offset, e.ID, e.purged)
-		in.moved = true
+		streams.AdvancePast(offset, e.position, e.ID, e.purged)
+		if in.moved = true; e.purged { // It may stand for any number of positions, which need no bits.
+			in.taken, in.start = in.taken.Rsh(in.taken, uint(e.position-in.start)), e.position
+		}
 	} else if bit := int(in.position - in.start); !e.purged && in.taken.Bit(bit) == 0 {
 		in.taken.SetBit(in.taken, bit, 1)
 		in.moved = true
 	}
-	in.position, in.ahead = in.position+1, in.ahead[1:]
+	in.position, in.ahead = in.ahead[0].position, in.ahead[1:]
 }
 
 // PassOver implements leasequeue.Source.
 func (in *eventSource) PassOver() {
-	in.position, in.ahead = in.position+1, in.ahead[1:]
+	in.position, in.ahead = in.ahead[0].position, in.ahead[1:]
 	if in.group.definition.Source.Stream != "" { // All the rest has the same key.
 		in.position, in.ahead = in.group.History.Length, nil
 	}
@@ -136,14 +139,14 @@ func (in *eventSource) readAhead() bool {
 	v, g, bytes := in.view, in.group, 0
 	var keys strings.Builder // One allocation holds many.
 	in.ahead = in.memory[:0]
-	streams.Walk(v, g.History.Expecting(in.readSize).Skimmed(), in.position, g.History.Length, false, func(e *streams.Event) bool {
+	streams.WalkOn(v, g.History.Expecting(in.readSize).Skimmed(), in.position, func(e *streams.Event) bool {
 		if !v.Spend(e.Size) {
 			return false
 		}
 		at := keys.Len()
 		keys.WriteString(g.keyOf(e))
 		item := leasequeue.Item{ID: e.Sequence, Ref: e.Record, Size: streams.EventSize(g.Resource, e), Key: keys.String()[at:], Due: e.CommitTime}
-		in.ahead, bytes = append(in.ahead, outline{item, e.Purged(), g.leavesOut(e)}), bytes+e.Size
+		in.ahead, bytes = append(in.ahead, outline{item, e.Position, e.Purged(), g.leavesOut(e)}), bytes+e.Size
 		return len(in.ahead) < in.readSize && bytes < commands.MaxPayloadBytes
 	})
 	in.readSize = in.laterReads

@@ -50,8 +50,6 @@ var (
 	numberKey   = Key{clusterTable, 'n'}
 )
 
-var madeID = Digests.Claim('i') // secret, position, count
-
 // NewKey starts a key.
 func NewKey(kind byte) Key { return append(make(Key, 0, 48), kind) }
 

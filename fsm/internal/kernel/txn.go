@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 	"github.com/keyload/keyload/internal/store"
@@ -131,15 +129,6 @@ func (tx *Txn) NewNumber() uint64 {
 	last.Value++
 	tx.Save(numberKey, &last)
 	return last.Value
-}
-
-// NewID makes the ID of an event or a message that came without one. Nobody can have guessed it, so
-// it is known to be new.
-func (tx *Txn) NewID() string {
-	tx.idsMade++
-	id := uuid.UUID(append(append(make(Key, 0, 64), madeID), tx.Cluster.Secret...).Number(tx.Position).Number(tx.idsMade).Digest())
-	id[6], id[8] = id[6]&0x0f|0x80, id[8]&0x3f|0x80 // version 8
-	return id.String()
 }
 
 // Incomplete says of an empty reply that the budget ended the search, if it did.

@@ -57,7 +57,7 @@ func inspectMessage(v *kernel.View, m *commands.InspectMessageRequest) (*command
 	if err != nil {
 		return nil, err
 	}
-	id, known := findMessage(v, digestOf(queue, m.Id))
+	id, known := findMessage(v, queue, m.Id)
 	if !known {
 		return nil, commands.NotFound.Errorf("queue %q knows no message %q in this partition; check the ID and the partition", m.Queue, m.Id)
 	} else if id == 0 {

@@ -15,7 +15,7 @@ func Enqueue(tx *kernel.Txn, queue *kernel.Resource, m *commands.Enqueue) (id st
 
 // IsPending reports whether a queue holds a message that is neither finished nor dead.
 func IsPending(v *kernel.View, queue *kernel.Resource, id string) bool {
-	number, _ := findMessage(v, digestOf(queue, id))
+	number, _ := findMessage(v, queue, id)
 	if number == 0 {
 		return false
 	}

@@ -31,24 +31,10 @@ var Subject = kernel.Subject{
 	Restored: endQueueLeases,
 }
 
-var (
-	messageDigest = kernel.Digests.Claim('q') // partition number, resource number, message ID
-	messageRecord = kernel.Records.Claim('q') // filed: a statepb.Message. Once that is finished, it becomes a mark.
-)
-
 func endQueueLeases(tx *kernel.Txn) {
 	var prefixes []kernel.Key
 	Each(&tx.View, func(_ *kernel.Definition, prefix kernel.Key) { prefixes = append(prefixes, prefix) })
 	delivery.EndLeases(tx, prefixes)
-}
-
-// message is a journal record with a body. Its row's ID is that record's number.
-type message struct {
-	suffix        kernel.DigestSuffix
-	id            string
-	data, headers []byte
-	uniqueKey     string
-	scopedKey     bool
 }
 
 // Each visits the rows' prefix of every queue, in every partition that has used it.
@@ -66,34 +52,6 @@ func Each(v *kernel.View, visit func(*kernel.Definition, kernel.Key)) {
 	})
 }
 
-func digestOf(r *kernel.Resource, id string) kernel.Digest {
-	return append(make(kernel.Key, 0, 64), messageDigest).Number(r.Partition.Id).Number(r.Id).Last(id).Digest()
-}
-
-// findMessage reports whether a queue has ever held an ID, and gives its row's ID while it does.
-func findMessage(v *kernel.View, d kernel.Digest) (row uint64, known bool) {
-	v.Candidates(d, func(number uint64, record []byte) bool {
-		if kernel.IsFiled(record, messageRecord, d) {
-			row = number
-		}
-		known = row != 0 || kernel.IsFiled(record, kernel.MarkRecord, d)
-		return !known
-	})
-	return row, known
-}
-
-// loadMessage returns the message of a row. It points into the view.
-func loadMessage(v *kernel.View, row uint64) (m message) {
-	record := v.Record(row)
-	if len(record) < kernel.FiledHeader || record[0] != messageRecord {
-		v.Damaged("record %d is no message", row)
-		return m
-	}
-	var stored statepb.Message
-	v.Decoded(stored.UnmarshalVTUnsafe(record[kernel.FiledHeader:]))
-	return message{suffix: kernel.DigestSuffix(record[1:]), id: stored.Id, data: stored.Data, headers: stored.Headers, uniqueKey: stored.UniqueKey, scopedKey: stored.ScopedKey}
-}
-
 // showMessage returns what the caller may see of a row's message.
 func showMessage(v *kernel.View, queue *kernel.Resource, row uint64) (m message, redacted bool) {
 	m = loadMessage(v, row)
@@ -103,14 +61,15 @@ func showMessage(v *kernel.View, queue *kernel.Resource, row uint64) (m message,
 
 func enqueue(tx *kernel.Txn, queue *kernel.Resource, m *commands.Enqueue) (*commands.Result, error) {
 	tx.Modify(queue)
-	named, known := m.Id != "", false
-	if !named {
+	numbered, known := m.Id == "" && tx.Follows(rule.MadeIDsLeaveNothing), false
+	switch {
+	case numbered:
+		m.Id = tx.NumberedID(scopeOf(queue), tx.Writes.Records()+1)
+	case m.Id == "":
 		m.Id = tx.NewID()
-	}
-	d := digestOf(queue, m.Id)
 	// INVARIANT(message-id-once): A queue takes each message ID once, even after it is finished.
-	if named {
-		_, known = findMessage(&tx.View, d)
+	default:
+		_, known = findMessage(&tx.View, queue, m.Id)
 	}
 	if known && m.SkipKnown {
 		return &commands.Result{Id: m.Id, Skipped: new(uint32(1))}, nil
@@ -135,8 +94,7 @@ func enqueue(tx *kernel.Txn, queue *kernel.Resource, m *commands.Enqueue) (*comm
 		row.Expires = m.Expires.AsTime().UnixNano()
 	}
 	stored := &statepb.Message{Id: m.Id, Data: m.Data, Headers: m.Headers, UniqueKey: m.UniqueKey, ScopedKey: tx.Follows(rule.IdempotencyKeys)}
-	row.Id = tx.Writes.Append(tx.EncodeFiled(messageRecord, d, stored))
-	tx.Writes.Index(d.Hash(), row.Id)
+	row.Id = appendMessage(tx, queue, stored, numbered)
 	if m.UniqueKey != "" {
 		hold(tx, queue, m.UniqueKey, row.Id)
 	}
@@ -156,8 +114,12 @@ func FinishMessage(tx *kernel.Txn, queue *kernel.Resource, row uint64) {
 	if m.uniqueKey != "" {
 		release(tx, queue, m.uniqueKey, row)
 	}
-	// INVARIANT(finished-bodies-leave): Of a finished message, only the digest of its ID stays.
-	tx.Writes.Rewrite(row, kernel.Filed(kernel.MarkRecord, m.suffix))
+	// INVARIANT(finished-bodies-leave): Of a finished message, only the digest of an ID that was given stays.
+	if m.numbered {
+		tx.Writes.Remove(row)
+	} else {
+		tx.Writes.Rewrite(row, kernel.Filed(kernel.MarkRecord, m.suffix))
+	}
 }
 
 func removeMessage(tx *kernel.Txn, queue *kernel.Resource, t delivery.Table, row *leasequeue.Row) error {
@@ -175,7 +137,7 @@ func rowOf(v *kernel.View, t delivery.Table, id uint64) *leasequeue.Row {
 }
 
 func cancel(tx *kernel.Txn, queue *kernel.Resource, m *commands.Cancel) (*commands.Result, error) {
-	id, _ := findMessage(&tx.View, digestOf(queue, m.Id))
+	id, _ := findMessage(&tx.View, queue, m.Id)
 	if id == 0 {
 		return &commands.Result{Cancelled: new(false)}, nil
 	}

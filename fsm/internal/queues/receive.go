@@ -74,7 +74,7 @@ func receiveMessages(tx *kernel.Txn, m *commands.ReceiveRequest) (*commands.Deli
 
 func claimMessage(tx *kernel.Txn, m *commands.ClaimRequest) (*commands.Claim, error) {
 	got, err := claimWith(tx, m.Queue, &commands.Claiming{Lease: m.Lease, Busy: m.Busy}, func(queue *kernel.Resource, t delivery.Table, q leasequeue.Request) (leasequeue.Taken, error) {
-		id, _ := findMessage(&tx.View, digestOf(queue, m.Id))
+		id, _ := findMessage(&tx.View, queue, m.Id)
 		return t.Claim(id, m.Due.AsTime().UnixNano(), q)
 	})
 	if len(got.GetDeliveries()) == 0 {

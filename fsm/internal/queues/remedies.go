@@ -41,7 +41,7 @@ func retryMessages(tx *kernel.Txn, m *commands.RetryMessagesRequest) (*commands.
 func rowIDs(v *kernel.View, queue *kernel.Resource, messages []string) []uint64 {
 	ids := make([]uint64, len(messages))
 	for i, id := range messages {
-		ids[i], _ = findMessage(v, digestOf(queue, id))
+		ids[i], _ = findMessage(v, queue, id)
 	}
 	return ids
 }

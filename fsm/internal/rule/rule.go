@@ -41,6 +41,9 @@ const (
 	ClashNamesPointer Rule = 2
 	// LastTryIsTheOutcome: receipts/get follows a decision of the first Go client past its lost races.
 	LastTryIsTheOutcome Rule = 2
+	// MadeIDsLeaveNothing: an ID that the server makes is not indexed, and nothing stays of its message or event.
+	// Every message's record is short-lived.
+	MadeIDsLeaveNothing Rule = 2
 	// SparseFeeds: a feed pins partitions that appear later, and stores nothing for each pair of a source and
 	// a partition. A refresh refuses to skip purged events, withdraws an offer that may no longer be read,
 	// and stores nothing if it changes nothing. A tail's end names its last offer.

@@ -663,9 +663,11 @@ type Head struct {
 	// Purged revisions up to this one were erased afterwards.
 	Erased uint64 `protobuf:"varint,5,opt,name=erased,proto3" json:"erased,omitempty"`
 	// How many events the earlier generations had.
-	Earlier       uint64 `protobuf:"varint,6,opt,name=earlier,proto3" json:"earlier,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Earlier uint64 `protobuf:"varint,6,opt,name=earlier,proto3" json:"earlier,omitempty"`
+	// The sequence of the last purged event, unless version 1 purged it.
+	PurgedSequence uint64 `protobuf:"varint,7,opt,name=purged_sequence,json=purgedSequence,proto3" json:"purged_sequence,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Head) Reset() {
@@ -740,16 +742,25 @@ func (x *Head) GetEarlier() uint64 {
 	return 0
 }
 
+func (x *Head) GetPurgedSequence() uint64 {
+	if x != nil {
+		return x.PurgedSequence
+	}
+	return 0
+}
+
 type Event struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition uint64                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	Source    uint64                 `protobuf:"varint,2,opt,name=source,proto3" json:"source,omitempty"`
 	// Without its time, and the names of its partition and of its set or topic. Generation and
 	// schema version count from 0 here, which most often takes no room.
-	Event         *commands.Event `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
-	Time          int64           `protobuf:"fixed64,4,opt,name=time,proto3" json:"time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Event *commands.Event `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	Time  int64           `protobuf:"fixed64,4,opt,name=time,proto3" json:"time,omitempty"`
+	// Its position in the list of its source, if its ID is numbered. A purge then takes it out of its lists.
+	SourcePosition uint64 `protobuf:"varint,5,opt,name=source_position,json=sourcePosition,proto3" json:"source_position,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -806,6 +817,13 @@ func (x *Event) GetEvent() *commands.Event {
 func (x *Event) GetTime() int64 {
 	if x != nil {
 		return x.Time
+	}
+	return 0
+}
+
+func (x *Event) GetSourcePosition() uint64 {
+	if x != nil {
+		return x.SourcePosition
 	}
 	return 0
 }
@@ -1687,7 +1705,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\bappended\x18\x15 \x01(\x04R\bappended\"A\n" +
 	"\tOccupancy\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x16\n" +
-	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xa8\x01\n" +
+	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xd1\x01\n" +
 	"\x04Head\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1696,12 +1714,14 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06purged\x18\x04 \x01(\x04R\x06purged\x12\x16\n" +
 	"\x06erased\x18\x05 \x01(\x04R\x06erased\x12\x18\n" +
-	"\aearlier\x18\x06 \x01(\x04R\aearlier\"z\n" +
+	"\aearlier\x18\x06 \x01(\x04R\aearlier\x12'\n" +
+	"\x0fpurged_sequence\x18\a \x01(\x04R\x0epurgedSequence\"\xa3\x01\n" +
 	"\x05Event\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\x04R\x06source\x12'\n" +
 	"\x05event\x18\x03 \x01(\v2\x11.keyload.v1.EventR\x05event\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x10R\x04time\"\xb2\x01\n" +
+	"\x04time\x18\x04 \x01(\x10R\x04time\x12'\n" +
+	"\x0fsource_position\x18\x05 \x01(\x04R\x0esourcePosition\"\xb2\x01\n" +
 	"\x04Stub\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x04R\tpartition\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\x04R\x06source\x12\x1a\n" +

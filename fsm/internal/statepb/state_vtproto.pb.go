@@ -606,6 +606,11 @@ func (m *Head) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.PurgedSequence != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PurgedSequence))
+		i--
+		dAtA[i] = 0x38
+	}
 	if m.Earlier != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Earlier))
 		i--
@@ -668,6 +673,11 @@ func (m *Event) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.SourcePosition != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SourcePosition))
+		i--
+		dAtA[i] = 0x28
 	}
 	if m.Time != 0 {
 		i -= 8
@@ -1631,6 +1641,9 @@ func (m *Head) SizeVT() (n int) {
 	if m.Earlier != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Earlier))
 	}
+	if m.PurgedSequence != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.PurgedSequence))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1653,6 +1666,9 @@ func (m *Event) SizeVT() (n int) {
 	}
 	if m.Time != 0 {
 		n += 9
+	}
+	if m.SourcePosition != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.SourcePosition))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3492,6 +3508,25 @@ func (m *Head) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PurgedSequence", wireType)
+			}
+			m.PurgedSequence = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.PurgedSequence |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3627,6 +3662,25 @@ func (m *Event) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.Time = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SourcePosition", wireType)
+			}
+			m.SourcePosition = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SourcePosition |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

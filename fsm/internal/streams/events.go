@@ -8,19 +8,21 @@ import (
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
-// Event is a stored event, on loan until its view or its command ends. One that was purged has a
-// stub, and of its fields only Revision and Sequence.
+// Event is a stored event, on loan until its view or its command ends. One that was purged has
+// of its fields only Sequence, and Revision if it left a stub.
 type Event struct {
 	*commands.Event
 	Record                uint64 // grows in commit order, across partitions
 	PartitionID, SourceID uint64
 	CommitTime            int64
 	Size                  int
+	Position              uint64 // in the history that is being walked
+	sourcePosition        uint64 // 0 unless its ID is numbered
 	stub                  *statepb.Stub
 	parts                 *eventParts
 }
 
-func (e *Event) Purged() bool { return e.stub != nil }
+func (e *Event) Purged() bool { return e.stub != nil || e.Record == 0 }
 
 // Release ends the loan early, so that a walk does not hold all that it has passed in memory.
 func (e *Event) Release() { *e.parts = eventParts{} }
@@ -39,10 +41,10 @@ var (
 )
 
 // encodeEvent leaves e in its stored form.
-func encodeEvent(tx *kernel.Txn, s *Stream, e *commands.Event, time int64) []byte {
+func encodeEvent(tx *kernel.Txn, s *Stream, e *commands.Event, time int64, sourcePosition uint64) []byte {
 	e.Generation, e.SchemaVersion, e.Time = e.Generation-1, e.SchemaVersion-1, nil
 	stored := &newEvents.Shared(&tx.View).record
-	stored.Partition, stored.Source, stored.Event, stored.Time = s.Partition.Id, s.Id, e, time
+	stored.Partition, stored.Source, stored.Event, stored.Time, stored.SourcePosition = s.Partition.Id, s.Id, e, time, sourcePosition
 	return tx.Encode([]byte{eventRecord}, stored)
 }
 
@@ -76,7 +78,7 @@ func (parts *eventParts) decode(v *kernel.View, number uint64, record []byte) *E
 	switch {
 	case len(record) == 0:
 	case record[0] == eventRecord && stored.UnmarshalVTUnsafe(record[1:]) == nil:
-		e.PartitionID, e.SourceID, e.CommitTime = stored.Partition, stored.Source, stored.Time
+		e.PartitionID, e.SourceID, e.CommitTime, e.sourcePosition = stored.Partition, stored.Source, stored.Time, stored.SourcePosition
 		parts.time.Seconds, parts.time.Nanos = stored.Time/1e9, int32(stored.Time%1e9)
 		e.Generation, e.SchemaVersion, e.Time = e.Generation+1, e.SchemaVersion+1, &parts.time
 		return e
@@ -88,6 +90,13 @@ func (parts *eventParts) decode(v *kernel.View, number uint64, record []byte) *E
 	}
 	v.Damaged("record %d is no event", number)
 	return nil
+}
+
+// hole stands for the events up to a position that were purged, and left nothing.
+func hole(v *kernel.View, position, sequence uint64) *Event {
+	parts := eventArena.New(v)
+	parts.fields.Sequence, parts.event = sequence, Event{Event: &parts.fields, Position: position, parts: parts}
+	return &parts.event
 }
 
 // Show turns an event of a source into what the caller may see of it.

@@ -1,8 +1,6 @@
 package streams
 
 import (
-	"sort"
-
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 	"github.com/keyload/keyload/fsm/internal/statepb"
@@ -34,9 +32,11 @@ func StartOf(v *kernel.View, t Subscription, now bool) *statepb.Offset {
 		return &statepb.Offset{Generation: t.generation, Position: h.Length, Sequence: h.Partition.Sequence}
 	}
 	offset := &statepb.Offset{Generation: t.generation, Position: h.purged}
-	if h.purged > 0 {
-		if last := EventAt(v, h, h.purged); last != nil {
-			offset.Sequence = last.Sequence
+	if h.purged > 0 && h.purgedSequence > 0 {
+		offset.Sequence = h.purgedSequence
+	} else if h.purged > 0 {
+		if stub := EventAt(v, h, h.purged); stub != nil {
+			offset.Sequence = stub.Sequence
 		}
 	}
 	if t.hasGaps() {
@@ -56,22 +56,29 @@ func OffsetAfter(v *kernel.View, t Subscription, sequence uint64) *statepb.Offse
 		return offset
 	}
 	offset := &statepb.Offset{Generation: t.generation, Position: position, Sequence: sequence}
-	if last := t.Resource.Stats.PurgedSequence; t.hasGaps() && last > sequence && v.Work < commands.MaxWork {
-		Walk(v, h, position, h.Length, false, func(e *Event) bool {
+	switch {
+	case !t.hasGaps() || h.purgedSequence == 0:
+	case h.purgedSequence <= sequence:
+		offset.Position, _ = skipHoles(v, h, position)
+	case v.Work < commands.MaxWork:
+		WalkOn(v, h, position, func(e *Event) bool {
 			defer e.Release()
 			if e.Purged() {
-				offset.Gaps++
+				offset.Gaps += e.Position - position
 			}
-			return e.Sequence < last && v.Spend(e.Size)
+			position = e.Position
+			return e.Sequence < h.purgedSequence && v.Spend(e.Size)
 		})
 	}
 	return offset
 }
 
 // OffsetAfterRecord returns the offset after the events that were there when the journal ended at a record.
+// Later ones of the subscription must not have been purged.
 func OffsetAfterRecord(v *kernel.View, t Subscription, record uint64) *statepb.Offset {
 	h := PartitionHistory(t.Resource.Partition)
-	return OffsetAfter(v, t, uint64(sort.Search(int(h.Length), func(i int) bool { return RecordAt(v, h, uint64(i)+1) > record })))
+	sequence, _ := skipHoles(v, h, searchRecord(v, h, 0, h.Length, record))
+	return OffsetAfter(v, t, sequence)
 }
 
 // PositionOf returns the position of one of the history's events.
@@ -89,15 +96,16 @@ func (t Subscription) Follow(offset *statepb.Offset) {
 }
 
 // Advance moves an offset past its next event.
-func Advance(offset *statepb.Offset, e *Event) { AdvancePast(offset, e.Sequence, e.Purged()) }
+func Advance(offset *statepb.Offset, e *Event) {
+	AdvancePast(offset, e.Position, e.Sequence, e.Purged())
+}
 
 // AdvancePast is Advance for an event that is no longer at hand.
-func AdvancePast(offset *statepb.Offset, sequence uint64, purged bool) {
-	offset.Position++
-	offset.Sequence = max(offset.Sequence, sequence)
-	if purged && offset.Gaps > 0 {
-		offset.Gaps--
+func AdvancePast(offset *statepb.Offset, position, sequence uint64, purged bool) {
+	if purged {
+		offset.Gaps -= min(offset.Gaps, position-offset.Position)
 	}
+	offset.Position, offset.Sequence = position, max(offset.Sequence, sequence)
 }
 
 // Unread counts the retained events after an offset.

@@ -5,13 +5,21 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
-// Truncate replaces the retained events up to and including one with stubs.
+// Truncate purges the retained events up to and including one. Those whose IDs are in the index leave stubs.
 func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
 	through := last.Revision
+	var inPartition, inSource, inStream []uint64
 	err := rewrite(tx, s, s.Head.Purged, through, "purge up to an earlier revision first", func(e *Event) []byte {
+		s.Stats.Count--
+		// INVARIANT(made-ids-leave-nothing): A purged event whose ID the server made has no record, and no place in a list.
+		if e.sourcePosition != 0 {
+			inPartition, inSource, inStream = append(inPartition, e.Sequence), append(inSource, e.sourcePosition), append(inStream, s.Head.Earlier+e.Revision)
+			return nil
+		}
 		stub := &statepb.Stub{
 			Partition: e.PartitionID, Source: e.SourceID, Revision: e.Revision, Sequence: e.Sequence,
 			Envelope: envelopeDigest(e.Type, e.SchemaVersion, e.Key, e.Occurred),
@@ -19,14 +27,20 @@ func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
 		if !e.Erased {
 			stub.Body = new(bodyDigest(e.Data, e.Headers))
 		}
-		s.Stats.Count--
 		return tx.EncodeFiled(stubRecord, s.eventDigest(e.Id), stub)
 	})
 	if err != nil {
 		return err
 	}
 	p := s.Partition
-	s.Head.Purged = through
+	unlink(tx, partitionListOf(p), inPartition)
+	unlink(tx, sourceListOf(s.Resource), inSource)
+	if s.Kind == kernel.SetKind {
+		unlink(tx, s.headKey, inStream)
+	}
+	if s.Head.Purged = through; tx.Follows(rule.MadeIDsLeaveNothing) {
+		s.Head.PurgedSequence = last.Sequence
+	}
 	s.Stats.PurgedSequence = max(s.Stats.PurgedSequence, last.Sequence)
 	p.PurgedSequence, p.Changed = max(p.PurgedSequence, last.Sequence), true
 	saveHead(tx, s)
@@ -34,6 +48,18 @@ func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
 		tx.SaveOccupancy(s.Resource, oldestTime(&tx.View, s))
 	}
 	return nil
+}
+
+// unlink removes rising positions from a list.
+func unlink(tx *kernel.Txn, list kernel.Key, positions []uint64) {
+	for len(positions) > 0 {
+		run := 1
+		for run < len(positions) && positions[run] == positions[0]+uint64(run) {
+			run++
+		}
+		tx.Writes.Unlink(list, positions[0], positions[run-1])
+		positions = positions[run:]
+	}
 }
 
 // NextGeneration starts a stream anew, once all its events are purged.
@@ -68,11 +94,11 @@ func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*command
 	return &commands.Result{}, rewrite(tx, s, max(low, s.Head.Purged), high, "erase in parts, with from and through", func(e *Event) []byte {
 		// INVARIANT(erase-removes-bodies): An erased event keeps neither data nor headers.
 		e.Data, e.Headers, e.Erased = nil, nil, true
-		return encodeEvent(tx, s, e.Event, e.CommitTime)
+		return encodeEvent(tx, s, e.Event, e.CommitTime, e.sourcePosition)
 	})
 }
 
-// rewrite replaces the records of the events above low and up to high with ones that have no body.
+// rewrite replaces the records of the events above low and up to high with ones that have no body, or with nothing.
 func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replacement func(*Event) []byte) error {
 	if low >= high {
 		return nil
@@ -97,7 +123,11 @@ func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replace
 		return kernel.OverBudget(advice)
 	}
 	for i, number := range numbers {
-		tx.Writes.Rewrite(number, records[i])
+		if records[i] == nil {
+			tx.Writes.Remove(number)
+		} else {
+			tx.Writes.Rewrite(number, records[i])
+		}
 	}
 	return nil
 }

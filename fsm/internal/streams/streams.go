@@ -6,6 +6,7 @@ import (
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -106,18 +107,22 @@ func appendEvents(tx *kernel.Txn, source *kernel.Resource, m *commands.Append) (
 	}
 	before := s.Head.Revision
 	for _, e := range m.Events {
-		if e.Id == "" {
+		if e.Id == "" && tx.Follows(rule.MadeIDsLeaveNothing) {
+			e.Id = s.numberedID(&tx.View, s.Head.Revision+1)
+			addEvent(tx, s, e, nil)
+			continue
+		} else if e.Id == "" {
 			e.Id = tx.NewID()
-			addEvent(tx, s, e, s.eventDigest(e.Id))
+			addEvent(tx, s, e, new(s.eventDigest(e.Id)))
 			continue
 		}
 		id := s.eventDigest(e.Id)
 		// INVARIANT(event-id-once): A stream's generation takes each event ID once.
-		switch known := eventWithID(&tx.View, s, e.Id, id); {
-		case known == nil:
-			addEvent(tx, s, e, id)
-		case !tx.SpendBytes(known.Size):
+		switch known, size := knownEvent(&tx.View, s, e.Id, id); {
+		case size > 0 && !tx.SpendBytes(size):
 			return nil, kernel.OverBudget("repeat fewer large events at once")
+		case known == nil:
+			addEvent(tx, s, e, &id)
 		case !sameContent(&tx.View, s, known, e):
 			return nil, commands.Conflict.Errorf("%s has event %q with other content; give the new event its own ID", s, e.Id)
 		case !m.SkipKnown:
@@ -135,7 +140,8 @@ func appendEvents(tx *kernel.Txn, source *kernel.Resource, m *commands.Append) (
 	return result, nil
 }
 
-func addEvent(tx *kernel.Txn, s *Stream, e *commands.NewEvent, id kernel.Digest) {
+// addEvent takes no digest for a numbered ID.
+func addEvent(tx *kernel.Txn, s *Stream, e *commands.NewEvent, id *kernel.Digest) {
 	p := s.Partition
 	p.Sequence++
 	p.Changed = true
@@ -151,8 +157,13 @@ func addEvent(tx *kernel.Txn, s *Stream, e *commands.NewEvent, id kernel.Digest)
 		Id: e.Id, Type: e.Type, SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred,
 		Data: e.Data, Headers: e.Headers, Erased: e.Erased,
 	}
-	record := tx.Writes.Append(encodeEvent(tx, s, fields, tx.Now))
-	tx.Writes.Index(id.Hash(), record)
+	var record uint64
+	if id == nil {
+		record = tx.Writes.Append(encodeEvent(tx, s, fields, tx.Now, s.Stats.Events))
+	} else {
+		record = tx.Writes.Append(encodeEvent(tx, s, fields, tx.Now, 0))
+		tx.Writes.Index(id.Hash(), record)
+	}
 	tx.Writes.Extend(partitionListOf(p), p.Sequence, record)
 	tx.Writes.Extend(sourceListOf(s.Resource), s.Stats.Events, record)
 	if s.Kind == kernel.SetKind {

@@ -31,7 +31,7 @@ type Service struct {
 
 	// slots bounds how many goroutines build a reply, or decode a large request, at one time.
 	slots         chan struct{}
-	idleReceivers waitqueue.Set[source]
+	idleReceivers waitqueue.Set[receivers]
 	standbys      standbys
 	members       memberPoll
 

@@ -41,6 +41,12 @@ type source struct {
 	tenant, database, partition, name string
 }
 
+// receivers are the waiting receives of which any can watch for all.
+type receivers struct {
+	source
+	keyID string
+}
+
 // clone copies the names, which point into a request.
 func (s source) clone() source {
 	return source{s.op, strings.Clone(s.tenant), strings.Clone(s.database), strings.Clone(s.partition), strings.Clone(s.name)}
@@ -70,7 +76,12 @@ const allPartitions = "\x00"
 func (d *dispatcher) wait(ctx context.Context, from source, deadline time.Time) (err error) {
 	waiting, stop := d.service.untilDrained(ctx)
 	defer stop()
-	waiter, done := d.service.idleReceivers.Join(from.clone()), false
+	peers := receivers{source: from.clone()}
+	// INVARIANT(watchers-share-their-reach): No receive is parked behind one that may not see its work.
+	if from.partition == allPartitions {
+		peers.keyID = d.call.KeyID
+	}
+	waiter, done := d.service.idleReceivers.Join(peers), false
 	defer func() { waiter.Leave(done) }()
 	d.service.metrics.receives.Inc()
 	defer d.service.metrics.receives.Dec()

@@ -176,3 +176,20 @@ func TestUndeliveredBatchesOfOtherPartitionsAreReleased(t *testing.T) {
 	}
 	n.expect(n.ok("groups/get", `"group":"wide"`), "[lag,leased]", "[3,0]")
 }
+
+func TestAReceiveIsNotParkedBehindOneWithOtherGrants(t *testing.T) {
+	n := serveJobs(t, "1")
+	n.ok("resources/put", `"kind":"queue","name":"idle"`)
+	n.ok("principals/put", `"name":"us","grants":[{"kind":"queue","resource":"idle","partition":"us","permissions":["consume"]}]`)
+	us := n
+	var err error
+	us.caller, err = n.service.Authenticate(t.Context(), "Bearer "+n.ok("keys/create", `"principal":"us"`).Get("key").Str, n.caller.Account)
+	check(t, err)
+	us.standingBy(t.Context(), `,"all_partitions":true`)
+	n.ok("commit", `"command_id":"e","mutations":[{"enqueue":{"queue":"idle","id":"late","delay":"300ms","data":1}}]`)
+	began := time.Now()
+	n.expect(n.ok("queues/receive", `"queue":"idle","wait":"20s","all_partitions":true`), "deliveries.#.id", `["late"]`)
+	if waited := time.Since(began); waited > 15*time.Second {
+		t.Errorf("the job came after %v", waited)
+	}
+}

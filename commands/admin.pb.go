@@ -32,7 +32,9 @@ type Grant struct {
 	// Default: all of the tenant's.
 	Database string `protobuf:"bytes,3,opt,name=database,proto3" json:"database,omitempty"`
 	// The cluster's are "backup" and "monitor", which reach all tenants.
-	Permissions   []string `protobuf:"bytes,4,rep,name=permissions,proto3" json:"permissions,omitempty"`
+	Permissions []string `protobuf:"bytes,4,rep,name=permissions,proto3" json:"permissions,omitempty"`
+	// A name, or a prefix with a final *. Default: all of the database's.
+	Partition     string `protobuf:"bytes,5,opt,name=partition,proto3" json:"partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +95,13 @@ func (x *Grant) GetPermissions() []string {
 		return x.Permissions
 	}
 	return nil
+}
+
+func (x *Grant) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
 }
 
 type PutPrincipalRequest struct {
@@ -1132,7 +1141,7 @@ var File_keyload_v1_admin_proto protoreflect.FileDescriptor
 const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x16keyload/v1/admin.proto\x12\n" +
-	"keyload.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\xab\x02\n" +
+	"keyload.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\xd1\x02\n" +
 	"\x05Grant\x12O\n" +
 	"\x04kind\x18\x01 \x01(\tB;\u0083\x1c7\b\x01\x1a\n" +
 	"collection\x1a\x03set\x1a\x05topic\x1a\x05queue\x1a\acluster:\v\n" +
@@ -1142,7 +1151,8 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\vpermissions\x18\x04 \x03(\tBn\u0083\x1cj\b\x01\x1a\x04read\x1a\x05write\x1a\aconsume\x1a\x06replay\x1a\bsnapshot\x1a\x05purge\x1a\x03raw\x1a\x06manage\x1a\x06backup\x1a\amonitor \b:\n" +
 	"\n" +
 	"\x06backup\x10\x02:\v\n" +
-	"\amonitor\x10\x02R\vpermissions\"\x93\x01\n" +
+	"\amonitor\x10\x02R\vpermissions\x12$\n" +
+	"\tpartition\x18\x05 \x01(\tB\x06\u0083\x1c\x020\x02R\tpartition\"\x93\x01\n" +
 	"\x13PutPrincipalRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1a\n" +
 	"\x04name\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04name\x122\n" +

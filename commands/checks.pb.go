@@ -2552,6 +2552,11 @@ func (m *Grant) check() *flaw {
 			return f.atIndex("permissions", i)
 		}
 	}
+	if len(m.Partition) != 0 {
+		if f := checkName(m.Partition); f != nil {
+			return f.at("partition")
+		}
+	}
 	return refine(m)
 }
 

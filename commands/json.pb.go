@@ -781,6 +781,9 @@ func (m *Grant) appendMembers(b []byte) []byte {
 		b = append(appendString(append(b, `"database":`...), m.Database), ',')
 	}
 	b = append(appendList(append(b, `"permissions":`...), m.Permissions, appendString), ',')
+	if len(m.Partition) != 0 {
+		b = append(appendString(append(b, `"partition":`...), m.Partition), ',')
+	}
 	return b
 }
 
@@ -791,6 +794,9 @@ func (m *Grant) sizeMembers() (n int) {
 		n += 12 + sizeString(m.Database)
 	}
 	n += 15 + sizeList(m.Permissions, sizeString)
+	if len(m.Partition) != 0 {
+		n += 13 + sizeString(m.Partition)
+	}
 	return n
 }
 
@@ -804,6 +810,8 @@ func (m *Grant) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.Database)
 	case "permissions":
 		return readList(d, &m.Permissions, readString)
+	case "partition":
+		return readString(d, &m.Partition)
 	}
 	return unknownMember(d)
 }

@@ -215,7 +215,7 @@ func (m *Grant) refine() *flaw {
 			return invalid(`does not apply to a %s; the kind "cluster" has backup and monitor, and the other kinds have the rest`, m.Kind).atIndex("permissions", i)
 		}
 	}
-	if onCluster && (m.Resource != "*" || m.Database != "") {
+	if onCluster && (m.Resource != "*" || m.Database != "" || m.Partition != "") {
 		return invalid(`is on the cluster, and so cannot be narrowed; give just "resource": "*"`)
 	}
 	return nil

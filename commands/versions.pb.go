@@ -1944,6 +1944,11 @@ func (m *Grant) scanVersions(s *versionScan) *flaw {
 			}
 		}
 	}
+	if len(m.Partition) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("partition")
+		}
+	}
 	return nil
 }
 

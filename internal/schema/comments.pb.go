@@ -147,6 +147,7 @@ var comments = map[string]string{
 	"keyload.v1.Grant.resource":                       "A name, or a prefix with a final *. For the cluster, just *.",
 	"keyload.v1.Grant.database":                       "Default: all of the tenant's.",
 	"keyload.v1.Grant.permissions":                    "The cluster's are \"backup\" and \"monitor\", which reach all tenants.",
+	"keyload.v1.Grant.partition":                      "A name, or a prefix with a final *. Default: all of the database's.",
 	"keyload.v1.PutPrincipalRequest.meta":             "Its tenant becomes the principal's. Omitted, a new principal gets \"default\".",
 	"keyload.v1.PutPrincipalRequest.grants":           "They replace all of the principal's grants.",
 	"keyload.v1.CreatedKey.id":                        "For keys/revoke. It is no secret.",

@@ -92,7 +92,7 @@ func (d *directory) build(tx *kernel.Txn) bool {
 func (d *directory) catchUp(tx *kernel.Txn, appends bool) bool {
 	var names []string
 	if d.sumsLeases() {
-		names = d.due(&tx.View, lapses, filesPerStep)
+		names = d.dueWithin(&tx.View, kernel.Everywhere, lapses, filesPerStep)
 	}
 	if appends {
 		d.pool.AppendedAfter(&tx.View, d.AppendsThrough, func(position uint64, name string) bool {
@@ -190,28 +190,6 @@ func (d *directory) move(tx *kernel.Txn, line timeline, partition string, from [
 }
 
 func (d *directory) timeline(line timeline) kernel.Key { return d.key(spaceTimelines + byte(line)) }
-
-// first returns the earliest time in a timeline, or Never.
-func (d *directory) first(v *kernel.View, line timeline) int64 {
-	first := int64(leasequeue.Never)
-	v.Scan(d.timeline(line), func(place, _ []byte) bool {
-		first = int64(binary.BigEndian.Uint64(place))
-		return false
-	})
-	return first
-}
-
-// due returns the first few partitions whose time in a timeline has come.
-func (d *directory) due(v *kernel.View, line timeline, most int) (names []string) {
-	v.Scan(d.timeline(line), func(place, name []byte) bool {
-		if int64(binary.BigEndian.Uint64(place)) > v.Now {
-			return false
-		}
-		names = append(names, string(name))
-		return len(names) < most
-	})
-	return names
-}
 
 // refiling files a partition again when the command that changed it ends.
 type refiling struct {

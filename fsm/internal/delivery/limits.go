@@ -104,7 +104,7 @@ func (s Settings) overall(v *kernel.View, d *directory) allowance {
 	allowed := s.rateLog().allowance(v)
 	// INVARIANT(max-leased-spans-partitions): The leases of all partitions count toward one limit.
 	if s.sumsLeases() {
-		allowed = allowed.and(upTo(s.Limits.GetMaxLeased(), d.Leased, func() int64 { return d.first(v, lapses) }))
+		allowed = allowed.and(upTo(s.Limits.GetMaxLeased(), d.Leased, func() int64 { return d.firstWithin(v, kernel.Everywhere, lapses) }))
 	}
 	return allowed
 }

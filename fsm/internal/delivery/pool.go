@@ -20,6 +20,8 @@ type Pool interface {
 // Settings is what holds for all of a pool.
 type Settings struct {
 	Number uint64
+	// Resource is the queue, or the group's source, on which its workers need their grants.
+	Resource *kernel.Definition
 	Retry  *commands.Retry
 	Limits *commands.Limits
 	// Local says that the pool has one partition only.

@@ -35,6 +35,7 @@ const (
 type receive struct {
 	tx        *kernel.Txn
 	directory *directory
+	reach     kernel.Reach
 	take      Taker
 	// request has what is left of the reply and of the overall limits.
 	request leasequeue.Request
@@ -43,6 +44,17 @@ type receive struct {
 	alone       bool
 	suspectLeft bool
 	unfinished  bool
+}
+
+// RequireConsume refuses a receive that may take nothing. One on all partitions serves those that it may.
+func RequireConsume(v *kernel.View, r *kernel.Resource, allPartitions bool) error {
+	if !allPartitions {
+		return v.Require(r, kernel.MayConsume)
+	}
+	if reach := v.ReachOf(&r.ResourceName, kernel.MayConsume); reach != nil && !reach.Has(kernel.AllPartitions) {
+		return nil
+	}
+	return v.RequireIn(kernel.AllPartitions, r.Definition, kernel.MayConsume)
 }
 
 // Receive claims what a pool's limits allow, in the request's partition or in all in turn. If that
@@ -90,10 +102,12 @@ func Receive(tx *kernel.Txn, pool Pool, m *commands.Claiming, take Taker) Outcom
 
 func (r *receive) inTurn() {
 	d, v := r.directory, &r.tx.View
-	if waiting := d.due(v, suspects, 1); len(waiting) > 0 && r.request.Alone {
+	r.reach = d.reachOfCaller(v)
+	if waiting := d.dueWithin(v, r.reach, suspects, 1); len(waiting) > 0 && r.request.Alone {
 		r.visit(v.PartitionNamed(waiting[0]), 1)
 	}
-	next := d.due(v, work, min(sharers, r.request.Max))
+	ahead := min(sharers, r.request.Max)
+	next := d.dueWithin(v, r.reach, work, ahead)
 	share := (r.request.Max + len(next) - 1) / max(len(next), 1)
 	for len(next) > 0 && r.request.Max > 0 && r.request.MaxBytes >= largestItem && !r.alone {
 		if r.visit(v.PartitionNamed(next[0]), share); r.unfinished {
@@ -101,9 +115,12 @@ func (r *receive) inTurn() {
 		}
 		// A table may be visited twice, and its batches differ by their claims.
 		r.request.Claim += 1 << visitShift
-		next = d.due(v, work, 1)
+		if next = next[1:]; len(next) == 0 {
+			ahead = min(2*ahead, r.request.Max)
+			next = d.dueWithin(v, r.reach, work, ahead)
+		}
 	}
-	r.suspectLeft = len(d.due(v, suspects, 1)) > 0
+	r.suspectLeft = len(d.dueWithin(v, r.reach, suspects, 1)) > 0
 }
 
 // visit claims up to so many items in a partition.
@@ -119,6 +136,9 @@ func (r *receive) visit(p *kernel.Partition, most int) {
 	}
 	if q.Max > 0 {
 		taken, t := r.take(p, q)
+		if taken.Len() > 0 { // The receipt is shown again only with this grant.
+			tx.Fail(tx.Require(tx.ResourceIn(p, d.Resource), kernel.MayConsume))
+		}
 		r.taken, r.request.Max, r.request.MaxBytes = r.taken+taken.Len(), r.request.Max-taken.Len(), r.request.MaxBytes-taken.Bytes
 		r.work, r.suspectLeft = r.work+t.Work, taken.SuspectLeft
 		r.unfinished = r.unfinished || t.Exhausted()
@@ -154,7 +174,8 @@ func Peek(v *kernel.View, pool Pool, m *commands.Claiming) (bool, kernel.Wait) {
 		return true, wait
 	case everywhere:
 		wait.Topics = []watch.Topic{d.changes(), d.Topic}
-		if next, suspect, held = d.first(v, work), d.first(v, suspects), d.first(v, limited); d.hasAppends(v) {
+		reach := d.reachOfCaller(v)
+		if next, suspect, held = d.firstWithin(v, reach, work), d.firstWithin(v, reach, suspects), d.firstWithin(v, reach, limited); d.hasAppends(v) {
 			next = v.Now
 		}
 	default:

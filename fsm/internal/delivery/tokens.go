@@ -56,6 +56,7 @@ func tokenIn(content []byte) (t Token) {
 type tokenTarget struct {
 	subject kernel.Key
 	source  *kernel.Resource
+	allowed bool // The caller may consume from it.
 	epoch   uint64
 	rows    Table // of that source and epoch, once opened
 }
@@ -73,8 +74,18 @@ func OpenByToken(tx *kernel.Txn, text string) (*kernel.Resource, error) {
 	if !ok {
 		return nil, commands.TokenInvalidated.Errorf("this is not a token of this partition, or the cluster was restored since; send the delivery's token, not its ID, in the scope of its receive")
 	}
-	r := SourceOf(&tx.View, tx.Partition(), tokenIn(content))
-	return r, tx.Require(r, kernel.MayConsume)
+	return OpenClaimed(&tx.View, tx.Partition(), tokenIn(content))
+}
+
+// OpenClaimed is SourceOf for a caller who may consume there.
+func OpenClaimed(v *kernel.View, p *kernel.Partition, t Token) (*kernel.Resource, error) {
+	r, last := SourceOf(v, p, t), lastTokens.Shared(v)
+	if last.allowed {
+		return r, nil
+	}
+	err := v.Require(r, kernel.MayConsume)
+	last.allowed = err == nil
+	return r, err
 }
 
 // SourceOf returns the queue, set or topic that a token of a partition is for.

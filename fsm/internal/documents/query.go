@@ -32,7 +32,7 @@ func selectRange(v *kernel.View, collection *kernel.Resource, m *commands.IndexR
 	}
 	// INVARIANT(no-partial-index): An index answers only once it covers all documents.
 	if build := buildNumbered(collection.Definition, ix.number); build != nil {
-		return nil, notReady(collection, build)
+		return nil, notReady(v, collection, build)
 	}
 	if named := len(m.Equal) + min(len(m.From)+len(m.Before), 1); named > len(ix.Fields) {
 		return nil, commands.Validation.Errorf("equal, with from or before, names %d fields, and index %q has %d; leave some out", named, ix.Name, len(ix.Fields))

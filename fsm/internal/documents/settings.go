@@ -70,12 +70,12 @@ func startBuilds(tx *kernel.Txn, collection *kernel.Resource, builds []*statepb.
 	for _, b := range builds {
 		// INVARIANT(protected-build-needs-raw): Without raw, nobody learns from a build that protected values are equal or long.
 		if buildIsHidden(&tx.View, collection, b) {
-			return tx.Require(collection, kernel.MayRaw)
+			return tx.RequireIn(kernel.AllPartitions, collection.Definition, kernel.MayRaw)
 		}
 		b.Started, b.Total, collection.Builds = tx.Now, total, append(collection.Builds, b)
 		tx.Writes.Put(buildKey(collection.Id, b.Number), []byte{})
 		if advance(tx, collection.Definition, b, len(builds)); b.Blocked != nil {
-			if tx.Require(collection, kernel.MayRead) != nil {
+			if tx.RequireIn(kernel.AllPartitions, collection.Definition, kernel.MayRead) != nil {
 				return withoutDocuments(b.Blocked)
 			}
 			return b.Blocked
@@ -107,7 +107,9 @@ func occupied(v *kernel.View, d *kernel.Definition) (found bool) {
 	return found
 }
 
+// buildIsHidden goes by the caller's grants in all partitions, as a build does.
 func buildIsHidden(v *kernel.View, collection *kernel.Resource, b *statepb.Build) bool {
+	collection = &kernel.Resource{Definition: collection.Definition, Partition: &kernel.Partition{PartitionName: kernel.PartitionName{Name: kernel.AllPartitions}}}
 	if b.Unique != "" {
 		return uniqueIsHidden(v, collection, b.Unique)
 	}
@@ -129,16 +131,22 @@ func Builds(v *kernel.View, collection *kernel.Resource) (shown []*commands.Buil
 		if shown = append(shown, build); buildIsHidden(v, collection, b) {
 			continue
 		}
+		if !v.ReachOf(&collection.ResourceName, kernel.MayRead|kernel.MayManage).Has(kernel.AllPartitions) {
+			continue
+		}
 		build.Done, build.Total, build.Blocked = new(b.Done), new(max(b.Total, b.Done)), b.Blocked
-		if b.Blocked != nil && !v.Allows(collection, kernel.MayRead) {
+		if b.Blocked != nil && !v.AllowsIn(kernel.AllPartitions, collection.Definition, kernel.MayRead) {
 			build.Blocked = withoutDocuments(b.Blocked)
 		}
 	}
 	return shown
 }
 
-// notReady is for a caller who may read all that the build covers.
-func notReady(collection *kernel.Resource, b *statepb.Build) error {
+func notReady(v *kernel.View, collection *kernel.Resource, b *statepb.Build) error {
+	// INVARIANT(builds-hide-other-partitions): A key for some partitions learns nothing from a build of the documents in others.
+	if !v.AllowsIn(kernel.AllPartitions, collection.Definition, kernel.MayRead) || buildIsHidden(v, collection, b) {
+		return commands.IndexNotReady.Errorf("the build on collection %q has not finished; try again later", collection.Name)
+	}
 	if b.Blocked != nil {
 		return commands.IndexNotReady.Errorf("the build on collection %q is blocked in partition %q: %s", collection.Name, b.PartitionName, b.Blocked.Detail)
 	}

@@ -70,7 +70,7 @@ func holderOf(v *kernel.View, collection *kernel.Resource, m *commands.UniqueVal
 		return "", commands.Validation.Errorf("%q is not a unique pointer of collection %q; see them with resources/get", m.Pointer, collection.Name)
 	}
 	if i := slices.IndexFunc(collection.Builds, func(b *statepb.Build) bool { return b.Unique == m.Pointer }); i >= 0 {
-		return "", notReady(collection, collection.Builds[i])
+		return "", notReady(v, collection, collection.Builds[i])
 	}
 	wanted, err := uniqueDigest(v, m.Pointer, kernel.ParseJSON(m.Value))
 	if err != nil {

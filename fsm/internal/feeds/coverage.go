@@ -41,7 +41,7 @@ func refreshFeed(tx *kernel.Txn, m *commands.RefreshFeedRequest) (*commands.Feed
 	}
 	allowed, lost := make([]bool, len(f.Sources)), false
 	for i, s := range f.Sources {
-		allowed[i] = tx.Allows(tx.Source(s.Set, s.Topic), kernel.MayRead)
+		allowed[i] = tx.AllowsAcross(f.Partitions, tx.Source(s.Set, s.Topic).Definition, kernel.MayRead)
 		lost = lost || f.Covered[i] && !allowed[i]
 	}
 	// INVARIANT(no-refresh-under-an-offer): Coverage does not change while a page of it can be acknowledged.

@@ -93,12 +93,17 @@ func requireCovered(v *kernel.View, f *feed) error {
 	for i, s := range f.Sources {
 		// INVARIANT(feeds-need-their-grants): Nothing of a feed is shown once a source of it may not be read.
 		if f.Covered[i] {
-			if _, err := v.OpenSource(s.Set, s.Topic, kernel.MayRead); err != nil {
+			if err := f.require(v, s); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (f *feed) require(v *kernel.View, s *commands.Source) error {
+	// INVARIANT(feeds-need-each-partition): A feed reads a source only with a grant in all of its partitions.
+	return v.RequireAcross(f.Partitions, v.Source(s.Set, s.Topic).Definition, kernel.MayRead)
 }
 
 // subscriptionOf returns what a feed reads of one source in one partition.
@@ -134,7 +139,7 @@ func openFeed(tx *kernel.Txn, m *commands.OpenFeedRequest) (*commands.FeedCovera
 	f.Sources = slices.CompactFunc(slices.SortedFunc(slices.Values(m.Sources), compareSources), sameSource)
 	f.Partitions, f.FromNow = slices.Compact(slices.Sorted(slices.Values(m.Partitions))), m.Start == "now"
 	for _, s := range f.Sources {
-		if _, err := tx.OpenSource(s.Set, s.Topic, kernel.MayRead); err != nil {
+		if err := f.require(&tx.View, s); err != nil {
 			return nil, err
 		}
 	}

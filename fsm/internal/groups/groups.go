@@ -179,7 +179,7 @@ func OfEpoch(v *kernel.View, epoch uint64) *Group {
 // Settings implements delivery.Pool.
 func (g *Group) Settings() delivery.Settings {
 	d := g.definition
-	return delivery.Settings{Number: cmp.Or(d.Pool, d.Epoch), Retry: d.Retry, Limits: d.Limits, Local: !g.wide(), Topic: g.Resource.TopicOfAllPartitions()}
+	return delivery.Settings{Number: cmp.Or(d.Pool, d.Epoch), Resource: g.Resource.Definition, Retry: d.Retry, Limits: d.Limits, Local: !g.wide(), Topic: g.Resource.TopicOfAllPartitions()}
 }
 
 // in returns the same group as it is stored in a partition.
@@ -214,6 +214,23 @@ func (g *Group) modifyRows(tx *kernel.Txn) delivery.Table {
 // open returns a group in the request's partition, if the caller has the permission on its source.
 func open(v *kernel.View, name string, wanted kernel.Permission) (*Group, error) {
 	return permitted(v, find(v, name), name, wanted)
+}
+
+// openWhole is open for a change that holds in every partition of the group.
+func openWhole(v *kernel.View, name string) (*Group, error) {
+	g, err := open(v, name, kernel.MayManage)
+	if err != nil {
+		return nil, err
+	}
+	return g, g.requireWhole(v, kernel.MayManage)
+}
+
+func (g *Group) requireWhole(v *kernel.View, wanted kernel.Permission) error {
+	// INVARIANT(wide-groups-need-all-partitions): A key for some partitions does not change a group on all.
+	if g.wide() {
+		return v.RequireIn(kernel.AllPartitions, g.Resource.Definition, wanted)
+	}
+	return nil
 }
 
 func permitted(v *kernel.View, g *Group, name string, wanted kernel.Permission) (*Group, error) {

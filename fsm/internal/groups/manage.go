@@ -20,8 +20,8 @@ const maxTypes = 100
 func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
 func createGroup(tx *kernel.Txn, m *commands.CreateGroupRequest) (*commands.Done, error) {
-	source, err := tx.OpenSource(m.Source.Set, m.Source.Topic, kernel.MayConsume)
-	if err != nil {
+	source := tx.Source(m.Source.Set, m.Source.Topic)
+	if err := delivery.RequireConsume(&tx.View, source, m.Source.AllPartitions); err != nil {
 		return nil, err
 	}
 	d := &statepb.Group{Source: m.Source, Retry: delivery.RetryOrDefault(m.Retry), Limits: m.Limits}
@@ -29,6 +29,12 @@ func createGroup(tx *kernel.Txn, m *commands.CreateGroupRequest) (*commands.Done
 	var old *Group
 	if d.Source.AllPartitions {
 		old = Load(&tx.View, source.Partition, m.Group, true)
+		// A worker for some partitions may only find that the group is there.
+		if old == nil || !sameSource(old.definition.Source, d.Source) {
+			if err := tx.RequireIn(kernel.AllPartitions, source.Definition, kernel.MayConsume); err != nil {
+				return nil, err
+			}
+		}
 	}
 	switch old = cmp.Or(old, find(&tx.View, m.Group)); {
 	case old == nil:
@@ -72,12 +78,14 @@ func createAgain(tx *kernel.Txn, g *Group, m *commands.CreateGroupRequest) error
 	} else if given.Types = sortedSet(slices.Concat(had, m.Source.Types)); len(given.Types) > maxTypes {
 		return commands.Validation.Errorf("the group would have more than %d types; drop the unused ones with groups/update, or give no types", maxTypes)
 	}
-	g.change(tx, given, reset)
+	if g.change(tx, given, reset) {
+		return g.requireWhole(&tx.View, kernel.MayConsume)
+	}
 	return nil
 }
 
 func updateGroup(tx *kernel.Txn, m *commands.UpdateGroupRequest) (*commands.Done, error) {
-	g, err := open(&tx.View, m.Group, kernel.MayManage)
+	g, err := openWhole(&tx.View, m.Group)
 	if err != nil {
 		return nil, err
 	}
@@ -85,16 +93,18 @@ func updateGroup(tx *kernel.Txn, m *commands.UpdateGroupRequest) (*commands.Done
 	return &commands.Done{}, nil
 }
 
-func (g *Group) change(tx *kernel.Txn, given *commands.GroupSettings, reset []string) {
+func (g *Group) change(tx *kernel.Txn, given *commands.GroupSettings, reset []string) (changed bool) {
 	d := g.definition
 	before := proto.CloneOf(d)
 	s := &commands.GroupSettings{Types: d.Source.Types, Retry: d.Retry, Limits: d.Limits}
 	kernel.Override(s.ProtoReflect(), given.ProtoReflect(), reset)
 	d.Source.Types, d.Retry, d.Limits = sortedSet(s.Types), delivery.RetryOrDefault(s.Retry), delivery.LimitsOrNil(s.Limits)
-	if g.numberPool(tx); !proto.Equal(before, d) {
-		tx.Save(g.key(), d)
-		tx.Signal(kernel.AccessChange)
+	if g.numberPool(tx); proto.Equal(before, d) {
+		return false
 	}
+	tx.Save(g.key(), d)
+	tx.Signal(kernel.AccessChange)
+	return true
 }
 
 // numberPool keeps a seek from starting a rate limit's window anew.
@@ -163,7 +173,7 @@ func seekGroup(tx *kernel.Txn, m *commands.SeekRequest) (*commands.Done, error) 
 }
 
 func deleteGroup(tx *kernel.Txn, m *commands.GroupRequest) (*commands.Done, error) {
-	g, err := open(&tx.View, m.Group, kernel.MayManage)
+	g, err := openWhole(&tx.View, m.Group)
 	if err != nil {
 		return nil, err
 	}
@@ -185,7 +195,10 @@ func pauseGroup(paused bool) func(*kernel.Txn, *commands.GroupRequest) (*command
 		if err != nil {
 			return nil, err
 		}
-		if g.wide() && m.Meta.Partition == "" {
+		if g.wide() && m.Meta.Partition == kernel.AllPartitions {
+			if err := g.requireWhole(&tx.View, kernel.MayManage); err != nil {
+				return nil, err
+			}
 			g.definition.Paused = paused
 			tx.Save(g.key(), g.definition)
 			tx.Signal(kernel.AccessChange)

@@ -1,7 +1,6 @@
 package groups
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/keyload/keyload/commands"
@@ -13,11 +12,7 @@ import (
 
 func openDispatching(v *kernel.View, m *commands.GroupReceiveRequest) (*Group, error) {
 	everywhere := m.Claiming.AllPartitions
-	var wide *Group
-	if everywhere {
-		wide = Load(v, v.Partition(), m.Group, true)
-	}
-	switch g, err := permitted(v, cmp.Or(wide, find(v, m.Group)), m.Group, kernel.MayConsume); {
+	switch g, err := openToReceive(v, m.Group, everywhere); {
 	case err != nil:
 		return nil, err
 	case everywhere && !g.wide():
@@ -29,6 +24,18 @@ func openDispatching(v *kernel.View, m *commands.GroupReceiveRequest) (*Group, e
 	default:
 		return g, nil
 	}
+}
+
+func openToReceive(v *kernel.View, name string, everywhere bool) (*Group, error) {
+	if everywhere {
+		if g := Load(v, v.Partition(), name, true); g != nil {
+			if delivery.RequireConsume(v, g.Resource, true) == nil {
+				return g, nil
+			}
+			return permitted(v, g, name, kernel.MayConsume)
+		}
+	}
+	return open(v, name, kernel.MayConsume)
 }
 
 func peekEvents(v *kernel.View, m *commands.GroupReceiveRequest) (bool, kernel.Wait, error) {
@@ -90,13 +97,11 @@ func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands
 	var records []uint64
 	claims := reply.Deliveries
 	reply.Deliveries = nil
-	for i, claim := range claims {
+	for _, claim := range claims {
 		p, t := delivery.PartitionOf(v, claim.Partition), delivery.ParseToken(claim.Token)
-		source := delivery.SourceOf(v, p, t)
-		if i == 0 {
-			if err := v.Require(source, kernel.MayConsume); err != nil {
-				return err
-			}
+		source, err := delivery.OpenClaimed(v, p, t)
+		if err != nil {
+			return err
 		}
 		reply.Deliveries, held, records = slices.Grow(reply.Deliveries, t.Batch.Length), slices.Grow(held, t.Batch.Length), slices.Grow(records, t.Batch.Length)
 		var last *commands.EventDelivery

@@ -11,8 +11,11 @@ var Subject = kernel.Subject{Mutations: []kernel.Mutation{kernel.OnMutation((*co
 
 var inboxDigest = kernel.Digests.Claim('n') // tenant, database, partition, consumer, message ID
 
-// The inbox is no resource, and needs no grant.
-func noTarget(*kernel.Txn, *commands.Inbox) (*kernel.Resource, error) { return nil, nil }
+// The inbox is no resource, and needs no grant of its own.
+func noTarget(tx *kernel.Txn, _ *commands.Inbox) (*kernel.Resource, error) {
+	// INVARIANT(inbox-stays-in-reach): A key for some partitions cannot make another drop a message.
+	return nil, tx.RequirePartition()
+}
 
 func markInbox(tx *kernel.Txn, _ *kernel.Resource, m *commands.Inbox) (*commands.Result, error) {
 	d := kernel.NewKey(inboxDigest).Name(tx.Tenant).Name(tx.Database).Name(tx.Partition().Name).Name(m.Consumer).Last(m.MessageId).Digest()

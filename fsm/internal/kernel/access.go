@@ -2,10 +2,12 @@ package kernel
 
 import (
 	"cmp"
+	"fmt"
 	"math/bits"
-	"strings"
+	"slices"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -28,9 +30,9 @@ const (
 
 var permissionNames = []string{"read", "write", "consume", "replay", "snapshot", "purge", "raw", "manage", "backup", "monitor"}
 
-// MissingPermissions returns those of the permissions, and of the ones they depend on, that the caller does
+// missingPermissions returns those of the permissions, and of the ones they depend on, that the caller does
 // not have on a resource.
-func (v *View) MissingPermissions(d *Definition, wanted Permission) Permission {
+func (v *View) missingPermissions(partition string, d *Definition, wanted Permission) Permission {
 	if v.Caller.Admin {
 		return 0
 	}
@@ -43,9 +45,8 @@ func (v *View) MissingPermissions(d *Definition, wanted Permission) Permission {
 		}
 	}
 	for i := range v.Caller.grants {
-		g := &v.Caller.grants[i]
-		if g.kind == d.Kind && (g.name == d.Name || g.isPrefix && strings.HasPrefix(d.Name, g.name)) &&
-			(g.database == "" || g.database == d.Database) {
+		// INVARIANT(grants-hold-in-their-partitions): A grant that names partitions gives nothing in another.
+		if g := &v.Caller.grants[i]; g.isOn(&d.ResourceName) && g.partition.matches(partition) {
 			wanted &^= g.permissions
 		}
 	}
@@ -54,27 +55,77 @@ func (v *View) MissingPermissions(d *Definition, wanted Permission) Permission {
 
 // Allows reports whether the caller has the permissions on a resource.
 func (v *View) Allows(r *Resource, wanted Permission) bool {
-	return v.MissingPermissions(r.Definition, wanted) == 0
+	return v.AllowsIn(r.Partition.Name, r.Definition, wanted)
+}
+
+// AllowsIn is Allows for a partition by its name, or for AllPartitions.
+func (v *View) AllowsIn(partition string, d *Definition, wanted Permission) bool {
+	return v.missingPermissions(partition, d, wanted) == 0
 }
 
 // Require refuses a caller who lacks the permissions on a resource. A command's receipt keeps what
 // it required. The refusal is the same whether or not the resource exists.
 func (v *View) Require(r *Resource, wanted Permission) error {
+	return v.RequireIn(r.Partition.Name, r.Definition, wanted)
+}
+
+// RequireIn is Require for a partition by its name, or for AllPartitions.
+func (v *View) RequireIn(partition string, d *Definition, wanted Permission) error {
 	// INVARIANT(grants-are-required): No resource is read or changed without a grant on it.
-	if lacking := v.MissingPermissions(r.Definition, wanted); lacking != 0 {
-		return lacks(lacking, r.Kind.String(), r.Name)
+	if lacking := v.missingPermissions(partition, d, wanted); lacking != 0 {
+		return lacks(lacking, v.describeLack(partition, d, lacking))
 	}
-	if v.Caller.Admin {
-		return nil
+	if !v.Caller.Admin {
+		v.noteNeed(partition, d, wanted)
 	}
-	for _, need := range v.Needs {
-		if Kind(need.Kind) == r.Kind && need.Name == r.Name {
-			need.Permissions |= uint32(wanted)
-			return nil
+	return nil
+}
+
+// RequireAcross is RequireIn for several partitions, where none stands for all.
+func (v *View) RequireAcross(partitions []string, d *Definition, wanted Permission) error {
+	if len(partitions) == 0 || v.AllowsIn(AllPartitions, d, wanted) {
+		return v.RequireIn(AllPartitions, d, wanted)
+	}
+	for _, partition := range partitions {
+		if err := v.RequireIn(partition, d, wanted); err != nil {
+			return err
 		}
 	}
-	v.Needs = append(v.Needs, &statepb.Need{Kind: uint32(r.Kind), Name: r.Name, Permissions: uint32(wanted)})
 	return nil
+}
+
+// AllowsAcross is AllowsIn for several partitions, where none stands for all.
+func (v *View) AllowsAcross(partitions []string, d *Definition, wanted Permission) bool {
+	lacksIn := func(partition string) bool { return !v.AllowsIn(partition, d, wanted) }
+	return !lacksIn(AllPartitions) || len(partitions) > 0 && !slices.ContainsFunc(partitions, lacksIn)
+}
+
+func (v *View) noteNeed(partition string, d *Definition, wanted Permission) {
+	at := slices.IndexFunc(v.Needs, func(n *statepb.Need) bool { return Kind(n.Kind) == d.Kind && n.Name == d.Name })
+	isNew := at < 0
+	if isNew {
+		at, v.Needs = len(v.Needs), append(v.Needs, &statepb.Need{Kind: uint32(d.Kind), Name: d.Name})
+	}
+	need := v.Needs[at]
+	need.Permissions |= uint32(wanted)
+	switch n := len(need.Partitions); {
+	case partition == AllPartitions || !v.Follows(rule.NeedsNamePartitions):
+		need.Partitions = nil
+	case isNew || n > 0 && need.Partitions[n-1] != partition:
+		need.Partitions = append(need.Partitions, partition)
+	}
+}
+
+// describeLack names the partition only to a caller who has the permission in another.
+func (v *View) describeLack(partition string, d *Definition, lacking Permission) string {
+	on := fmt.Sprintf("%s %q", d.Kind, d.Name)
+	switch {
+	case v.ReachOf(&d.ResourceName, lacking&-lacking) == nil:
+		return on
+	case partition == AllPartitions:
+		return on + " in all partitions"
+	}
+	return fmt.Sprintf("%s in partition %q", on, partition)
 }
 
 // RequireOnCluster refuses a caller who lacks a permission on the cluster.
@@ -83,12 +134,12 @@ func (v *View) RequireOnCluster(wanted Permission) error {
 	if v.Caller.Admin || v.Caller.onCluster&wanted == wanted {
 		return nil
 	}
-	return lacks(wanted, "cluster", "*")
+	return lacks(wanted, `cluster "*"`)
 }
 
-func lacks(p Permission, kind, name string) error {
-	return commands.PermissionDenied.Errorf("this key lacks the permission %s on %s %q; ask the admin to grant it",
-		permissionNames[bits.TrailingZeros32(uint32(p))], kind, name)
+func lacks(p Permission, on string) error {
+	return commands.PermissionDenied.Errorf("this key lacks the permission %s on %s; ask the admin to grant it",
+		permissionNames[bits.TrailingZeros32(uint32(p))], on)
 }
 
 // Open returns a resource of the request's partition, if the caller has the permissions on it.

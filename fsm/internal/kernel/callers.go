@@ -37,13 +37,6 @@ type Caller struct {
 	onCluster Permission
 }
 
-type grant struct {
-	kind           Kind
-	name, database string
-	isPrefix       bool
-	permissions    Permission
-}
-
 func unknownKey() error {
 	return commands.Unauthenticated.Errorf(`the key is missing, unknown or revoked; give a valid one (on HTTP, as "Authorization: Bearer KEY")`)
 }
@@ -105,8 +98,7 @@ func (v *View) ActAs(name string) bool {
 func newCaller(name string, principal *statepb.Principal) *Caller {
 	c := &Caller{KeyOwner: KeyOwner{Principal: name, Tenant: principal.Tenant}, Admin: name == commands.Admin}
 	for _, g := range principal.Grants {
-		compiled := grant{kind: KindNamed(g.Kind), database: g.Database}
-		compiled.name, compiled.isPrefix = strings.CutSuffix(g.Resource, "*")
+		compiled := grant{kind: KindNamed(g.Kind), database: g.Database, resource: patternOf(g.Resource), partition: patternOf(cmp.Or(g.Partition, "*"))}
 		for _, name := range g.Permissions {
 			compiled.permissions |= 1 << slices.Index(permissionNames, name)
 		}

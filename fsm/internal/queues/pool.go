@@ -12,7 +12,7 @@ type Pool struct{ Queue *kernel.Definition }
 // Settings implements delivery.Pool.
 func (p Pool) Settings() delivery.Settings {
 	q := p.Queue
-	return delivery.Settings{Number: q.Id, Retry: q.Settings.GetRetry(), Limits: q.Settings.GetLimits(), Topic: q.TopicOfAllPartitions()}
+	return delivery.Settings{Number: q.Id, Resource: q, Retry: q.Settings.GetRetry(), Limits: q.Settings.GetLimits(), Topic: q.TopicOfAllPartitions()}
 }
 
 // In implements delivery.Pool.
@@ -32,11 +32,11 @@ func modifyRows(tx *kernel.Txn, queue *kernel.Resource) delivery.Table {
 
 func pauseQueue(paused bool) func(*kernel.Txn, *commands.QueueRequest) (*commands.Done, error) {
 	return func(tx *kernel.Txn, m *commands.QueueRequest) (*commands.Done, error) {
-		queue, err := tx.Open(kernel.QueueKind, m.Queue, kernel.MayManage)
-		if err != nil {
+		queue := tx.Resource(kernel.QueueKind, m.Queue)
+		if err := tx.RequireIn(m.Meta.Partition, queue.Definition, kernel.MayManage); err != nil {
 			return nil, err
 		}
-		if m.Meta.Partition == "" {
+		if m.Meta.Partition == kernel.AllPartitions {
 			tx.Define(queue.Definition)
 			queue.Paused = paused
 			tx.Save(queue.Definition.Key(), &queue.Resource)

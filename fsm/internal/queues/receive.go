@@ -10,7 +10,8 @@ import (
 )
 
 func openDispatching(v *kernel.View, name string, allPartitions bool) (*kernel.Resource, error) {
-	switch queue, err := v.Open(kernel.QueueKind, name, kernel.MayConsume); {
+	queue := v.Resource(kernel.QueueKind, name)
+	switch err := delivery.RequireConsume(v, queue, allPartitions); {
 	case err != nil:
 		return nil, err
 	// INVARIANT(paused-queues-deliver-nothing): No receive or claim gets past a pause.
@@ -84,6 +85,9 @@ func claimMessage(tx *kernel.Txn, m *commands.ClaimRequest) (*commands.Claim, er
 }
 
 func loadReceived(v *kernel.View, m *commands.ReceiveRequest, reply *commands.Deliveries) error {
+	if err := delivery.RequireConsume(v, v.Resource(kernel.QueueKind, m.Queue), m.Claiming.AllPartitions); err != nil {
+		return err
+	}
 	return loadMessages(v, m.Queue, reply.Stamp, reply.Deliveries...)
 }
 
@@ -95,13 +99,13 @@ func loadClaimed(v *kernel.View, m *commands.ClaimRequest, reply *commands.Claim
 }
 
 func loadMessages(v *kernel.View, name string, stamp *commands.Stamp, deliveries ...*commands.Delivery) error {
-	queue, err := v.Open(kernel.QueueKind, name, kernel.MayConsume)
-	if err != nil {
-		return err
-	}
 	for _, d := range deliveries {
-		p := delivery.PartitionOf(v, d.Partition)
-		delivery.EachHeld(v, p, delivery.ParseToken(d.Token), stamp, func(row, _ uint64) {
+		p, t := delivery.PartitionOf(v, d.Partition), delivery.ParseToken(d.Token)
+		queue, err := delivery.OpenClaimed(v, p, t)
+		if err != nil {
+			return err
+		}
+		delivery.EachHeld(v, p, t, stamp, func(row, _ uint64) {
 			var m message
 			m, d.Redacted = showMessage(v, queue, row)
 			d.Data, d.Headers = m.data, m.headers

@@ -130,7 +130,7 @@ func mayShow(v *kernel.View, receipt *statepb.Receipt) error {
 	allowed := receipt.Tenant == v.Caller.Tenant
 	for _, need := range receipt.Needs {
 		name := kernel.ResourceName{Tenant: receipt.Tenant, Database: kernel.OrDefault(receipt.Database), Kind: kernel.Kind(need.Kind), Name: need.Name}
-		allowed = allowed && v.MissingPermissions(v.Definition(name), kernel.Permission(need.Permissions)) == 0
+		allowed = allowed && v.AllowsAcross(need.Partitions, v.Definition(name), kernel.Permission(need.Permissions))
 	}
 	if !allowed {
 		return commands.PermissionDenied.Errorf("the grants that this command needed are gone; ask the admin for them, then send it again")

@@ -82,7 +82,7 @@ func listDatabases(v *kernel.View, m *commands.ListRequest) (*commands.DatabaseL
 			v.Scan(kernel.NewKey(kernel.ResourceTable).Name(v.Tenant).Name(database), func(rest, _ []byte) bool {
 				v.Spend(0)
 				k, name := splitResourceKey(string(rest))
-				if v.MaySee(&kernel.Resource{Definition: &kernel.Definition{ResourceName: kernel.ResourceName{Tenant: v.Tenant, Database: database, Kind: k, Name: name}}}) {
+				if v.ReachOf(&kernel.ResourceName{Tenant: v.Tenant, Database: database, Kind: k, Name: name}, kernel.MayRead|kernel.MayManage) != nil {
 					item = &commands.Database{Database: database}
 				}
 				return item == nil

@@ -34,8 +34,9 @@ func effectiveSettings(d *kernel.Definition) *commands.Settings {
 }
 
 func putResource(tx *kernel.Txn, m *commands.PutResourceRequest) (*commands.Done, error) {
-	r, err := tx.Open(kernel.KindNamed(m.Kind), m.Name, kernel.MayManage)
-	if err != nil {
+	r := tx.Resource(kernel.KindNamed(m.Kind), m.Name)
+	// INVARIANT(settings-need-all-partitions): A key for some partitions changes nothing that holds in all.
+	if err := tx.RequireIn(kernel.AllPartitions, r.Definition, kernel.MayManage); err != nil {
 		return nil, err
 	}
 	settings := &commands.Settings{Retry: &commands.Retry{}}
@@ -45,7 +46,7 @@ func putResource(tx *kernel.Txn, m *commands.PutResourceRequest) (*commands.Done
 
 	// INVARIANT(unprotecting-needs-raw): Changing a setting shows nobody a field that they could not see.
 	if !containsAll(settings.Protected, r.Settings.GetProtected()) {
-		if err := tx.Require(r, kernel.MayRaw); err != nil {
+		if err := tx.RequireIn(kernel.AllPartitions, r.Definition, kernel.MayRaw); err != nil {
 			return nil, err
 		}
 	}

@@ -30,6 +30,8 @@ const (
 	GroupRefusalNamesPermission Rule = 2
 	// CreateChangesGroup: creating a group again on the same source takes the settings and adds the types.
 	CreateChangesGroup Rule = 2
+	// NeedsNamePartitions: a receipt notes in which partitions its command needed its grants.
+	NeedsNamePartitions Rule = 2
 	// SnapshotVersionsRise: an erase or a deletion raises the version of a stream's snapshot, where it
 	// began again at 0. An erase keeps a snapshot that includes none of its events.
 	SnapshotVersionsRise Rule = 2

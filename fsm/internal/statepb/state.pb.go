@@ -1265,10 +1265,12 @@ func (x *BuildStep) GetNumber() uint64 {
 
 // Permissions that a command needed on a resource.
 type Need struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          uint32                 `protobuf:"varint,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Permissions   uint32                 `protobuf:"varint,3,opt,name=permissions,proto3" json:"permissions,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Kind        uint32                 `protobuf:"varint,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name        string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Permissions uint32                 `protobuf:"varint,3,opt,name=permissions,proto3" json:"permissions,omitempty"`
+	// None stands for all.
+	Partitions    []string `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1322,6 +1324,13 @@ func (x *Need) GetPermissions() uint32 {
 		return x.Permissions
 	}
 	return 0
+}
+
+func (x *Need) GetPartitions() []string {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
 }
 
 // A command's outcome, kept under the digest of its principal and ID.
@@ -1760,11 +1769,14 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\n" +
 	"collection\x18\x01 \x01(\x04R\n" +
 	"collection\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"P\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"p\n" +
 	"\x04Need\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
-	"\vpermissions\x18\x03 \x01(\rR\vpermissions\"\xd7\x02\n" +
+	"\vpermissions\x18\x03 \x01(\rR\vpermissions\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x04 \x03(\tR\n" +
+	"partitions\"\xd7\x02\n" +
 	"\aReceipt\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\fR\vfingerprint\x12\x1c\n" +
 	"\toperation\x18\x02 \x01(\rR\toperation\x12\x1a\n" +

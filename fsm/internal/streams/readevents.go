@@ -33,7 +33,7 @@ func selectEvents(v *kernel.View, m *commands.ReadEventsRequest) (*selection, er
 		}
 		s.sources[r.Id] = r
 	}
-	return s, nil
+	return s, v.RequirePartition()
 }
 
 // source returns the selected source with this number, or nil.

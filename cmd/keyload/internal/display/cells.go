@@ -94,7 +94,11 @@ func scalarText(field protoreflect.FieldDescriptor, value protoreflect.Value) st
 	case *durationpb.Duration:
 		return m.AsDuration().Round(time.Millisecond).String()
 	case *commands.Grant:
-		return strings.TrimSuffix(m.Kind+":"+m.Resource+"="+strings.Join(m.Permissions, ",")+"@"+m.Database, "@")
+		grant := m.Kind + ":" + m.Resource + "=" + strings.Join(m.Permissions, ",")
+		if m.Partition != "" {
+			grant += "/" + m.Partition
+		}
+		return strings.TrimSuffix(grant+"@"+m.Database, "@")
 	case *commands.Index:
 		return m.Name + "=" + strings.Join(m.Fields, ",")
 	case *commands.Build:

@@ -156,14 +156,15 @@ var shorthands = map[protoreflect.Name]struct {
 	shape string
 	parse func(text string) commands.Message
 }{
-	"Grant": {"KIND:RESOURCE=PERMISSION,…[@DATABASE]", func(text string) commands.Message {
+	"Grant": {"KIND:RESOURCE=PERMISSION,…[/PARTITION][@DATABASE]", func(text string) commands.Message {
 		kind, rest, _ := strings.Cut(text, ":")
 		at := strings.LastIndex(rest, "=")
 		permissions, database, limited := strings.Cut(rest[at+1:], "@")
-		if at < 0 || limited && database == "" {
+		permissions, partition, narrowed := strings.Cut(permissions, "/")
+		if at < 0 || limited && database == "" || narrowed && partition == "" {
 			return nil
 		}
-		return &commands.Grant{Kind: kind, Resource: rest[:at], Database: database, Permissions: strings.Split(permissions, ",")}
+		return &commands.Grant{Kind: kind, Resource: rest[:at], Database: database, Partition: partition, Permissions: strings.Split(permissions, ",")}
 	}},
 	"RateLimit": {"COUNT/DURATION, such as 10/1s", func(text string) commands.Message {
 		number, duration, _ := strings.Cut(text, "/")

@@ -60,8 +60,8 @@ func TestAnExpiringIDNeverRunsTwice(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 12 * time.Second, workloads: []string{"expiring"}, faults: []string{"kill", "clock", "partition"}})
 }
 
-func TestNoTickIsDoubledOrLost(t *testing.T) {
-	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"schedules"}, faults: []string{"kill", "clock"}})
+func TestNoTickIsDoubledOrLostAndNoLimitIsPassed(t *testing.T) {
+	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"schedules", "limits", "group"}, faults: []string{"kill", "clock"}})
 }
 
 func TestRacingTransactionsBreakNoRule(t *testing.T) {

@@ -68,6 +68,31 @@ func TestClaimsMayNotOverlap(t *testing.T) {
 	}
 }
 
+func TestLeasesAreHeldToTheirQuota(t *testing.T) {
+	start := time.Unix(1000, 0)
+	for _, c := range []struct {
+		quota quota
+		acked uint64
+		after time.Duration
+		want  string
+	}{
+		{quota{rate: 1, leased: 1}, 0, lease, ""},
+		{quota{rate: 1, leased: 1}, 15, lease - 1, "had {rate:2 leased:1}"},
+		{quota{rate: 2, leased: 1}, 15, 0, ""},
+		{quota{rate: 2, leased: 1}, 25, 0, "had {rate:2 leased:2}"},
+		{quota{rate: 2, leased: 1}, 0, lease - 1, "had {rate:2 leased:2}"},
+	} {
+		expectVerdict(t, c.quota.check("it", []*jobLease{{position: 10, at: start, acked: c.acked}, {position: 20, at: start.Add(c.after)}}), c.want)
+	}
+}
+
+func TestNoJobMayOvertakeAMoreUrgentOne(t *testing.T) {
+	leases := []*jobLease{{job: 0, partition: "a", attempt: 1, position: 10}, {job: 1, partition: "a", attempt: 1, position: 20}}
+	for second, want := range map[rankedJob]string{{"a", 1, 5}: "higher priority", {"a", 1, 15}: "", {"a", 0, 5}: "", {"b", 1, 5}: ""} {
+		expectVerdict(t, checkPriorities([]rankedJob{{"a", 0, 1}, second}, leases), want)
+	}
+}
+
 func TestLedgerHoldsAnswersToEarlierOnes(t *testing.T) {
 	var l ledger
 	answer := func(op *commands.Operation, request commands.Request, reply commands.Message) error {

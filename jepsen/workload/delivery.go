@@ -41,7 +41,7 @@ type claim struct {
 	at       time.Time
 	until    time.Time
 	jobs     []job
-	tokens   []string
+	taken    []taken
 	lastAck  uint64 // The position of the latest ack.
 	ended    uint64 // The position of the nack or the last ack that ended it, if any did.
 }
@@ -105,12 +105,19 @@ func (w *delivery) work(ctx context.Context, rng *rand.Rand, whim func() int) er
 			at := stamp.Time.AsTime()
 			i, claims = len(claims), append(claims, &claim{position: stamp.Position, at: at, until: at.Add(lease)})
 		}
-		claims[i].jobs, claims[i].tokens = append(claims[i].jobs, j), append(claims[i].tokens, t.token)
+		claims[i].jobs, claims[i].taken = append(claims[i].jobs, j), append(claims[i].taken, t)
 	}
-	for _, c := range claims {
-		if err := w.handle(ctx, c, whim); err != nil && !errors.Is(err, commands.StaleLease) {
-			return err
+	unsettled := claims
+	if len(claims) > 0 && len(taken) > 1 && taken[0].token == taken[len(taken)-1].token && whim() > finish+2 {
+		unsettled, err = nil, w.finishBatch(ctx, claims, taken[0].token)
+	}
+	for _, c := range unsettled {
+		if err = w.handle(ctx, c, whim); err != nil && !errors.Is(err, commands.StaleLease) {
+			break
 		}
+	}
+	if err != nil && !errors.Is(err, commands.StaleLease) {
+		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -118,28 +125,47 @@ func (w *delivery) work(ctx context.Context, rng *rand.Rand, whim func() int) er
 	return nil
 }
 
+// finishBatch commits the effects of all of a batch's jobs with one ack.
+func (w *delivery) finishBatch(ctx context.Context, claims []*claim, token string) error {
+	mutations := []*commands.Mutation{{Ack: &commands.Ack{Token: token}}}
+	for _, c := range claims {
+		for _, j := range c.jobs {
+			mutations = append(mutations, appendTo(effectsStream, j))
+		}
+	}
+	receipt, err := w.Commit(ctx, mutations...)
+	if err != nil {
+		return err
+	}
+	for _, c := range claims {
+		c.lastAck, c.ended = receipt.Stamp.Position, receipt.Stamp.Position
+		w.acked.Add(int64(len(c.jobs)))
+	}
+	return nil
+}
+
 func (w *delivery) handle(ctx context.Context, c *claim, whim func() int) error {
-	for i, token := range c.tokens {
+	for i, t := range c.taken {
 		switch choice := whim(); choice {
 		case abandon:
 			return nil
 		case fail, release:
-			receipt, err := w.Commit(ctx, &commands.Mutation{Nack: &commands.Nack{Token: token, Release: choice == release}})
+			receipt, err := w.Commit(ctx, &commands.Mutation{Nack: &commands.Nack{Token: t.token, Sequences: t.sequences, Release: choice == release}})
 			c.ended = receipt.GetStamp().GetPosition()
 			return err
 		case extend:
-			receipt, err := w.Commit(ctx, &commands.Mutation{Extend: &commands.Extend{Token: token, Lease: durationpb.New(lease)}})
+			receipt, err := w.Commit(ctx, &commands.Mutation{Extend: &commands.Extend{Token: t.token, Sequences: t.sequences, Lease: durationpb.New(lease)}})
 			if err != nil {
 				return err
 			}
-			if i == len(c.tokens)-1 {
+			if i == len(c.taken)-1 {
 				c.until = receipt.Stamp.Time.AsTime().Add(lease)
 				return nil // Left to lapse, which shows whether the extension held.
 			}
 		case dawdle:
 			_ = Sleep(ctx, lease)
 		}
-		receipt, err := w.Commit(ctx, appendTo(effectsStream, c.jobs[i]), &commands.Mutation{Ack: &commands.Ack{Token: token}})
+		receipt, err := w.Commit(ctx, appendTo(effectsStream, c.jobs[i]), &commands.Mutation{Ack: &commands.Ack{Token: t.token, Sequences: t.sequences}})
 		if err != nil {
 			return err
 		}

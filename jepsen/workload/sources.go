@@ -1,8 +1,10 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -20,6 +22,8 @@ type source interface {
 type taken struct {
 	data  []byte
 	token string
+	// sequences names the job, if its token is that of a batch.
+	sequences []uint64
 }
 
 // Each source, and the topic behind a group, has this name.
@@ -56,7 +60,7 @@ func (q queue) take(ctx context.Context, rng *rand.Rand) (*commands.Stamp, []tak
 		&commands.ReceiveRequest{Meta: q.command(), Queue: jobs, Claiming: claiming(rng)})
 	var all []taken
 	for _, d := range reply.Deliveries {
-		all = append(all, taken{d.Data, d.Token})
+		all = append(all, taken{data: d.Data, token: d.Token})
 	}
 	return reply.Stamp, all, err
 }
@@ -72,7 +76,7 @@ func (q queue) claimOne(ctx context.Context, rng *rand.Rand) (*commands.Stamp, [
 	message := list.Messages[rng.IntN(len(list.Messages))]
 	reply, err := Settle(ctx, q.Session, commands.OpClaimMessage,
 		&commands.ClaimRequest{Meta: q.command(), Queue: jobs, Id: message.Id, Due: message.Due, Lease: durationpb.New(lease)})
-	return reply.Stamp, []taken{{reply.Delivery.GetData(), reply.Delivery.GetToken()}}, err
+	return reply.Stamp, []taken{{data: reply.Delivery.GetData(), token: reply.Delivery.GetToken()}}, err
 }
 
 func (q queue) unfinished(ctx context.Context) (uint64, error) {
@@ -94,11 +98,15 @@ func (group) add(j job, keyed bool) *commands.Mutation {
 }
 
 func (g group) take(ctx context.Context, rng *rand.Rand) (*commands.Stamp, []taken, error) {
+	batch := rng.IntN(3) > 0
 	reply, err := Settle(ctx, g.Session, commands.OpReceiveGroup,
-		&commands.GroupReceiveRequest{Meta: g.command(), Group: jobs, Claiming: claiming(rng)})
-	var all []taken
-	for _, d := range reply.Deliveries {
-		all = append(all, taken{d.Event.GetData(), d.Token})
+		&commands.GroupReceiveRequest{Meta: g.command(), Group: jobs, Claiming: claiming(rng), Batch: batch})
+	all, token := make([]taken, len(reply.Deliveries)), ""
+	for i, d := range slices.Backward(reply.Deliveries) {
+		token = cmp.Or(d.Token, token)
+		if all[i] = (taken{data: d.Event.GetData(), token: token}); batch {
+			all[i].sequences = []uint64{d.Event.GetSequence()}
+		}
 	}
 	return reply.Stamp, all, err
 }

@@ -31,6 +31,7 @@ var All = map[string]func(Session) Workload{
 	expiringName:   func(s Session) Workload { return &expiring{Session: s} },
 	"queue":        func(s Session) Workload { return &delivery{Session: s, source: queue{s}} },
 	"group":        func(s Session) Workload { return &delivery{Session: s, source: group{s}} },
+	"limits":       func(s Session) Workload { return &limits{Session: s} },
 	"follow":       func(s Session) Workload { return &follow{Session: s} },
 	"purge":        func(s Session) Workload { return &purge{Session: s} },
 	revocationName: func(s Session) Workload { return &revocation{Session: s} },

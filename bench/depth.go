@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,6 +51,8 @@ var depthCases = []depthCase{
 	{"receive/scheduled", receivePast(fillScheduled)},
 	{"receive/blocked", receivePast(fillBlocked)},
 	{"receive/dead", receivePast(fillDead)},
+	{"receive/priority", receivePast(fillLowPriority)},
+	{"receive/partitions", receiveAcrossPartitions},
 	{"receive/schedules", receiveBesideSchedules},
 	{"shared-tick", sharedTick},
 	{"idle", idleWorkers},
@@ -105,6 +109,35 @@ func receivePast(fill func(ctx context.Context, d transport, rows int) error) fu
 	}
 }
 
+// rowsPerPartition makes the default million rows 10,000 partitions.
+const rowsPerPartition = 100
+
+// receiveAcrossPartitions compares a queue that has a job ready in each of many partitions with one in a single partition.
+func receiveAcrossPartitions(ctx context.Context, c *cluster, rows int) error {
+	d, partitions := c.store().transport, rows/rowsPerPartition
+	commitIn := func(ctx context.Context, partition string, m *commands.Mutation) error {
+		return send(ctx, d, commands.OpCommit, &commands.CommitRequest{Meta: &commands.Meta{CommandId: newID(), Partition: partition}, Mutations: []*commands.Mutation{m}})
+	}
+	if err := inParallel(ctx, partitions, 64, func(ctx context.Context, i int) error {
+		return commitIn(ctx, fmt.Sprint("p", i), enqueueOf(deepQueue, payload))
+	}); err != nil {
+		return err
+	}
+	cycle := func(queue string, partitions int) operation {
+		return func(ctx context.Context, _ int) (int, error) {
+			if err := commitIn(ctx, fmt.Sprint("p", rand.IntN(partitions)), enqueueOf(queue, payload)); err != nil {
+				return 0, err
+			}
+			reply, err := call(ctx, d, commands.OpReceiveQueue, &commands.ReceiveRequest{Queue: queue, Claiming: &commands.Claiming{AllPartitions: true}})
+			if err := expect(err, len(reply.GetDeliveries()), 1); err != nil {
+				return 0, err
+			}
+			return 1, commitIn(ctx, reply.Deliveries[0].Partition, ackOf(reply.Deliveries[0].Token))
+		}
+	}
+	return c.contrast(ctx, c.name, cycle("shallow", 1), cycle(deepQueue, partitions))
+}
+
 func fillWith(ctx context.Context, d transport, rows int, key string, delay *durationpb.Duration) error {
 	return d.commitAll(ctx, rows, func(int) *commands.Mutation {
 		return &commands.Mutation{Enqueue: &commands.Enqueue{Queue: deepQueue, Data: payload, Key: key, Delay: delay}}
@@ -113,6 +146,12 @@ func fillWith(ctx context.Context, d transport, rows int, key string, delay *dur
 
 func fillScheduled(ctx context.Context, d transport, rows int) error {
 	return fillWith(ctx, d, rows, "", durationpb.New(24*time.Hour))
+}
+
+func fillLowPriority(ctx context.Context, d transport, rows int) error {
+	return d.commitAll(ctx, rows, func(int) *commands.Mutation {
+		return &commands.Mutation{Enqueue: &commands.Enqueue{Queue: deepQueue, Data: payload, Priority: -1}}
+	})
 }
 
 // fillBlocked puts the rows behind a dead one of the same key.

@@ -46,9 +46,9 @@ type Service struct {
 func New(node *raftnode.Node, machine *fsm.Machine, limits Limits, log *slog.Logger) *Service {
 	s := &Service{
 		node: node, machine: machine, log: log, limits: limits.withDefaults(), metrics: newMetrics(),
-		slots:   make(chan struct{}, min(max(runtime.GOMAXPROCS(0), 4), 16)),
 		streams: map[string]int{},
 	}
+	s.slots = make(chan struct{}, max(min(runtime.GOMAXPROCS(0), s.limits.HeldBytes/commands.MaxReplyBytes), 4))
 	s.memory = membudget.New(s.limits.HeldBytes)
 	s.draining, s.drain = context.WithCancel(context.Background())
 	return s

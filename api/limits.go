@@ -29,7 +29,6 @@ func (l Limits) withDefaults() Limits {
 
 // The bounds that both client ports share.
 const (
-	MaxConnections = 4096 // on each port
 	MaxHeaderBytes = 16 << 10
 	HeaderTimeout  = 10 * time.Second // covers the TLS handshake too
 	IdleTimeout    = 2 * time.Minute

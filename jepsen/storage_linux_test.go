@@ -81,9 +81,12 @@ func (b *bench) expectEvents(stream string, count int, data string) {
 	b.t.Helper()
 	page, err := client.Call(b.ctx, b.db, commands.OpReadStream, &commands.ReadStreamRequest{Log: &commands.Log{Set: "people", Stream: stream}})
 	must(b.t, err)
+	if len(page.Events) != count {
+		b.t.Fatalf("%s has %d events", stream, len(page.Events))
+	}
 	for _, e := range page.Events {
-		if string(e.Data) != data || len(page.Events) != count {
-			b.t.Fatalf("%s has %d events, one with %.40q", stream, len(page.Events), e.Data)
+		if string(e.Data) != data {
+			b.t.Fatalf("%s has an event with %.40q", stream, e.Data)
 		}
 	}
 }
@@ -122,6 +125,28 @@ func TestPowerLossDoesNotUndoACompaction(t *testing.T) {
 	must(t, errors.Join(err, b.Start(b.ctx)))
 	if b.expectEvents("kept", 1, `"lasting"`); holds(b.node.DataDir, crashMark) {
 		t.Error("the erased bytes are back")
+	}
+}
+
+func TestPowerLossDuringACompactionLosesNothing(t *testing.T) {
+	b, lasting := newBench(t, 1, map[string]int64{"segment-bytes": 64 << 10}), strings.Repeat("lasting ", 4000)
+	for round := range 8 {
+		b.commit(fmt.Sprint(round), appendText("kept", lasting)+","+appendText("gone", crashMark))
+	}
+	b.compact(0)
+	must(t, b.node.CrashAt("during-compact"))
+	b.commit("erase", eraseStream("gone"))
+	b.await("the node dies", func() bool {
+		ctx, cancel := context.WithTimeout(b.ctx, time.Second)
+		defer cancel()
+		_, _ = client.Call(ctx, b.db, commands.OpCompactCluster, &commands.PlainRequest{})
+		return !b.node.Running()
+	})
+	_, err := b.node.CutPower(rand.New(rand.NewPCG(1, 2)))
+	must(t, errors.Join(err, b.Start(b.ctx)))
+	b.compact(0)
+	if b.expectEvents("kept", 8, `"`+lasting+`"`); holds(b.node.DataDir, crashMark) {
+		t.Error("the erased bytes are left")
 	}
 }
 

@@ -52,6 +52,9 @@ type Config struct {
 
 	// Limits bound what callers can cost the node.
 	Limits api.Limits
+	// MemoryBytes, unless 0, is the memory that Go may use, to which the node fits its buffers. The caller
+	// sets Go's own limit.
+	MemoryBytes int64
 	// MinFreeBytes is the free disk space below which new data is refused: 256 MiB.
 	MinFreeBytes int64
 	// RaftListener, if set, takes the place of Raft, so that the members of an embedded cluster

@@ -9,9 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/net/netutil"
-
-	"github.com/keyload/keyload/api"
+	"github.com/keyload/keyload/internal/connlimit"
 	"github.com/keyload/keyload/internal/secrets"
 )
 
@@ -23,7 +21,7 @@ type port struct {
 	tls        *tls.Config // Of a client port; nil for plaintext.
 }
 
-func (ps *ports) listen(cfg Config) error {
+func (ps *ports) listen(cfg Config, s shares) error {
 	ps.raft.listener = cfg.RaftListener
 	if !isHost(cfg.Advertise) {
 		return fmt.Errorf("the name to advertise, %q, must be a host name or an IP address, without a port", cfg.Advertise)
@@ -33,13 +31,13 @@ func (ps *ports) listen(cfg Config) error {
 			return fmt.Errorf("%q, of --tls-names, must be a host name or an IP address, without a port or a space", name)
 		}
 	}
-	if err := ps.grpc.listen("gRPC", cfg.GRPC, cfg.Advertise); err != nil {
+	if err := ps.grpc.listen("gRPC", cfg.GRPC, cfg.Advertise, s.clientConnections); err != nil {
 		return err
 	}
-	if err := ps.http.listen("HTTP", cfg.HTTP, cfg.Advertise); err != nil {
+	if err := ps.http.listen("HTTP", cfg.HTTP, cfg.Advertise, s.clientConnections); err != nil {
 		return err
 	}
-	return ps.raft.listen("Raft", cfg.Raft, cfg.Advertise)
+	return ps.raft.listen("Raft", cfg.Raft, cfg.Advertise, s.raftConnections)
 }
 
 func isHost(name string) bool {
@@ -47,12 +45,13 @@ func isHost(name string) bool {
 	return err == nil || !strings.ContainsAny(name, ":/[] ")
 }
 
-func (p *port) listen(protocol, address, advertise string) (err error) {
+func (p *port) listen(protocol, address, advertise string, connections int) (err error) {
 	if p.listener != nil {
 		address = p.listener.Addr().String()
 	} else if p.listener, err = net.Listen("tcp", address); err != nil {
 		return fmt.Errorf("listen for %s: %w; stop what uses the port, or give another host:port with --%s", protocol, err, strings.ToLower(protocol))
 	}
+	p.listener = connlimit.Listener(p.listener, connections)
 	host, _, _ := net.SplitHostPort(address)
 	if ip, _ := netip.ParseAddr(host); advertise == "" && (host == "" || ip.IsUnspecified()) {
 		if host, err = os.Hostname(); err != nil {
@@ -84,8 +83,6 @@ func (ps *ports) secure(cfg Config, own *tls.Config, cluster *secrets.Secrets) (
 	}
 	return nil
 }
-
-func (p *port) limited() net.Listener { return netutil.LimitListener(p.listener, api.MaxConnections) }
 
 func (ps *ports) close() {
 	for _, p := range []port{ps.grpc, ps.http, ps.raft} {

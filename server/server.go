@@ -3,6 +3,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -37,6 +38,7 @@ var ErrClosed = errors.New("the node was closed")
 // Server is one running node.
 type Server struct {
 	cfg     Config
+	shares  shares
 	ports   ports
 	origins []string
 	secrets *secrets.Secrets
@@ -57,7 +59,8 @@ type Server struct {
 // Start listens and serves, without waiting for a cluster to form: see WaitReady. If it fails for
 // a bad setting, a taken port or a folder that it cannot use, it has changed nothing.
 func Start(cfg Config) (*Server, error) {
-	s := &Server{cfg: cfg.withDefaults()}
+	s := &Server{cfg: cfg.withDefaults(), shares: divide(cfg.MemoryBytes, descriptorLimit())}
+	s.cfg.Limits.HeldBytes = cmp.Or(s.cfg.Limits.HeldBytes, s.shares.heldBytes)
 	if err := s.open(); err != nil {
 		s.ports.close()
 		return nil, err
@@ -70,8 +73,8 @@ func Start(cfg Config) (*Server, error) {
 
 	s.lifetime, s.stop = context.WithCancelCause(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
-	s.running.Go(func() { s.stop(fmt.Errorf("serve gRPC: %w", s.grpc.Serve(s.ports.grpc.limited()))) })
-	s.running.Go(func() { s.stop(fmt.Errorf("serve HTTP: %w", s.http.Serve(s.ports.http.limited()))) })
+	s.running.Go(func() { s.stop(fmt.Errorf("serve gRPC: %w", s.grpc.Serve(s.ports.grpc.listener))) })
+	s.running.Go(func() { s.stop(fmt.Errorf("serve HTTP: %w", s.http.Serve(s.ports.http.listener))) })
 	s.running.Go(s.watchNode)
 	s.running.Go(s.doChores)
 	s.running.Go(s.doTimedChores)
@@ -81,7 +84,7 @@ func Start(cfg Config) (*Server, error) {
 
 // open does what can fail, and touches the disk last.
 func (s *Server) open() (err error) {
-	if err = s.ports.listen(s.cfg); err != nil {
+	if err = s.ports.listen(s.cfg, s.shares); err != nil {
 		return err
 	}
 	// A member must have a name by which it can be removed.
@@ -109,7 +112,7 @@ func (s *Server) open() (err error) {
 		Name: s.cfg.Name, Dir: s.cfg.Data, Peers: s.cfg.Peers, Secrets: s.secrets,
 		Listener: s.ports.raft.listener, Advertise: s.RaftAddr(), GRPC: s.GRPCAddr(), HTTP: s.HTTPAddr(),
 		Release: s.cfg.Version, MaxVersion: fsm.Version, Skip: s.cfg.Skip,
-		Logger: s.cfg.Logger, MinFreeBytes: s.cfg.MinFreeBytes,
+		Logger: s.cfg.Logger, MinFreeBytes: s.cfg.MinFreeBytes, Store: store.Options{MemoryBytes: s.shares.storeBytes},
 	}, func(st *store.Store) raftnode.Machine {
 		s.machine = fsm.New(st)
 		return s.machine
@@ -142,7 +145,7 @@ func (s *Server) announce() {
 	})
 	defer slow.Stop()
 	if s.WaitReady(s.lifetime) == nil {
-		log.Info("ready", "data", s.cfg.Data, "secrets", s.SecretsDir())
+		log.Info("ready", "data", s.cfg.Data, "secrets", s.SecretsDir(), "max_connections", s.shares.clientConnections)
 	}
 }
 

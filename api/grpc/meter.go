@@ -8,7 +8,11 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/keyload/keyload/api/internal/membudget"
+	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/connlimit"
 )
+
+const smallIntake = membudget.Floor / 2
 
 // meteredCredentials put a meter on each connection, inside its TLS.
 type meteredCredentials struct {
@@ -27,7 +31,7 @@ func (c meteredCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 	if err != nil {
 		return nil, nil, err
 	}
-	m := &meter{Conn: conn, account: c.memory.Open(func() { _ = raw.Close() })}
+	m := &meter{Conn: conn, raw: raw, account: c.memory.Open(func() { _ = raw.Close() })}
 	m.frames.skip = len(http2.ClientPreface)
 	return m, meteredInfo{info, m}, nil
 }
@@ -36,6 +40,7 @@ func (c meteredCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 // for every call before a handler sees any of it, and offers no bound on their sum.
 type meter struct {
 	net.Conn
+	raw     net.Conn
 	account *membudget.Account
 	frames  frameScanner
 
@@ -47,7 +52,7 @@ type meter struct {
 func (m *meter) Read(p []byte) (int, error) {
 	// A connection with little on its way in is always read: that is how its replies get out.
 	// INVARIANT(arriving-bytes-are-bounded): A full node reads no more of a large message.
-	if m.change(0) > membudget.Floor/2 && !m.account.Await() {
+	if m.change(0) > smallIntake && !m.account.AwaitIntake(commands.MaxMessageBytes) {
 		return 0, net.ErrClosed
 	}
 	n, err := m.Conn.Read(p)
@@ -61,7 +66,12 @@ func (m *meter) Close() error {
 }
 
 // received notes that a handler has taken a message, which came with a prefix of five bytes.
-func (m *meter) received(size int) { m.change(-size - 5) }
+func (m *meter) received(size int) {
+	if m.change(0) > smallIntake {
+		m.account.EndTurn()
+	}
+	m.change(-size - 5)
+}
 
 func (m *meter) change(n int) (arriving int) {
 	m.mu.Lock()
@@ -77,6 +87,7 @@ func (m *meter) opened() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.calls++
+	connlimit.SetIdle(m.raw, false)
 }
 
 // ended forgets what the remaining calls cannot be holding: gRPC drops, unseen, what has arrived
@@ -85,6 +96,7 @@ func (m *meter) ended() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.calls--
+	connlimit.SetIdle(m.raw, m.calls == 0)
 	if dropped := m.arriving - m.calls*maxArriving; dropped > 0 {
 		m.arriving -= dropped
 		m.account.Release(dropped)

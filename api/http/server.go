@@ -19,6 +19,7 @@ import (
 	"github.com/keyload/keyload/api/internal/membudget"
 	"github.com/keyload/keyload/api/internal/openapi"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/connlimit"
 	"github.com/keyload/keyload/internal/wire"
 )
 
@@ -133,6 +134,7 @@ func (s *Server) open(ctx context.Context, conn net.Conn) context.Context {
 }
 
 func (s *Server) track(conn net.Conn, state http.ConnState) {
+	connlimit.SetIdle(conn, state == http.StateNew || state == http.StateIdle)
 	if state == http.StateClosed || state == http.StateHijacked {
 		if c, ok := s.connections.LoadAndDelete(conn); ok {
 			c.(*connection).account.Close()

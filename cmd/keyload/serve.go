@@ -50,7 +50,7 @@ With --secrets and --peers it is one member of a larger cluster.`,
 					return err
 				}
 			}
-			tuning.Apply()
+			config.MemoryBytes = tuning.Apply()
 			return serve(config)
 		},
 	}

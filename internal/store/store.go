@@ -13,7 +13,6 @@ import (
 	"io/fs"
 	"math"
 	"os"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -34,7 +33,9 @@ const (
 
 // Options tunes a store. Zero values are the defaults.
 type Options struct {
-	// CheckpointBytes is the overlay size that starts a checkpoint: 32 MiB. At twice that, Begin waits.
+	// MemoryBytes, unless 0, is about what the overlays and the filters may take together.
+	MemoryBytes int64
+	// CheckpointBytes is the overlay size that starts a checkpoint: 32 MiB, if that fits. At twice that, Begin waits.
 	CheckpointBytes int
 	// IdleCheckpoint is the pause in writing that starts a checkpoint: 5 s.
 	IdleCheckpoint time.Duration
@@ -42,7 +43,7 @@ type Options struct {
 	SegmentBytes int64
 	// SweepAfter is how long dead bytes stay legible before the cleaner turns to them: 3 minutes.
 	SweepAfter time.Duration
-	// FilterBytes bounds the ID filters in memory: an eighth of Go's memory limit, or without one 128 MiB.
+	// FilterBytes bounds the ID filters in memory: half of MemoryBytes, or without that 128 MiB.
 	FilterBytes int64
 	// MinFreeBytes is the free space below which the store does all it can to give space back.
 	MinFreeBytes int64
@@ -52,14 +53,15 @@ type Options struct {
 }
 
 func (o Options) complete() Options {
-	o.CheckpointBytes = cmp.Or(o.CheckpointBytes, fault.Tune("checkpoint-bytes", 32<<20))
+	checkpointBytes := 32 << 20
+	if o.MemoryBytes > 0 {
+		checkpointBytes = int(min(o.MemoryBytes/5, 32<<20))
+	}
+	o.CheckpointBytes = cmp.Or(o.CheckpointBytes, fault.Tune("checkpoint-bytes", checkpointBytes))
 	o.IdleCheckpoint = cmp.Or(o.IdleCheckpoint, 5*time.Second)
 	o.SegmentBytes = cmp.Or(o.SegmentBytes, fault.Tune[int64]("segment-bytes", 32<<20))
 	o.SweepAfter = cmp.Or(o.SweepAfter, fault.Tune("sweep-after", 3*time.Minute))
-	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
-		o.FilterBytes = cmp.Or(o.FilterBytes, limit/8)
-	}
-	o.FilterBytes = cmp.Or(o.FilterBytes, 128<<20)
+	o.FilterBytes = cmp.Or(o.FilterBytes, o.MemoryBytes/2, 128<<20)
 	return o
 }
 

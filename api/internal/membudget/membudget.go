@@ -19,6 +19,7 @@ const (
 	// stalled is how long an account must have released nothing to be evicted.
 	stalled    = 2 * time.Second
 	sweepEvery = 50 * time.Millisecond
+	turnPoll   = 20 * time.Millisecond
 )
 
 // Budget is a number of bytes that accounts share.
@@ -30,6 +31,9 @@ type Budget struct {
 	mu       sync.Mutex
 	accounts map[*Account]struct{}
 	swept    time.Time
+	// first may use the last of the budget to finish its message, from firstSince on until it has stalled.
+	first                *Account
+	firstSince, finished time.Time
 }
 
 // New returns a budget of which nothing is used.
@@ -129,15 +133,60 @@ func (a *Account) AwaitOverdraft(ctx context.Context, n int) bool {
 // Await waits until the account is within its bounds, and reports false if it is closed first.
 func (a *Account) Await() bool {
 	for !a.Fits(0) {
-		a.mu.Lock()
-		closed := a.closed
-		a.mu.Unlock()
-		if closed {
+		if a.isClosed() {
 			return false
 		}
 		time.Sleep(sweepEvery)
 	}
 	return true
+}
+
+// AwaitIntake is Await before a further piece of a message of at most so many bytes. Room for one such message
+// goes to one account at a time, since halves of messages that filled the budget would wait for each other.
+func (a *Account) AwaitIntake(messageBytes int) bool {
+	b := a.budget
+	// INVARIANT(one-message-always-finishes): Large messages that arrive together are taken in turn, not evicted.
+	for b.Used() > b.size-min(messageBytes, b.size/2) {
+		if a.isClosed() {
+			return false
+		} else if first := a.takeTurn(); a.Fits(0) && first {
+			break
+		}
+		time.Sleep(turnPoll)
+	}
+	return true
+}
+
+// takeTurn reports whether the account goes first. Waiting for others who get on is no stall of its own.
+func (a *Account) takeTurn() bool {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.first == nil || time.Since(b.firstSince) > stalled {
+		b.first, b.firstSince = a, time.Now()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if b.first != a && b.finished.After(a.moved) {
+		a.moved = b.finished
+	}
+	return b.first == a
+}
+
+// EndTurn says that a message which needed AwaitIntake has arrived.
+func (a *Account) EndTurn() {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.first == a {
+		b.first, b.finished = nil, time.Now()
+	}
+}
+
+func (a *Account) isClosed() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.closed
 }
 
 // Add counts n more bytes, whether or not they fit.
@@ -168,5 +217,7 @@ func (a *Account) Close() {
 
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	delete(a.budget.accounts, a)
+	if delete(a.budget.accounts, a); a.budget.first == a {
+		a.budget.first = nil
+	}
 }

@@ -2,6 +2,7 @@ package membudget_test
 
 import (
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -65,5 +66,27 @@ func TestAwaitEndsWithRoomOrEviction(t *testing.T) {
 		if large.Add(9 * mib); large.Await() {
 			t.Error("an account larger than the budget was let through")
 		}
+	})
+}
+
+func TestLargeMessagesThatArriveTogetherAllFinish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := membudget.New(32 * mib)
+		var senders sync.WaitGroup
+		for range 20 {
+			a := r.Open(func() { t.Error("a sender was evicted") })
+			senders.Go(func() {
+				for piece := 0; piece < 128 && a.AwaitIntake(9*mib); piece++ {
+					if a.Add(64 << 10); r.Used() > 34*mib {
+						t.Errorf("%d bytes are held", r.Used())
+					}
+					time.Sleep(2 * time.Millisecond)
+				}
+				a.EndTurn()
+				time.Sleep(200 * time.Millisecond)
+				a.Close()
+			})
+		}
+		senders.Wait()
 	})
 }

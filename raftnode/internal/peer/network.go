@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/keyload/keyload/internal/connlimit"
 	"github.com/keyload/keyload/internal/fault"
 )
 
@@ -130,6 +131,7 @@ func (n *Network) greet(c *conn) (from string, err error) {
 		return "", fmt.Errorf("this address now belongs to %s, not %s", n.id, h.To)
 	}
 	c.allow(0)
+	connlimit.SetIdle(c.socket.Conn, false) // A member keeps few.
 	return h.From, nil
 }
 

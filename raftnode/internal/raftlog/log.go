@@ -138,6 +138,20 @@ func (l *Log) Entry(index uint64) (entry raft.Log, err error) {
 	return entry, err
 }
 
+// Load returns an entry with its data, if that was left out: no command is empty. ErrNotFound means that
+// it has been cut or overruled since.
+func (l *Log) Load(entry *raft.Log) (*raft.Log, error) {
+	if entry.Type != raft.LogCommand || entry.Data != nil {
+		return entry, nil
+	}
+	whole, err := l.Entry(entry.Index)
+	// INVARIANT(loaded-entry-is-the-same): Data that was left out never comes from an entry of another term.
+	if err == nil && whole.Term != entry.Term {
+		err = ErrNotFound
+	}
+	return &whole, err
+}
+
 func (l *Log) read(index uint64, entry *raft.Log) error {
 	err := memfault.Guard(ErrDamaged, func() error {
 		record, err := l.segments.read(index)

@@ -111,6 +111,10 @@ func (r *Replica) applyOne(entry *raft.Log) ([][]byte, error) {
 	if err := cmp.Or(r.Failure(), r.ctx.Err()); err != nil {
 		return nil, err
 	}
+	entry, err := r.Log.Load(entry)
+	if err != nil {
+		return nil, err
+	}
 	outcomes, err := r.applyWithSkips(entry)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyload/keyload/internal/watch"
 	"github.com/keyload/keyload/raftnode/internal/peer"
+	"github.com/keyload/keyload/raftnode/internal/raftlog"
 )
 
 const (
@@ -89,7 +90,7 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 		*resp = raft.AppendEntriesResponse{Term: req.Term, LastLog: req.PrevLogEntry, Success: true}
 		return nil
 	}
-	switch err := t.sendAppend(id, f, req, resp); {
+	switch size, err := t.sendInParts(id, f, req, resp); {
 	// INVARIANT(cut-entry-means-snapshot): Raft does not look in the log for the entry at which it
 	// started, so it can miss that the next one was cut. A rejection sends it further back, and so
 	// to a snapshot. After an error it would try the same for good.
@@ -108,9 +109,32 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 		f.needs.Store(reach(req))
 		f.committed.Store(req.LeaderCommitIndex)
 		f.told.set()
-		t.pace(f, req)
+		t.pace(f, req, size)
 	}
 	return nil
+}
+
+// sendInParts sends a request in as many messages as it takes, until one is rejected. It returns the size of their entries.
+func (t *Transport) sendInParts(id raft.ServerID, f *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) (total int, err error) {
+	part, rest := *req, req.Entries
+	for {
+		part.Entries = make([]*raft.Log, 0, len(rest))
+		for start := total; len(rest) > 0 && total-start < messageBytes; rest = rest[1:] {
+			entry, err := t.Log.Load(rest[0])
+			if errors.Is(err, raftlog.ErrNotFound) {
+				return total, errStub
+			} else if err != nil {
+				return total, err
+			}
+			part.Entries, total = append(part.Entries, entry), total+len(entry.Data)
+		}
+		// INVARIANT(rejected-part-ends-the-request): A request succeeds only if the follower took every part.
+		if err := t.sendAppend(id, f, &part, resp); err != nil || !resp.Success || len(rest) == 0 {
+			return total, err
+		}
+		last := part.Entries[len(part.Entries)-1]
+		part.PrevLogEntry, part.PrevLogTerm = last.Index, last.Term
+	}
 }
 
 func (t *Transport) sendAppend(id raft.ServerID, f *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
@@ -138,11 +162,7 @@ func (t *Transport) sendAppend(id raft.ServerID, f *follower, req *raft.AppendEn
 // pace holds back a follower whose answer came after the others had made a majority. It then gets
 // many entries in one message and one sync. Should commits come to need it, they wait gatherDelay
 // once, and it is held back no more.
-func (t *Transport) pace(f *follower, req *raft.AppendEntriesRequest) {
-	size := 0
-	for _, entry := range req.Entries {
-		size += len(entry.Data)
-	}
+func (t *Transport) pace(f *follower, req *raft.AppendEntriesRequest, size int) {
 	backlog := len(req.Entries) == maxAppendEntries || size > raft.SuggestedMaxDataSize
 	if len(req.Entries) == 0 || backlog || t.raft.CommitIndex() < reach(req) || f.hurried.age() < hurryFor {
 		return

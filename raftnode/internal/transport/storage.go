@@ -13,6 +13,10 @@ import (
 // or applied. Nothing else here writes barriers, and Raft hands none to a state machine.
 const stub = raft.LogBarrier
 
+// maxLentBytes is the most data that Raft is given with a command. It gathers thousands of entries, whatever
+// their size, so larger ones are loaded only when they are sent or applied.
+const maxLentBytes = 16 << 10
+
 // logStore is the log as a raft.MonotonicLogStore.
 type logStore struct {
 	*raftlog.Log
@@ -28,6 +32,10 @@ func (l *logStore) LastIndex() (uint64, error) { return l.Last(), nil }
 
 func (l *logStore) GetLog(index uint64, entry *raft.Log) (err error) {
 	if *entry, err = l.Entry(index); err == nil {
+		// INVARIANT(backlog-stays-on-disk): The entries that a member has yet to get or to apply take little memory.
+		if entry.Type == raft.LogCommand && len(entry.Data) > maxLentBytes {
+			entry.Data = nil
+		}
 		return nil
 	}
 	*entry = raft.Log{Index: index, Type: stub}

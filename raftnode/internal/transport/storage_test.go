@@ -42,6 +42,20 @@ func TestRaftFindsTheTermOfTheLastEntryThatWasCut(t *testing.T) {
 	}
 }
 
+func TestALargeCommandIsLoadedOnlyWhenItIsNeeded(t *testing.T) {
+	log, large := &logStore{Log: newLog(t)}, make([]byte, 20_000)
+	check(t, log.StoreLogs([]*raft.Log{{Index: 1, Term: 1, Data: large}, {Index: 2, Term: 1, Data: large}}))
+	var first, second raft.Log
+	check(t, errors.Join(log.GetLog(1, &first), log.GetLog(2, &second)))
+	check(t, errors.Join(log.DeleteRange(2, 2), log.StoreLog(&raft.Log{Index: 2, Term: 2, Data: large})))
+	if whole, err := log.Load(&first); err != nil || first.Data != nil || len(whole.Data) != 20_000 {
+		t.Errorf("Raft is given %d bytes, and %d are loaded: %v", len(first.Data), len(whole.Data), err)
+	}
+	if _, err := log.Load(&second); !errors.Is(err, raftlog.ErrNotFound) {
+		t.Errorf("an entry that was overruled gives %v", err)
+	}
+}
+
 func TestHalfAVoteIsNoVote(t *testing.T) {
 	log := newLog(t)
 	s := newStableStore(log)

@@ -16,8 +16,12 @@ import (
 	"github.com/keyload/keyload/raftnode/internal/raftlog"
 )
 
-// maxAppendEntries is how many entries Raft should put in one message.
-const maxAppendEntries = 32
+const (
+	// maxAppendEntries is how many entries Raft should put in one request.
+	maxAppendEntries = 32
+	// A message ends with the entry that brings it to messageBytes, and the request goes on in the next.
+	messageBytes = 4 << 20
+)
 
 var (
 	errNotLeading = errors.New("this node no longer leads")
@@ -38,6 +42,7 @@ type Raft interface {
 // Log is what the transport needs to know of its node's *raftlog.Log.
 type Log interface {
 	Floor() raftlog.Position
+	Load(*raft.Log) (*raft.Log, error)
 	Stalled() (waited time.Duration, full bool)
 	Synced(index uint64) error
 	Err() error

@@ -41,6 +41,7 @@ func (e *end) CommitIndex() uint64                      { return e.committed.Loa
 func (*end) LastIndex() uint64                          { return 0 }
 func (*end) GetConfiguration() raft.ConfigurationFuture { return twoVoters{} }
 func (*end) Floor() raftlog.Position                    { return raftlog.Position{} }
+func (*end) Load(entry *raft.Log) (*raft.Log, error)    { return entry, nil }
 func (e *end) Stalled() (waited time.Duration, full bool) {
 	return time.Duration(e.stall.Load()), e.full.Load()
 }
@@ -143,6 +144,29 @@ func TestNoCopyCountsBeforeTheLeadersOwnIsSynced(t *testing.T) {
 	check(t, sendEntry(1))
 	if err := sendEntry(2); !errors.Is(err, errFailed) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestALargeRequestGoesInPartsUntilOneIsRejected(t *testing.T) {
+	leader, follower := pair(t)
+	req, data := raft.AppendEntriesRequest{Term: term, PrevLogEntry: 10, PrevLogTerm: 1}, make([]byte, 3<<20)
+	for i := range uint64(6) {
+		req.Entries = append(req.Entries, &raft.Log{Index: 11 + i, Term: 2 + i/2, Data: data})
+	}
+	parts := make(chan [3]uint64, 6)
+	go func() {
+		for range 2 {
+			rpc := <-follower.Consumer()
+			part := rpc.Command.(*raft.AppendEntriesRequest)
+			parts <- [3]uint64{part.PrevLogEntry, part.PrevLogTerm, reach(part)}
+			rpc.Respond(&raft.AppendEntriesResponse{Term: term, Success: part.PrevLogEntry == 10}, nil)
+		}
+		follower.agree(t.Context())
+	}()
+	var resp raft.AppendEntriesResponse
+	check(t, leader.AppendEntries("follower", "", &req, &resp))
+	if first, second := <-parts, <-parts; resp.Success || first != [3]uint64{10, 1, 12} || second != [3]uint64{12, 2, 14} {
+		t.Errorf("the parts were %v and %v, and the answer %+v", first, second, resp)
 	}
 }
 

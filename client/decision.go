@@ -100,7 +100,8 @@ func (d *decider) yield(tx *Tx) *lostRace {
 		}
 	}
 	for _, check := range tx.checks {
-		if i := itemOf(&commands.Mutation{Check: check}); check.Range != nil && tx.wroteTo(check.Collection) && d.contender.Behind(d.keyOf(i)) {
+		spoils := check.Range != nil && tx.wroteTo(check.Collection) || tx.addedMatch(check)
+		if i := itemOf(&commands.Mutation{Check: check}); spoils && d.contender.Behind(d.keyOf(i)) {
 			return &lostRace{i}
 		}
 	}

@@ -5,15 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/keyload/keyload/commands"
 )
 
-// Typed is the data of an event, which knows the name of its type. It may also have a method
+// Typed is the data of an event, which knows the name of its type. It may also have the methods
 //
 //	SchemaVersion() uint32
+//	EventTags() []string
 //
-// without which its version is 1.
+// without which its version is 1, and it has only the tags of the option Tags.
 type Typed interface {
 	EventType() string
 }
@@ -48,6 +50,13 @@ func schemaOf(event Typed) schema {
 		return schema{event.EventType(), max(versioned.SchemaVersion(), 1)}
 	}
 	return schema{event.EventType(), 1}
+}
+
+func tagsOf(event Typed) []string {
+	if tagged, ok := event.(interface{ EventTags() []string }); ok {
+		return tagged.EventTags()
+	}
+	return nil
 }
 
 // eventTypes says which Go type stands for each type and version of event.
@@ -125,7 +134,7 @@ func (t eventTypes[E]) encode(events []E, o mutationOptions) ([]*commands.NewEve
 		} else if data, err = encode(t.codec, event); err != nil {
 			return nil, err
 		}
-		encoded[i] = &commands.NewEvent{Id: o.id(i), Type: s.name, SchemaVersion: s.version, Key: o.key, Occurred: o.occurred, Data: data, Headers: o.headers}
+		encoded[i] = &commands.NewEvent{Id: o.id(i), Type: s.name, SchemaVersion: s.version, Key: o.key, Occurred: o.occurred, Data: data, Headers: o.headers, Tags: slices.Concat(tagsOf(event), o.tags)}
 	}
 	return encoded, nil
 }

@@ -12,7 +12,7 @@ import (
 // A Decision is what Execute commits.
 type Decision[E Typed] struct {
 	Events []E
-	// Options apply to the events, as Headers does.
+	// Options apply to the events, as Headers and Tags do.
 	Options []AppendOption
 	// Also is committed along with the events.
 	Also []Mutation

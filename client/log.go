@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/keyload/keyload/commands"
 )
 
@@ -110,6 +112,16 @@ func (l Log[E]) Purge(through uint64, options ...PurgeOption) Mutation {
 func (l Log[E]) Erase(from, through uint64, options ...PurgeOption) Mutation {
 	return l.client.mutation(&commands.Mutation{Erase: &commands.Erase{Log: l.wire(options...), From: &from, Through: &through}}, nil)
 }
+
+// EraseFields is Erase for only what the pointers name, such as /data/student, /headers/ip and
+// /tags/student:ada. TagPointer makes the last kind.
+func (l Log[E]) EraseFields(from, through uint64, pointers []string, options ...PurgeOption) Mutation {
+	erase := &commands.Mutation{Erase: &commands.Erase{Log: l.wire(options...), From: &from, Through: &through, Pointers: append([]string{}, pointers...)}}
+	return l.client.mutation(erase, erase.Validate())
+}
+
+// TagPointer names a tag for an erase.
+func TagPointer(tag string) string { return string(jsontext.Pointer("/tags").AppendToken(tag)) }
 
 // Group names a group that reads this log.
 func (l Log[E]) Group(name string) *Group[E] { return &Group[E]{log: l, name: name} }

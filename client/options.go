@@ -22,13 +22,13 @@ type DeleteOption interface {
 	appliesToDelete()
 }
 
-// An AppendOption refines Stream.Append: Expect, Generation, ID, SkipKnown, Key, Headers and Occurred.
+// An AppendOption refines Stream.Append: Expect, Generation, ID, SkipKnown, Key, Headers, Tags and Occurred.
 type AppendOption interface {
 	mutationOption
 	appliesToAppend()
 }
 
-// A PublishOption refines Topic.Publish: Generation, ID, SkipKnown, Key, Headers and Occurred.
+// A PublishOption refines Topic.Publish: Generation, ID, SkipKnown, Key, Headers, Tags and Occurred.
 type PublishOption interface {
 	mutationOption
 	appliesToPublish()
@@ -105,6 +105,11 @@ func Headers[T any](headers T) ItemOption {
 	return option(func(o *mutationOptions) { o.headers, o.err = encoded, err })
 }
 
+// Tags gives each event tags, beside those of its EventTags method. Default: none.
+func Tags(tags ...string) EventOption {
+	return option(func(o *mutationOptions) { o.tags = append(o.tags, tags...) })
+}
+
 // Occurred says when the events happened, by the caller's clock. By default they have only the
 // time of their commit.
 func Occurred(t time.Time) EventOption {
@@ -149,7 +154,7 @@ func Unique(key string, onDuplicate OnDuplicate) EnqueueOption {
 // mutationOptions is what the options of one mutation have set.
 type mutationOptions struct {
 	revision, generation   *uint64
-	ids                    []string
+	ids, tags              []string
 	hasIDs, skipKnown      bool
 	key                    string
 	headers                []byte

@@ -27,15 +27,20 @@ func (c *Client) Purge(ctx context.Context, id string, purge *commands.Purge) (*
 
 // Erase removes the bodies of events, however many they are. See Purge.
 func (c *Client) Erase(ctx context.Context, id string, erase *commands.Erase) (*commands.Receipt, error) {
-	return c.inSteps(ctx, id, &commands.Mutation{Erase: erase}, erase.GetLog(), func(head Head) (plan, error) {
+	whole := &commands.Mutation{Erase: erase}
+	if pointers := erase.GetPointers(); pointers != nil && len(pointers) == 0 { // A node cannot tell that from none.
+		return nil, whole.Validate()
+	}
+	return c.inSteps(ctx, id, whole, erase.GetLog(), func(head Head) (plan, error) {
 		end := min(cmp.Or(erase.GetThrough(), head.Revision), head.Revision)
 		step := func(log *commands.Log, from, through uint64) *commands.Mutation {
 			if from == head.FirstRevision {
 				from = max(erase.GetFrom(), 1) // Purged events have digests to erase.
 			}
-			return &commands.Mutation{Erase: &commands.Erase{Log: log, From: &from, Through: &through}}
+			// INVARIANT(steps-erase-only-the-fields): An erase of some fields never turns into one of whole events.
+			return &commands.Mutation{Erase: &commands.Erase{Log: log, From: &from, Through: &through, Pointers: erase.Pointers}}
 		}
-		last := &commands.Erase{Log: inGeneration(erase.Log, head), From: new(max(end, erase.GetFrom(), 1)), Through: erase.Through}
+		last := &commands.Erase{Log: inGeneration(erase.Log, head), From: new(max(end, erase.GetFrom(), 1)), Through: erase.Through, Pointers: erase.Pointers}
 		return plan{max(erase.GetFrom(), head.FirstRevision), end, step, &commands.Mutation{Erase: last}}, nil
 	})
 }

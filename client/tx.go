@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // Transact runs decide, and commits what it wrote if all that it read through tx is still so.
@@ -31,7 +32,7 @@ func (c *Client) Transact(ctx context.Context, id string, decide func(tx *Tx) er
 }
 
 // A Tx is one run of a transaction's function, for that goroutine alone. The In methods of
-// collections and aggregates read through it, and see its writes. A read or a write that fails does
+// collections, aggregates and selections read through it, and see its writes. A read or a write that fails does
 // not return: the function is unwound as by a panic, and Transact returns the error.
 type Tx struct {
 	ctx            context.Context
@@ -47,7 +48,7 @@ type Tx struct {
 	ended    bool
 }
 
-// An item is a document, a stream, or a range of an index.
+// An item is a document, a stream, a range of an index, or the events that match a query.
 type item struct {
 	isStream       bool
 	resource, name string
@@ -83,6 +84,8 @@ func itemOf(m *commands.Mutation) item {
 		return item{true, m.Check.Set, m.Check.Stream}
 	case m.Check.GetRange() != nil: // No ID has a line break.
 		return item{false, m.Check.Collection, fmt.Sprintf("%s\n%s", m.Check.Range.Range.GetIndex(), m.Check.Range.Range.GetEqual())}
+	case len(m.Check.GetSets())+len(m.Check.GetTopics()) > 0:
+		return item{true, fmt.Sprint(m.Check.Sets, m.Check.Topics), "\n" + string(wire.AppendMessage(nil, &commands.Check{Query: m.Check.Query}))}
 	case m.Check != nil:
 		return item{false, m.Check.Collection, m.Check.Id}
 	}
@@ -92,9 +95,9 @@ func itemOf(m *commands.Mutation) item {
 // Add has mutations committed with the transaction, in order.
 func (tx *Tx) Add(mutations ...Mutation) {
 	tx.enter(nil)
-	wire, err := tx.client.unwrap(mutations)
+	unwrapped, err := tx.client.unwrap(mutations)
 	tx.must(err)
-	for _, m := range wire {
+	for _, m := range unwrapped {
 		if m == nil {
 			tx.must(commands.Validation.Errorf("a mutation is empty; make it with a collection, a stream or a queue"))
 		}

@@ -89,7 +89,7 @@ func (s *TxStream[S, E]) follow(m *commands.Mutation) error {
 		events[i] = &commands.Event{
 			Set: m.Append.Set, Stream: s.name, Generation: s.generation, Revision: s.Revision + uint64(i) + 1, Time: now,
 			Id: e.GetId(), Type: e.GetType(), SchemaVersion: cmp.Or(e.GetSchemaVersion(), 1), Key: e.GetKey(), Occurred: e.GetOccurred(),
-			Data: e.GetData(), Headers: e.GetHeaders(), Erased: e.GetErased(),
+			Data: e.GetData(), Headers: e.GetHeaders(), Tags: e.GetTags(), Erased: e.GetErased(),
 		}
 	}
 	decoded, err := s.aggregate.decode(events)

@@ -251,6 +251,14 @@ func (m *NewEvent) check() *flaw {
 			return f.at("occurred")
 		}
 	}
+	if f := checkLength(len(m.Tags), 100); f != nil {
+		return f.at("tags")
+	}
+	for i, item := range m.Tags {
+		if f := checkName(item); f != nil {
+			return f.atIndex("tags", i)
+		}
+	}
 	return refine(m)
 }
 
@@ -622,6 +630,14 @@ func (m *Erase) check() *flaw {
 	if f := m.Log.check(); f != nil {
 		return f
 	}
+	if f := checkLength(len(m.Pointers), 100); f != nil {
+		return f.at("pointers")
+	}
+	for i, item := range m.Pointers {
+		if f := checkText(item); f != nil {
+			return f.atIndex("pointers", i)
+		}
+	}
 	return refine(m)
 }
 
@@ -680,6 +696,33 @@ func (m *Check) check() *flaw {
 	if len(m.Stream) != 0 {
 		if f := checkName(m.Stream); f != nil {
 			return f.at("stream")
+		}
+	}
+	if f := checkLength(len(m.Sets), 1000); f != nil {
+		return f.at("sets")
+	}
+	for i, item := range m.Sets {
+		if f := checkName(item); f != nil {
+			return f.atIndex("sets", i)
+		}
+	}
+	if f := checkLength(len(m.Topics), 1000); f != nil {
+		return f.at("topics")
+	}
+	for i, item := range m.Topics {
+		if f := checkName(item); f != nil {
+			return f.atIndex("topics", i)
+		}
+	}
+	if f := checkLength(len(m.Query), 100); f != nil {
+		return f.at("query")
+	}
+	for i, item := range m.Query {
+		if item == nil {
+			return missing().atIndex("query", i)
+		}
+		if f := item.check(); f != nil {
+			return f.atIndex("query", i)
 		}
 	}
 	return refine(m)
@@ -784,6 +827,29 @@ func (m *DocumentRevision) check() *flaw {
 	}
 	if !(m.Revision != 0) {
 		return missing().at("revision")
+	}
+	return refine(m)
+}
+
+func (m *QueryItem) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if f := checkLength(len(m.Types), 100); f != nil {
+		return f.at("types")
+	}
+	for i, item := range m.Types {
+		if f := checkName(item); f != nil {
+			return f.atIndex("types", i)
+		}
+	}
+	if f := checkLength(len(m.Tags), 100); f != nil {
+		return f.at("tags")
+	}
+	for i, item := range m.Tags {
+		if f := checkName(item); f != nil {
+			return f.atIndex("tags", i)
+		}
 	}
 	return refine(m)
 }
@@ -1033,6 +1099,22 @@ func (m *ReadEventsRequest) check() *flaw {
 	if len(m.Start) != 0 {
 		if f := checkOneOf(m.Start, []string{"first", "now"}); f != nil {
 			return f.at("start")
+		}
+	}
+	if f := checkLength(len(m.Query), 100); f != nil {
+		return f.at("query")
+	}
+	for i, item := range m.Query {
+		if item == nil {
+			return missing().atIndex("query", i)
+		}
+		if f := item.check(); f != nil {
+			return f.atIndex("query", i)
+		}
+	}
+	if len(m.Direction) != 0 {
+		if f := checkOneOf(m.Direction, []string{"forward", "backward"}); f != nil {
+			return f.at("direction")
 		}
 	}
 	return refine(m)

@@ -761,7 +761,7 @@ func (x *EraseDocument) GetThrough() uint64 {
 }
 
 // Writes nothing, and fails the commit with RevisionConflict unless what was read is still so. It
-// names a document, a unique value, a range of an index or a stream.
+// names a document, a unique value, a range of an index, a stream, or sets and topics.
 type Check struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With id, unique or range.
@@ -776,7 +776,14 @@ type Check struct {
 	// Of the document or stream; 0 if the document must not exist, or the stream be empty.
 	ExpectedRevision *uint64 `protobuf:"varint,6,opt,name=expected_revision,json=expectedRevision,proto3,oneof" json:"expected_revision,omitempty"`
 	// Of the stream. Default: any.
-	Generation    *uint64 `protobuf:"varint,7,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	Generation *uint64 `protobuf:"varint,7,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
+	// Expects that no event of these sets, or of topics, matches query above the sequence after.
+	Sets   []string `protobuf:"bytes,9,rep,name=sets,proto3" json:"sets,omitempty"`
+	Topics []string `protobuf:"bytes,10,rep,name=topics,proto3" json:"topics,omitempty"`
+	// An event matches if it matches any item. Default: every event does.
+	Query []*QueryItem `protobuf:"bytes,11,rep,name=query,proto3" json:"query,omitempty"`
+	// The next of the last page that events/read gave. Default: 0.
+	After         uint64 `protobuf:"varint,12,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -863,6 +870,34 @@ func (x *Check) GetExpectedRevision() uint64 {
 func (x *Check) GetGeneration() uint64 {
 	if x != nil && x.Generation != nil {
 		return *x.Generation
+	}
+	return 0
+}
+
+func (x *Check) GetSets() []string {
+	if x != nil {
+		return x.Sets
+	}
+	return nil
+}
+
+func (x *Check) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *Check) GetQuery() []*QueryItem {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+func (x *Check) GetAfter() uint64 {
+	if x != nil {
+		return x.After
 	}
 	return 0
 }
@@ -1598,7 +1633,10 @@ type Erase struct {
 	// The first revision to erase. Default: 1.
 	From *uint64 `protobuf:"varint,2,opt,name=from,proto3,oneof" json:"from,omitempty"`
 	// The last revision to erase. Default: the head.
-	Through       *uint64 `protobuf:"varint,3,opt,name=through,proto3,oneof" json:"through,omitempty"`
+	Through *uint64 `protobuf:"varint,3,opt,name=through,proto3,oneof" json:"through,omitempty"`
+	// Erases only these: JSON pointers that start with /data or /headers, and /tags/TAG. A * step matches
+	// every element, key or tag. Default: all data, headers and tags.
+	Pointers      []string `protobuf:"bytes,4,rep,name=pointers,proto3" json:"pointers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1652,6 +1690,13 @@ func (x *Erase) GetThrough() uint64 {
 		return *x.Through
 	}
 	return 0
+}
+
+func (x *Erase) GetPointers() []string {
+	if x != nil {
+		return x.Pointers
+	}
+	return nil
 }
 
 // Purges a whole stream, drops its snapshot and starts its next generation.
@@ -1882,7 +1927,7 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\x12\x1d\n" +
 	"\athrough\x18\x03 \x01(\x04H\x00R\athrough\x88\x01\x01B\n" +
 	"\n" +
-	"\b_through\"\xbf\x02\n" +
+	"\b_through\"\xc8\x03\n" +
 	"\x05Check\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1895,7 +1940,12 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x11expected_revision\x18\x06 \x01(\x04H\x00R\x10expectedRevision\x88\x01\x01\x12#\n" +
 	"\n" +
 	"generation\x18\a \x01(\x04H\x01R\n" +
-	"generation\x88\x01\x01B\x14\n" +
+	"generation\x88\x01\x01\x12\x1b\n" +
+	"\x04sets\x18\t \x03(\tB\a\u0083\x1c\x03 \xe8\aR\x04sets\x12\x1f\n" +
+	"\x06topics\x18\n" +
+	" \x03(\tB\a\u0083\x1c\x03 \xe8\aR\x06topics\x123\n" +
+	"\x05query\x18\v \x03(\v2\x15.keyload.v1.QueryItemB\x06\u0083\x1c\x02 dR\x05query\x12\x14\n" +
+	"\x05after\x18\f \x01(\x04R\x05afterB\x14\n" +
 	"\x12_expected_revisionB\r\n" +
 	"\v_generation\"y\n" +
 	"\x13VerifyChecksRequest\x12,\n" +
@@ -1959,11 +2009,13 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\v_generation\"T\n" +
 	"\x05Purge\x12)\n" +
 	"\x03log\x18\x01 \x01(\v2\x0f.keyload.v1.LogB\x06\u0083\x1c\x02(\x01R\x03log\x12 \n" +
-	"\athrough\x18\x02 \x01(\x04B\x06\u0083\x1c\x02\b\x01R\athrough\"\x7f\n" +
+	"\athrough\x18\x02 \x01(\x04B\x06\u0083\x1c\x02\b\x01R\athrough\"\xa7\x01\n" +
 	"\x05Erase\x12)\n" +
 	"\x03log\x18\x01 \x01(\v2\x0f.keyload.v1.LogB\x06\u0083\x1c\x02(\x01R\x03log\x12\x17\n" +
 	"\x04from\x18\x02 \x01(\x04H\x00R\x04from\x88\x01\x01\x12\x1d\n" +
-	"\athrough\x18\x03 \x01(\x04H\x01R\athrough\x88\x01\x01B\a\n" +
+	"\athrough\x18\x03 \x01(\x04H\x01R\athrough\x88\x01\x01\x12&\n" +
+	"\bpointers\x18\x04 \x03(\tB\n" +
+	"\u0083\x1c\x06\x10\x01 d0\x02R\bpointersB\a\n" +
 	"\x05_fromB\n" +
 	"\n" +
 	"\b_through\"\x90\x01\n" +
@@ -2022,11 +2074,12 @@ var file_keyload_v1_commit_proto_goTypes = []any{
 	(*NewEvent)(nil),              // 25: keyload.v1.NewEvent
 	(*UniqueValue)(nil),           // 26: keyload.v1.UniqueValue
 	(*ExpectedRange)(nil),         // 27: keyload.v1.ExpectedRange
-	(*Cut)(nil),                   // 28: keyload.v1.Cut
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*Log)(nil),                   // 31: keyload.v1.Log
-	(*Problem)(nil),               // 32: keyload.v1.Problem
+	(*QueryItem)(nil),             // 28: keyload.v1.QueryItem
+	(*Cut)(nil),                   // 29: keyload.v1.Cut
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*Log)(nil),                   // 32: keyload.v1.Log
+	(*Problem)(nil),               // 33: keyload.v1.Problem
 }
 var file_keyload_v1_commit_proto_depIdxs = []int32{
 	23, // 0: keyload.v1.CommitRequest.meta:type_name -> keyload.v1.Meta
@@ -2053,22 +2106,23 @@ var file_keyload_v1_commit_proto_depIdxs = []int32{
 	25, // 21: keyload.v1.Publish.events:type_name -> keyload.v1.NewEvent
 	26, // 22: keyload.v1.Check.unique:type_name -> keyload.v1.UniqueValue
 	27, // 23: keyload.v1.Check.range:type_name -> keyload.v1.ExpectedRange
-	23, // 24: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
-	9,  // 25: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
-	28, // 26: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
-	29, // 27: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
-	30, // 28: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
-	30, // 29: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
-	29, // 30: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
-	29, // 31: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
-	31, // 32: keyload.v1.Purge.log:type_name -> keyload.v1.Log
-	31, // 33: keyload.v1.Erase.log:type_name -> keyload.v1.Log
-	32, // 34: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	28, // 24: keyload.v1.Check.query:type_name -> keyload.v1.QueryItem
+	23, // 25: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 26: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
+	29, // 27: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
+	30, // 28: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
+	31, // 29: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
+	31, // 30: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
+	30, // 31: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
+	30, // 32: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
+	32, // 33: keyload.v1.Purge.log:type_name -> keyload.v1.Log
+	32, // 34: keyload.v1.Erase.log:type_name -> keyload.v1.Log
+	33, // 35: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_commit_proto_init() }

@@ -820,7 +820,9 @@ type NewEvent struct {
 	// When it happened, by the caller's clock.
 	Occurred *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=occurred,proto3" json:"occurred,omitempty"`
 	// Writes the event without a body, as an import of an erased event does.
-	Erased        bool `protobuf:"varint,8,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased bool `protobuf:"varint,8,opt,name=erased,proto3" json:"erased,omitempty"`
+	// What it concerns, such as "course:go". Queries find it by these.
+	Tags          []string `protobuf:"bytes,9,rep,name=tags,proto3" json:"tags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +913,66 @@ func (x *NewEvent) GetErased() bool {
 	return false
 }
 
+func (x *NewEvent) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+// An event matches if it has one of the types and all of the tags. One of the two may be left out.
+type QueryItem struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Types         []string               `protobuf:"bytes,1,rep,name=types,proto3" json:"types,omitempty"`
+	Tags          []string               `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueryItem) Reset() {
+	*x = QueryItem{}
+	mi := &file_keyload_v1_common_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueryItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueryItem) ProtoMessage() {}
+
+func (x *QueryItem) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_common_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueryItem.ProtoReflect.Descriptor instead.
+func (*QueryItem) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *QueryItem) GetTypes() []string {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *QueryItem) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
 // An event as it is read.
 type Event struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -933,17 +995,20 @@ type Event struct {
 	Occurred      *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=occurred,proto3" json:"occurred,omitempty"`
 	Data          []byte                 `protobuf:"bytes,11,opt,name=data,proto3" json:"data,omitempty"`
 	Headers       []byte                 `protobuf:"bytes,12,opt,name=headers,proto3" json:"headers,omitempty"`
-	// Its data and headers were erased.
+	Tags          []string               `protobuf:"bytes,15,rep,name=tags,proto3" json:"tags,omitempty"`
+	// Its data, headers and tags were erased.
 	Erased bool `protobuf:"varint,13,opt,name=erased,proto3" json:"erased,omitempty"`
 	// Protected fields were left out.
-	Redacted      bool `protobuf:"varint,14,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	Redacted bool `protobuf:"varint,14,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	// Some of its fields or tags were erased.
+	PartlyErased  bool `protobuf:"varint,19,opt,name=partly_erased,json=partlyErased,proto3" json:"partly_erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_keyload_v1_common_proto_msgTypes[12]
+	mi := &file_keyload_v1_common_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1020,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_common_proto_msgTypes[12]
+	mi := &file_keyload_v1_common_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1033,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_common_proto_rawDescGZIP(), []int{12}
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Event) GetSet() string {
@@ -1076,6 +1141,13 @@ func (x *Event) GetHeaders() []byte {
 	return nil
 }
 
+func (x *Event) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
 func (x *Event) GetErased() bool {
 	if x != nil {
 		return x.Erased
@@ -1086,6 +1158,13 @@ func (x *Event) GetErased() bool {
 func (x *Event) GetRedacted() bool {
 	if x != nil {
 		return x.Redacted
+	}
+	return false
+}
+
+func (x *Event) GetPartlyErased() bool {
+	if x != nil {
+		return x.PartlyErased
 	}
 	return false
 }
@@ -1107,7 +1186,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_keyload_v1_common_proto_msgTypes[13]
+	mi := &file_keyload_v1_common_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1198,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_common_proto_msgTypes[13]
+	mi := &file_keyload_v1_common_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1211,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_common_proto_rawDescGZIP(), []int{13}
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Retry) GetLease() *durationpb.Duration {
@@ -1180,7 +1259,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_keyload_v1_common_proto_msgTypes[14]
+	mi := &file_keyload_v1_common_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1271,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_common_proto_msgTypes[14]
+	mi := &file_keyload_v1_common_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1284,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_common_proto_rawDescGZIP(), []int{14}
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Limits) GetRateLimit() *RateLimit {
@@ -1247,7 +1326,7 @@ type RateLimit struct {
 
 func (x *RateLimit) Reset() {
 	*x = RateLimit{}
-	mi := &file_keyload_v1_common_proto_msgTypes[15]
+	mi := &file_keyload_v1_common_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1338,7 @@ func (x *RateLimit) String() string {
 func (*RateLimit) ProtoMessage() {}
 
 func (x *RateLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_common_proto_msgTypes[15]
+	mi := &file_keyload_v1_common_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1351,7 @@ func (x *RateLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateLimit.ProtoReflect.Descriptor instead.
 func (*RateLimit) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_common_proto_rawDescGZIP(), []int{15}
+	return file_keyload_v1_common_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RateLimit) GetCount() uint32 {
@@ -1357,7 +1436,7 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x04 \x01(\x04H\x00R\n" +
 	"generation\x88\x01\x01B\r\n" +
-	"\v_generation\"\xed\x01\n" +
+	"\v_generation\"\x8b\x02\n" +
 	"\bNewEvent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\x04type\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x04type\x12\x12\n" +
@@ -1366,7 +1445,11 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\x0eschema_version\x18\x05 \x01(\rR\rschemaVersion\x12\x10\n" +
 	"\x03key\x18\x06 \x01(\tR\x03key\x126\n" +
 	"\boccurred\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\boccurred\x12\x16\n" +
-	"\x06erased\x18\b \x01(\bR\x06erased\"\xe4\x03\n" +
+	"\x06erased\x18\b \x01(\bR\x06erased\x12\x1c\n" +
+	"\x04tags\x18\t \x03(\tB\b\u0083\x1c\x04 d0\x02R\x04tags\"E\n" +
+	"\tQueryItem\x12\x1c\n" +
+	"\x05types\x18\x01 \x03(\tB\x06\u0083\x1c\x02 dR\x05types\x12\x1a\n" +
+	"\x04tags\x18\x02 \x03(\tB\x06\u0083\x1c\x02 dR\x04tags\"\xad\x04\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03set\x18\x10 \x01(\tR\x03set\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\tR\x06stream\x12\x14\n" +
@@ -1385,9 +1468,11 @@ const file_keyload_v1_common_proto_rawDesc = "" +
 	"\boccurred\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\boccurred\x12\x12\n" +
 	"\x04data\x18\v \x01(\fR\x04data\x12\x18\n" +
-	"\aheaders\x18\f \x01(\fR\aheaders\x12\x16\n" +
+	"\aheaders\x18\f \x01(\fR\aheaders\x12\x1a\n" +
+	"\x04tags\x18\x0f \x03(\tB\x06\u0083\x1c\x020\x02R\x04tags\x12\x16\n" +
 	"\x06erased\x18\r \x01(\bR\x06erased\x12\x1a\n" +
-	"\bredacted\x18\x0e \x01(\bR\bredacted\"\xec\x01\n" +
+	"\bredacted\x18\x0e \x01(\bR\bredacted\x12+\n" +
+	"\rpartly_erased\x18\x13 \x01(\bB\x06\u0083\x1c\x020\x02R\fpartlyErased\"\xec\x01\n" +
 	"\x05Retry\x129\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationB\b\u0083\x1c\x04 \xc0\xd1\x02R\x05lease\x12&\n" +
 	"\fmax_attempts\x18\x02 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x123\n" +
@@ -1420,7 +1505,7 @@ func file_keyload_v1_common_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_common_proto_rawDescData
 }
 
-var file_keyload_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_keyload_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_keyload_v1_common_proto_goTypes = []any{
 	(*Meta)(nil),                  // 0: keyload.v1.Meta
 	(*Stamp)(nil),                 // 1: keyload.v1.Stamp
@@ -1434,30 +1519,31 @@ var file_keyload_v1_common_proto_goTypes = []any{
 	(*End)(nil),                   // 9: keyload.v1.End
 	(*Log)(nil),                   // 10: keyload.v1.Log
 	(*NewEvent)(nil),              // 11: keyload.v1.NewEvent
-	(*Event)(nil),                 // 12: keyload.v1.Event
-	(*Retry)(nil),                 // 13: keyload.v1.Retry
-	(*Limits)(nil),                // 14: keyload.v1.Limits
-	(*RateLimit)(nil),             // 15: keyload.v1.RateLimit
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*QueryItem)(nil),             // 12: keyload.v1.QueryItem
+	(*Event)(nil),                 // 13: keyload.v1.Event
+	(*Retry)(nil),                 // 14: keyload.v1.Retry
+	(*Limits)(nil),                // 15: keyload.v1.Limits
+	(*RateLimit)(nil),             // 16: keyload.v1.RateLimit
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
 }
 var file_keyload_v1_common_proto_depIdxs = []int32{
-	16, // 0: keyload.v1.Stamp.time:type_name -> google.protobuf.Timestamp
+	17, // 0: keyload.v1.Stamp.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: keyload.v1.PlainRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 2: keyload.v1.ListRequest.meta:type_name -> keyload.v1.Meta
 	5,  // 3: keyload.v1.ListRequest.paging:type_name -> keyload.v1.Paging
 	1,  // 4: keyload.v1.Done.stamp:type_name -> keyload.v1.Stamp
-	16, // 5: keyload.v1.Problem.time:type_name -> google.protobuf.Timestamp
+	17, // 5: keyload.v1.Problem.time:type_name -> google.protobuf.Timestamp
 	8,  // 6: keyload.v1.End.error:type_name -> keyload.v1.Problem
-	16, // 7: keyload.v1.NewEvent.occurred:type_name -> google.protobuf.Timestamp
-	16, // 8: keyload.v1.Event.time:type_name -> google.protobuf.Timestamp
-	16, // 9: keyload.v1.Event.occurred:type_name -> google.protobuf.Timestamp
-	17, // 10: keyload.v1.Retry.lease:type_name -> google.protobuf.Duration
-	17, // 11: keyload.v1.Retry.backoff:type_name -> google.protobuf.Duration
-	17, // 12: keyload.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
-	15, // 13: keyload.v1.Limits.rate_limit:type_name -> keyload.v1.RateLimit
-	15, // 14: keyload.v1.Limits.partition_rate_limit:type_name -> keyload.v1.RateLimit
-	17, // 15: keyload.v1.RateLimit.per:type_name -> google.protobuf.Duration
+	17, // 7: keyload.v1.NewEvent.occurred:type_name -> google.protobuf.Timestamp
+	17, // 8: keyload.v1.Event.time:type_name -> google.protobuf.Timestamp
+	17, // 9: keyload.v1.Event.occurred:type_name -> google.protobuf.Timestamp
+	18, // 10: keyload.v1.Retry.lease:type_name -> google.protobuf.Duration
+	18, // 11: keyload.v1.Retry.backoff:type_name -> google.protobuf.Duration
+	18, // 12: keyload.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
+	16, // 13: keyload.v1.Limits.rate_limit:type_name -> keyload.v1.RateLimit
+	16, // 14: keyload.v1.Limits.partition_rate_limit:type_name -> keyload.v1.RateLimit
+	18, // 15: keyload.v1.RateLimit.per:type_name -> google.protobuf.Duration
 	16, // [16:16] is the sub-list for method output_type
 	16, // [16:16] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
@@ -1473,15 +1559,15 @@ func file_keyload_v1_common_proto_init() {
 	file_keyload_v1_common_proto_msgTypes[8].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[9].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[10].OneofWrappers = []any{}
-	file_keyload_v1_common_proto_msgTypes[13].OneofWrappers = []any{}
 	file_keyload_v1_common_proto_msgTypes[14].OneofWrappers = []any{}
+	file_keyload_v1_common_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_common_proto_rawDesc), len(file_keyload_v1_common_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -483,6 +483,9 @@ func (m *NewEvent) appendMembers(b []byte) []byte {
 		b = append(appendTime(append(b, `"occurred":`...), m.Occurred), ',')
 	}
 	b = append(appendBool(append(b, `"erased":`...), m.Erased), ',')
+	if len(m.Tags) != 0 {
+		b = append(appendList(append(b, `"tags":`...), m.Tags, appendString), ',')
+	}
 	return b
 }
 
@@ -505,6 +508,9 @@ func (m *NewEvent) sizeMembers() (n int) {
 		n += 12 + sizeTime(m.Occurred)
 	}
 	n += 10 + sizeBool(m.Erased)
+	if len(m.Tags) != 0 {
+		n += 8 + sizeList(m.Tags, sizeString)
+	}
 	return n
 }
 
@@ -526,6 +532,30 @@ func (m *NewEvent) readMember(d *jsontext.Decoder, name []byte) error {
 		return readTime(d, &m.Occurred)
 	case "erased":
 		return readBool(d, &m.Erased)
+	case "tags":
+		return readList(d, &m.Tags, readString)
+	}
+	return unknownMember(d)
+}
+
+func (m *QueryItem) appendMembers(b []byte) []byte {
+	b = append(appendList(append(b, `"types":`...), m.Types, appendString), ',')
+	b = append(appendList(append(b, `"tags":`...), m.Tags, appendString), ',')
+	return b
+}
+
+func (m *QueryItem) sizeMembers() (n int) {
+	n += 9 + sizeList(m.Types, sizeString)
+	n += 8 + sizeList(m.Tags, sizeString)
+	return n
+}
+
+func (m *QueryItem) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "types":
+		return readList(d, &m.Types, readString)
+	case "tags":
+		return readList(d, &m.Tags, readString)
 	}
 	return unknownMember(d)
 }
@@ -568,8 +598,14 @@ func (m *Event) appendMembers(b []byte) []byte {
 	if len(m.Headers) != 0 {
 		b = append(appendPayload(append(b, `"headers":`...), m.Headers), ',')
 	}
+	if len(m.Tags) != 0 {
+		b = append(appendList(append(b, `"tags":`...), m.Tags, appendString), ',')
+	}
 	b = append(appendBool(append(b, `"erased":`...), m.Erased), ',')
 	b = append(appendBool(append(b, `"redacted":`...), m.Redacted), ',')
+	if m.PartlyErased {
+		b = append(appendBool(append(b, `"partly_erased":`...), m.PartlyErased), ',')
+	}
 	return b
 }
 
@@ -611,8 +647,14 @@ func (m *Event) sizeMembers() (n int) {
 	if len(m.Headers) != 0 {
 		n += 11 + sizePayload(m.Headers)
 	}
+	if len(m.Tags) != 0 {
+		n += 8 + sizeList(m.Tags, sizeString)
+	}
 	n += 10 + sizeBool(m.Erased)
 	n += 12 + sizeBool(m.Redacted)
+	if m.PartlyErased {
+		n += 17 + sizeBool(m.PartlyErased)
+	}
 	return n
 }
 
@@ -648,10 +690,14 @@ func (m *Event) readMember(d *jsontext.Decoder, name []byte) error {
 		return readPayload(d, &m.Data)
 	case "headers":
 		return readPayload(d, &m.Headers)
+	case "tags":
+		return readList(d, &m.Tags, readString)
 	case "erased":
 		return readBool(d, &m.Erased)
 	case "redacted":
 		return readBool(d, &m.Redacted)
+	case "partly_erased":
+		return readBool(d, &m.PartlyErased)
 	}
 	return unknownMember(d)
 }
@@ -2423,6 +2469,10 @@ func (m *Check) appendMembers(b []byte) []byte {
 	if m.Generation != nil {
 		b = append(appendUint(append(b, `"generation":`...), *m.Generation), ',')
 	}
+	b = append(appendList(append(b, `"sets":`...), m.Sets, appendString), ',')
+	b = append(appendList(append(b, `"topics":`...), m.Topics, appendString), ',')
+	b = append(appendList(append(b, `"query":`...), m.Query, appendObject), ',')
+	b = append(appendUint(append(b, `"after":`...), m.After), ',')
 	return b
 }
 
@@ -2451,6 +2501,10 @@ func (m *Check) sizeMembers() (n int) {
 	if m.Generation != nil {
 		n += 14 + sizeUint(*m.Generation)
 	}
+	n += 8 + sizeList(m.Sets, sizeString)
+	n += 10 + sizeList(m.Topics, sizeString)
+	n += 9 + sizeList(m.Query, sizeObject)
+	n += 9 + sizeUint(m.After)
 	return n
 }
 
@@ -2472,6 +2526,14 @@ func (m *Check) readMember(d *jsontext.Decoder, name []byte) error {
 		return readOptional(d, &m.ExpectedRevision, readUint)
 	case "generation":
 		return readOptional(d, &m.Generation, readUint)
+	case "sets":
+		return readList(d, &m.Sets, readString)
+	case "topics":
+		return readList(d, &m.Topics, readString)
+	case "query":
+		return readList(d, &m.Query, readObject)
+	case "after":
+		return readUint(d, &m.After)
 	}
 	return unknownMember(d)
 }
@@ -2886,6 +2948,9 @@ func (m *Erase) appendMembers(b []byte) []byte {
 	if m.Through != nil {
 		b = append(appendUint(append(b, `"through":`...), *m.Through), ',')
 	}
+	if len(m.Pointers) != 0 {
+		b = append(appendList(append(b, `"pointers":`...), m.Pointers, appendString), ',')
+	}
 	return b
 }
 
@@ -2899,6 +2964,9 @@ func (m *Erase) sizeMembers() (n int) {
 	if m.Through != nil {
 		n += 11 + sizeUint(*m.Through)
 	}
+	if len(m.Pointers) != 0 {
+		n += 12 + sizeList(m.Pointers, sizeString)
+	}
 	return n
 }
 
@@ -2910,6 +2978,8 @@ func (m *Erase) readMember(d *jsontext.Decoder, name []byte) error {
 		return readOptional(d, &m.From, readUint)
 	case "through":
 		return readOptional(d, &m.Through, readUint)
+	case "pointers":
+		return readList(d, &m.Pointers, readString)
 	}
 	return unknownMember(d)
 }
@@ -6139,6 +6209,15 @@ func (m *ReadEventsRequest) appendMembers(b []byte) []byte {
 	if len(m.Start) != 0 {
 		b = append(appendString(append(b, `"start":`...), m.Start), ',')
 	}
+	if len(m.Query) != 0 {
+		b = append(appendList(append(b, `"query":`...), m.Query, appendObject), ',')
+	}
+	if len(m.Direction) != 0 {
+		b = append(appendString(append(b, `"direction":`...), m.Direction), ',')
+	}
+	if m.Before != nil {
+		b = append(appendUint(append(b, `"before":`...), *m.Before), ',')
+	}
 	return b
 }
 
@@ -6160,6 +6239,15 @@ func (m *ReadEventsRequest) sizeMembers() (n int) {
 	}
 	if len(m.Start) != 0 {
 		n += 9 + sizeString(m.Start)
+	}
+	if len(m.Query) != 0 {
+		n += 9 + sizeList(m.Query, sizeObject)
+	}
+	if len(m.Direction) != 0 {
+		n += 13 + sizeString(m.Direction)
+	}
+	if m.Before != nil {
+		n += 10 + sizeUint(*m.Before)
 	}
 	return n
 }
@@ -6186,6 +6274,12 @@ func (m *ReadEventsRequest) readMember(d *jsontext.Decoder, name []byte) error {
 		return readString(d, &m.StreamPrefix)
 	case "start":
 		return readString(d, &m.Start)
+	case "query":
+		return readList(d, &m.Query, readObject)
+	case "direction":
+		return readString(d, &m.Direction)
+	case "before":
+		return readOptional(d, &m.Before, readUint)
 	}
 	return unknownMember(d)
 }
@@ -6197,6 +6291,9 @@ func (m *EventPage) appendMembers(b []byte) []byte {
 	b = append(appendList(append(b, `"events":`...), m.Events, appendObject), ',')
 	b = append(appendUint(append(b, `"next":`...), m.Next), ',')
 	b = append(appendBool(append(b, `"has_more":`...), m.HasMore), ',')
+	if m.Head != 0 {
+		b = append(appendUint(append(b, `"head":`...), m.Head), ',')
+	}
 	return b
 }
 
@@ -6207,6 +6304,9 @@ func (m *EventPage) sizeMembers() (n int) {
 	n += 10 + sizeList(m.Events, sizeObject)
 	n += 8 + sizeUint(m.Next)
 	n += 12 + sizeBool(m.HasMore)
+	if m.Head != 0 {
+		n += 8 + sizeUint(m.Head)
+	}
 	return n
 }
 
@@ -6220,6 +6320,8 @@ func (m *EventPage) readMember(d *jsontext.Decoder, name []byte) error {
 		return readUint(d, &m.Next)
 	case "has_more":
 		return readBool(d, &m.HasMore)
+	case "head":
+		return readUint(d, &m.Head)
 	}
 	return unknownMember(d)
 }

@@ -10,7 +10,8 @@ const (
 	MaxPayloadDepth = 64
 	MaxCommandBytes = 8 << 20
 	MaxMutations    = 1000
-	MaxEvents       = 1000 // in one command
+	MaxEvents       = 1000   // in one command
+	MaxTags         = 10_000 // of those events together
 
 	MaxPriority        = 9 // and its negative is the lowest
 	DefaultMaxAttempts = 25

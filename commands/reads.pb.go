@@ -737,7 +737,13 @@ type ReadEventsRequest struct {
 	// Selects only streams whose names start with this.
 	StreamPrefix string `protobuf:"bytes,9,opt,name=stream_prefix,json=streamPrefix,proto3" json:"stream_prefix,omitempty"`
 	// "now" starts after the latest event, instead of at after.
-	Start         string `protobuf:"bytes,10,opt,name=start,proto3" json:"start,omitempty"`
+	Start string `protobuf:"bytes,10,opt,name=start,proto3" json:"start,omitempty"`
+	// Selects only events that match any of these items.
+	Query []*QueryItem `protobuf:"bytes,11,rep,name=query,proto3" json:"query,omitempty"`
+	// Not for a follow. Default: "forward".
+	Direction string `protobuf:"bytes,12,opt,name=direction,proto3" json:"direction,omitempty"`
+	// Reads only sequences below this one. Not for a follow.
+	Before        *uint64 `protobuf:"varint,13,opt,name=before,proto3,oneof" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -842,13 +848,36 @@ func (x *ReadEventsRequest) GetStart() string {
 	return ""
 }
 
+func (x *ReadEventsRequest) GetQuery() []*QueryItem {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+func (x *ReadEventsRequest) GetDirection() string {
+	if x != nil {
+		return x.Direction
+	}
+	return ""
+}
+
+func (x *ReadEventsRequest) GetBefore() uint64 {
+	if x != nil && x.Before != nil {
+		return *x.Before
+	}
+	return 0
+}
+
 type EventPage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Cut    *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
 	Events []*Event               `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
-	// The after for the next page. It moves even when nothing matched.
-	Next          uint64 `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`
-	HasMore       bool   `protobuf:"varint,4,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
+	// The after for the next page or, backward, its before. It moves even when nothing matched.
+	Next    uint64 `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`
+	HasMore bool   `protobuf:"varint,4,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
+	// Backward: the partition's last sequence. That of the first page is the after for a check.
+	Head          uint64 `protobuf:"varint,5,opt,name=head,proto3" json:"head,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -909,6 +938,13 @@ func (x *EventPage) GetHasMore() bool {
 		return x.HasMore
 	}
 	return false
+}
+
+func (x *EventPage) GetHead() uint64 {
+	if x != nil {
+		return x.Head
+	}
+	return 0
 }
 
 // One message of events/follow: a page, or the end.
@@ -1806,7 +1842,7 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\fR\x05state\x12+\n" +
-	"\rskipped_types\x18\x04 \x03(\tB\x06\u0083\x1c\x020\x02R\fskippedTypes\"\xd7\x02\n" +
+	"\rskipped_types\x18\x04 \x03(\tB\x06\u0083\x1c\x020\x02R\fskippedTypes\"\xf7\x03\n" +
 	"\x11ReadEventsRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1d\n" +
@@ -1819,12 +1855,17 @@ const file_keyload_v1_reads_proto_rawDesc = "" +
 	"\x06stream\x18\b \x01(\tR\x06stream\x12#\n" +
 	"\rstream_prefix\x18\t \x01(\tR\fstreamPrefix\x12&\n" +
 	"\x05start\x18\n" +
-	" \x01(\tB\x10\u0083\x1c\f\x1a\x05first\x1a\x03nowR\x05start\"\x90\x01\n" +
+	" \x01(\tB\x10\u0083\x1c\f\x1a\x05first\x1a\x03nowR\x05start\x125\n" +
+	"\x05query\x18\v \x03(\v2\x15.keyload.v1.QueryItemB\b\u0083\x1c\x04 d0\x02R\x05query\x127\n" +
+	"\tdirection\x18\f \x01(\tB\x19\u0083\x1c\x15\x1a\aforward\x1a\bbackward0\x02R\tdirection\x12#\n" +
+	"\x06before\x18\r \x01(\x04B\x06\u0083\x1c\x020\x02H\x00R\x06before\x88\x01\x01B\t\n" +
+	"\a_before\"\xac\x01\n" +
 	"\tEventPage\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12)\n" +
 	"\x06events\x18\x02 \x03(\v2\x11.keyload.v1.EventR\x06events\x12\x12\n" +
 	"\x04next\x18\x03 \x01(\x04R\x04next\x12\x19\n" +
-	"\bhas_more\x18\x04 \x01(\bR\ahasMore\"]\n" +
+	"\bhas_more\x18\x04 \x01(\bR\ahasMore\x12\x1a\n" +
+	"\x04head\x18\x05 \x01(\x04B\x06\u0083\x1c\x020\x02R\x04head\"]\n" +
 	"\rFollowMessage\x12)\n" +
 	"\x04page\x18\x01 \x01(\v2\x15.keyload.v1.EventPageR\x04page\x12!\n" +
 	"\x03end\x18\x02 \x01(\v2\x0f.keyload.v1.EndR\x03end\"\xf2\x02\n" +
@@ -1943,12 +1984,13 @@ var file_keyload_v1_reads_proto_goTypes = []any{
 	(*Event)(nil),                // 26: keyload.v1.Event
 	(*More)(nil),                 // 27: keyload.v1.More
 	(*Paging)(nil),               // 28: keyload.v1.Paging
-	(*End)(nil),                  // 29: keyload.v1.End
-	(*Index)(nil),                // 30: keyload.v1.Index
-	(*durationpb.Duration)(nil),  // 31: google.protobuf.Duration
-	(*Retry)(nil),                // 32: keyload.v1.Retry
-	(*Limits)(nil),               // 33: keyload.v1.Limits
-	(*Build)(nil),                // 34: keyload.v1.Build
+	(*QueryItem)(nil),            // 29: keyload.v1.QueryItem
+	(*End)(nil),                  // 30: keyload.v1.End
+	(*Index)(nil),                // 31: keyload.v1.Index
+	(*durationpb.Duration)(nil),  // 32: google.protobuf.Duration
+	(*Retry)(nil),                // 33: keyload.v1.Retry
+	(*Limits)(nil),               // 34: keyload.v1.Limits
+	(*Build)(nil),                // 35: keyload.v1.Build
 }
 var file_keyload_v1_reads_proto_depIdxs = []int32{
 	23, // 0: keyload.v1.ReadStreamRequest.meta:type_name -> keyload.v1.Meta
@@ -1969,38 +2011,39 @@ var file_keyload_v1_reads_proto_depIdxs = []int32{
 	26, // 15: keyload.v1.Replay.events:type_name -> keyload.v1.Event
 	0,  // 16: keyload.v1.Replay.head:type_name -> keyload.v1.Head
 	23, // 17: keyload.v1.ReadEventsRequest.meta:type_name -> keyload.v1.Meta
-	25, // 18: keyload.v1.EventPage.cut:type_name -> keyload.v1.Cut
-	26, // 19: keyload.v1.EventPage.events:type_name -> keyload.v1.Event
-	10, // 20: keyload.v1.FollowMessage.page:type_name -> keyload.v1.EventPage
-	29, // 21: keyload.v1.FollowMessage.end:type_name -> keyload.v1.End
-	30, // 22: keyload.v1.Settings.indexes:type_name -> keyload.v1.Index
-	31, // 23: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
-	32, // 24: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
-	33, // 25: keyload.v1.Settings.limits:type_name -> keyload.v1.Limits
-	23, // 26: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
-	12, // 27: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
-	30, // 28: keyload.v1.PutResourceRequest.add_indexes:type_name -> keyload.v1.Index
-	23, // 29: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
-	12, // 30: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
-	34, // 31: keyload.v1.Resource.builds:type_name -> keyload.v1.Build
-	25, // 32: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
-	15, // 33: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
-	23, // 34: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
-	28, // 35: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
-	25, // 36: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
-	15, // 37: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
-	27, // 38: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
-	25, // 39: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
-	19, // 40: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
-	27, // 41: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
-	25, // 42: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
-	21, // 43: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
-	27, // 44: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	29, // 18: keyload.v1.ReadEventsRequest.query:type_name -> keyload.v1.QueryItem
+	25, // 19: keyload.v1.EventPage.cut:type_name -> keyload.v1.Cut
+	26, // 20: keyload.v1.EventPage.events:type_name -> keyload.v1.Event
+	10, // 21: keyload.v1.FollowMessage.page:type_name -> keyload.v1.EventPage
+	30, // 22: keyload.v1.FollowMessage.end:type_name -> keyload.v1.End
+	31, // 23: keyload.v1.Settings.indexes:type_name -> keyload.v1.Index
+	32, // 24: keyload.v1.Settings.retain:type_name -> google.protobuf.Duration
+	33, // 25: keyload.v1.Settings.retry:type_name -> keyload.v1.Retry
+	34, // 26: keyload.v1.Settings.limits:type_name -> keyload.v1.Limits
+	23, // 27: keyload.v1.PutResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 28: keyload.v1.PutResourceRequest.settings:type_name -> keyload.v1.Settings
+	31, // 29: keyload.v1.PutResourceRequest.add_indexes:type_name -> keyload.v1.Index
+	23, // 30: keyload.v1.GetResourceRequest.meta:type_name -> keyload.v1.Meta
+	12, // 31: keyload.v1.Resource.settings:type_name -> keyload.v1.Settings
+	35, // 32: keyload.v1.Resource.builds:type_name -> keyload.v1.Build
+	25, // 33: keyload.v1.FoundResource.cut:type_name -> keyload.v1.Cut
+	15, // 34: keyload.v1.FoundResource.resource:type_name -> keyload.v1.Resource
+	23, // 35: keyload.v1.ListResourcesRequest.meta:type_name -> keyload.v1.Meta
+	28, // 36: keyload.v1.ListResourcesRequest.paging:type_name -> keyload.v1.Paging
+	25, // 37: keyload.v1.ResourceList.cut:type_name -> keyload.v1.Cut
+	15, // 38: keyload.v1.ResourceList.resources:type_name -> keyload.v1.Resource
+	27, // 39: keyload.v1.ResourceList.more:type_name -> keyload.v1.More
+	25, // 40: keyload.v1.PartitionList.cut:type_name -> keyload.v1.Cut
+	19, // 41: keyload.v1.PartitionList.partitions:type_name -> keyload.v1.Partition
+	27, // 42: keyload.v1.PartitionList.more:type_name -> keyload.v1.More
+	25, // 43: keyload.v1.DatabaseList.cut:type_name -> keyload.v1.Cut
+	21, // 44: keyload.v1.DatabaseList.databases:type_name -> keyload.v1.Database
+	27, // 45: keyload.v1.DatabaseList.more:type_name -> keyload.v1.More
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_reads_proto_init() }
@@ -2013,6 +2056,7 @@ func file_keyload_v1_reads_proto_init() {
 	file_keyload_v1_reads_proto_msgTypes[1].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[6].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[7].OneofWrappers = []any{}
+	file_keyload_v1_reads_proto_msgTypes[9].OneofWrappers = []any{}
 	file_keyload_v1_reads_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

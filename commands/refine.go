@@ -69,9 +69,14 @@ func (m *Meta) refine() *flaw {
 }
 
 func (m *CommitRequest) refine() *flaw {
-	events := 0
+	events, tags := 0, 0
 	for _, mutation := range m.Mutations {
-		events += len(mutation.Events())
+		for _, e := range mutation.Events() {
+			events, tags = events+1, tags+len(e.Tags)
+		}
+	}
+	if tags > MaxTags {
+		return tooLarge("the command's events have %d tags together, and the limit is %d; split it", tags, MaxTags)
 	}
 	if events > MaxEvents {
 		return tooLarge("the command has %d events, and the limit is %d; split it", events, MaxEvents)
@@ -88,8 +93,10 @@ func (m *Mutation) Events() []*NewEvent {
 }
 
 func (m *NewEvent) refine() *flaw {
-	m.SchemaVersion = max(m.SchemaVersion, 1)
+	m.SchemaVersion, m.Tags = max(m.SchemaVersion, 1), distinct(m.Tags)
 	switch {
+	case m.Erased && len(m.Tags) > 0:
+		return invalid("is erased, and so can have no tags")
 	case m.Erased && len(m.Data)+len(m.Headers) > 0:
 		return invalid("is erased, and so can have no data or headers")
 	case !m.Erased && len(m.Data) == 0:
@@ -151,7 +158,7 @@ func (m *Erase) refine() *flaw {
 	if m.From != nil && *m.From == 0 || m.Through != nil && *m.Through < max(m.GetFrom(), 1) {
 		return invalid("needs 1 <= from <= through")
 	}
-	return nil
+	return checkErasedPointers(m.Pointers)
 }
 
 func (m *Extend) refine() *flaw   { return positive("lease", m.Lease) }
@@ -172,6 +179,9 @@ func (m *ReadStreamRequest) refine() *flaw {
 func (m *ReadEventsRequest) refine() *flaw {
 	if m.Start == "now" && m.After != 0 {
 		return invalid(`takes after or "start": "now", and not both`)
+	}
+	if m.Start == "now" && m.Direction == "backward" {
+		return invalid("is for reading forward; a backward read starts at the latest event anyway").at("start")
 	}
 	return nil
 }

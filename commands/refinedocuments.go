@@ -14,9 +14,11 @@ func (m *GetDocumentRequest) refine() *flaw {
 func (m *Check) refine() *flaw {
 	hasRevision := m.Id != "" || m.Stream != ""
 	switch {
+	case len(m.Sets)+len(m.Topics)+len(m.Query) > 0 || m.After > 0:
+		return m.refineQuery()
 	case count(m.Id != "", m.Unique != nil, m.Range != nil, m.Stream != "") != 1,
 		(m.Set != "") != (m.Stream != ""), (m.Set != "") == (m.Collection != ""):
-		return invalid("needs either set and stream, or collection and one of id, unique and range")
+		return invalid("needs either set and stream, or sets or topics, or collection and one of id, unique and range")
 	case hasRevision && m.ExpectedRevision == nil:
 		return missing().at("expected_revision")
 	case !hasRevision && m.ExpectedRevision != nil:

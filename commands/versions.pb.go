@@ -280,6 +280,11 @@ func (m *NewEvent) scanVersions(s *versionScan) *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
 	}
+	if len(m.Tags) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("tags")
+		}
+	}
 	return nil
 }
 
@@ -481,6 +486,11 @@ func (m *Erase) scanVersions(s *versionScan) *flaw {
 			return f
 		}
 	}
+	if len(m.Pointers) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("pointers")
+		}
+	}
 	return nil
 }
 
@@ -509,6 +519,13 @@ func (m *Check) scanVersions(s *versionScan) *flaw {
 	if m.Range != nil {
 		if f := m.Range.scanVersions(s); f != nil {
 			return f.at("range")
+		}
+	}
+	if len(m.Query) != 0 {
+		for i, item := range m.Query {
+			if f := item.scanVersions(s); f != nil {
+				return f.atIndex("query", i)
+			}
 		}
 	}
 	return nil
@@ -569,6 +586,16 @@ func (m *IndexRange) scanVersions(s *versionScan) *flaw {
 }
 
 func (m *DocumentRevision) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
+func (m *QueryItem) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}
@@ -734,6 +761,36 @@ func (m *ReadEventsRequest) scanVersions(s *versionScan) *flaw {
 		}
 		if f := s.needValue(m.Start, since); f != nil {
 			return f.at("start")
+		}
+	}
+	if len(m.Query) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("query")
+		}
+		for i, item := range m.Query {
+			if f := item.scanVersions(s); f != nil {
+				return f.atIndex("query", i)
+			}
+		}
+	}
+	if len(m.Direction) != 0 {
+		if f := s.need(2); f != nil {
+			return f.at("direction")
+		}
+		var since uint32
+		switch m.Direction {
+		case "forward":
+			since = 1
+		case "backward":
+			since = 1
+		}
+		if f := s.needValue(m.Direction, since); f != nil {
+			return f.at("direction")
+		}
+	}
+	if m.Before != nil {
+		if f := s.need(2); f != nil {
+			return f.at("before")
 		}
 	}
 	return nil

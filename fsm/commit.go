@@ -62,10 +62,10 @@ func checkOneDomain(steps []step) error {
 		case r == nil:
 		case first == nil:
 			first = r
-		// INVARIANT(one-domain): A commit touches resources of one domain only.
-		case kernel.OrDefault(r.Settings.GetDomain()) != kernel.OrDefault(first.Settings.GetDomain()):
-			return inMutation(i, commands.Validation.Errorf("%s %q and %s %q are in different domains; commit to each apart",
-				first.Kind, first.Name, r.Kind, r.Name))
+		default:
+			if err := kernel.CheckSameDomain(first, r); err != nil {
+				return inMutation(i, err)
+			}
 		}
 	}
 	return nil

@@ -85,7 +85,7 @@ func TestOneCommandHasOneBudget(t *testing.T) {
 			t.Errorf("%s: %v", mutations, err)
 		}
 	}
-	page, err := call(r, commands.OpReadEvents, &commands.ReadEventsRequest{Types: []string{"Rare"}})
+	page, err := call(r, commands.OpReadEvents, &commands.ReadEventsRequest{StreamPrefix: "absent"})
 	if r.must(err); page.Next != 10000 || !page.HasMore {
 		t.Errorf("a scan that matches nothing: %v", page)
 	}

@@ -64,7 +64,11 @@ func nextRequest(request commands.Request, reply commands.Message) commands.Requ
 	next := proto.CloneOf(request)
 	switch q := next.(type) {
 	case *commands.ReadEventsRequest:
-		q.After, q.Start = reply.(*commands.EventPage).Next, ""
+		if page := reply.(*commands.EventPage); q.Direction == "backward" {
+			q.Before = new(page.Next)
+		} else {
+			q.After, q.Start = page.Next, ""
+		}
 	case *commands.ReadStreamRequest:
 		q.After, q.Before, q.Cursor = nil, nil, cursor
 	case *commands.DeadMessagesRequest:

@@ -156,3 +156,12 @@ func (v *View) MaySee(r *Resource) bool { return v.Allows(r, MayRead) || v.Allow
 
 // MayWatch reports whether the caller may see how the work on a resource stands.
 func (v *View) MayWatch(r *Resource) bool { return v.MaySee(r) || v.Allows(r, MayConsume) }
+
+// CheckSameDomain refuses two resources that no commit may touch together.
+func CheckSameDomain(first, r *Resource) error {
+	// INVARIANT(one-domain): A commit touches resources of one domain only.
+	if OrDefault(r.Settings.GetDomain()) != OrDefault(first.Settings.GetDomain()) {
+		return commands.Validation.Errorf("%s %q and %s %q are in different domains; commit to each apart", first.Kind, first.Name, r.Kind, r.Name)
+	}
+	return nil
+}

@@ -16,6 +16,14 @@ import (
 // key and element. Nil is the empty set.
 type Fields [][]string
 
+// FieldsAt splits pointers into their steps.
+func FieldsAt(pointers []string) (f Fields) {
+	for _, pointer := range pointers {
+		f = append(f, slices.Collect(jsontext.Pointer(pointer).Tokens()))
+	}
+	return f
+}
+
 // hiddenFields remembers an answer of hiddenIn, which is asked for every item of a page.
 type hiddenFields struct {
 	caller   *Caller
@@ -32,9 +40,7 @@ func (v *View) HiddenIn(r *Resource) Fields {
 	if r.hidden.caller != v.Caller || r.hidden.settings != r.Settings {
 		r.hidden = hiddenFields{caller: v.Caller, settings: r.Settings}
 		if !v.Allows(r, MayRaw) {
-			for _, pointer := range r.Settings.Protected {
-				r.hidden.fields = append(r.hidden.fields, slices.Collect(jsontext.Pointer(pointer).Tokens()))
-			}
+			r.hidden.fields = FieldsAt(r.Settings.Protected)
 		}
 	}
 	return r.hidden.fields
@@ -45,15 +51,38 @@ func (f Fields) Redact(data, headers []byte) (_, _ []byte, redacted bool) {
 	if f == nil {
 		return data, headers, false
 	}
-	shownData, shownHeaders := f.prune("data", data), f.prune("headers", headers)
+	shownData, shownHeaders := f.prune("data", data, ""), f.prune("headers", headers, "")
 	// INVARIANT(encoded-payloads-hide-whole): A payload that is stored as a string may hold any protected field.
-	if inside, _ := f.below("data", nil); len(inside) > 0 && bytes.HasPrefix(data, []byte(`"`)) && ParseJSON(headers).Get(commands.EncodingHeader).Exists() {
+	if f.InEncodedData(data, headers) {
 		shownData = nil
 	}
 	return shownData, shownHeaders, len(shownData)+len(shownHeaders) != len(data)+len(headers)
 }
 
-func (f Fields) prune(name string, payload []byte) []byte {
+// InEncodedData reports whether one of these fields lies within data that is a string for another format.
+func (f Fields) InEncodedData(data, headers []byte) bool {
+	inside, _ := f.below("data", nil)
+	return len(inside) > 0 && bytes.HasPrefix(data, []byte(`"`)) && ParseJSON(headers).Get(commands.EncodingHeader).Exists()
+}
+
+// Erase returns an item's data and headers without these fields, for good. Data itself becomes null.
+func (f Fields) Erase(data, headers []byte) (_, _ []byte) {
+	// INVARIANT(erase-shifts-nothing): An erased element leaves null, so that erasing it again hits no other.
+	const gap = "null"
+	if data = f.prune("data", data, gap); data == nil {
+		data = []byte("null")
+	}
+	return data, f.prune("headers", headers, gap)
+}
+
+// HasTag reports whether a tag is among these fields.
+func (f Fields) HasTag(tag string) bool {
+	inside, all := f.below("tags", nil)
+	_, named := inside.below(tag, nil)
+	return all || named
+}
+
+func (f Fields) prune(name string, payload []byte, gap string) []byte {
 	inside, whole := f.below(name, make(Fields, 0, 8))
 	switch {
 	case whole:
@@ -61,7 +90,7 @@ func (f Fields) prune(name string, payload []byte) []byte {
 	case len(inside) == 0 || len(payload) == 0:
 		return payload
 	}
-	return inside.appendWithout(make([]byte, 0, len(payload)), ParseJSON(payload))
+	return inside.appendWithout(make([]byte, 0, len(payload)), ParseJSON(payload), gap)
 }
 
 // below adds the fields within a member to inside, or reports that the whole member is one.
@@ -77,8 +106,9 @@ func (f Fields) below(name string, inside Fields) (_ Fields, whole bool) {
 	return inside, false
 }
 
-// appendWithout copies a compact value, less these fields. What stays keeps its exact bytes.
-func (f Fields) appendWithout(out []byte, value gjson.Result) []byte {
+// appendWithout copies a compact value, less these fields. What stays keeps its exact bytes. A gap, unless
+// empty, takes the place of an element of an array.
+func (f Fields) appendWithout(out []byte, value gjson.Result, gap string) []byte {
 	if len(f) == 0 || value.Type != gjson.JSON {
 		return append(out, value.Raw...)
 	}
@@ -86,8 +116,10 @@ func (f Fields) appendWithout(out []byte, value gjson.Result) []byte {
 	empty := len(out)
 	Members(value, func(name string, quoted, member gjson.Result) bool {
 		inside, whole := f.below(name, nil)
-		if whole {
+		if whole && (gap == "" || quoted.Type == gjson.String) {
 			return true
+		} else if whole {
+			member = gjson.Result{Raw: gap}
 		}
 		if len(out) > empty {
 			out = append(out, ',')
@@ -95,7 +127,7 @@ func (f Fields) appendWithout(out []byte, value gjson.Result) []byte {
 		if quoted.Type == gjson.String {
 			out = append(append(out, quoted.Raw...), ':')
 		}
-		out = inside.appendWithout(out, member)
+		out = inside.appendWithout(out, member, gap)
 		return true
 	})
 	return append(out, value.Raw[len(value.Raw)-1])

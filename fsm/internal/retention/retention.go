@@ -48,7 +48,7 @@ func countExpired(v *kernel.View, s *streams.Stream) (count uint64, more bool) {
 		if e.CommitTime >= since || pin != nil && pin.Checkpoint < e.Sequence {
 			return false
 		}
-		count, size = count+1, size+e.Size
+		count, size = count+1, size+e.RemovalCost()
 		// Well within the budget, since callers wait meanwhile.
 		more = count == commands.MaxWork/2 || size >= commands.MaxWorkBytes/8
 		return !more

@@ -35,6 +35,8 @@ const (
 	// SnapshotVersionsRise: an erase or a deletion raises the version of a stream's snapshot, where it
 	// began again at 0. An erase keeps a snapshot that includes none of its events.
 	SnapshotVersionsRise Rule = 2
+	// EventsHavePostings: an event is filed under its type and its tags.
+	EventsHavePostings Rule = 2
 	// SnapshotForEachReducer: a snapshot replaces only that of its own reducer and state schema.
 	SnapshotForEachReducer Rule = 2
 	// UniqueIsBuilt: a collection that holds documents can get a unique pointer. A new one has no * step.

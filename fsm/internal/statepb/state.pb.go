@@ -428,8 +428,10 @@ type Partition struct {
 	Sequence uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The highest sequence that was purged.
 	PurgedSequence uint64 `protobuf:"varint,3,opt,name=purged_sequence,json=purgedSequence,proto3" json:"purged_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Events from this sequence on have their postings. 0: none has yet.
+	IndexedFrom   uint64 `protobuf:"varint,10,opt,name=indexed_from,json=indexedFrom,proto3" json:"indexed_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
@@ -479,6 +481,13 @@ func (x *Partition) GetSequence() uint64 {
 func (x *Partition) GetPurgedSequence() uint64 {
 	if x != nil {
 		return x.PurgedSequence
+	}
+	return 0
+}
+
+func (x *Partition) GetIndexedFrom() uint64 {
+	if x != nil {
+		return x.IndexedFrom
 	}
 	return 0
 }
@@ -837,7 +846,7 @@ type Stub struct {
 	Sequence  uint64                 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The digest of its type, schema version, key and occurred.
 	Envelope uint64 `protobuf:"fixed64,5,opt,name=envelope,proto3" json:"envelope,omitempty"`
-	// The digest of its data and headers, unless they were erased.
+	// The digest of its data, headers and tags, unless any were erased.
 	Body          *uint64 `protobuf:"fixed64,6,opt,name=body,proto3,oneof" json:"body,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1549,6 +1558,67 @@ func (x *Cursor) GetBackward() bool {
 	return false
 }
 
+// The command that gives postings to more of the events that version 1 wrote in a partition.
+type BackfillStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Database      string                 `protobuf:"bytes,2,opt,name=database,proto3" json:"database,omitempty"`
+	Partition     string                 `protobuf:"bytes,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackfillStep) Reset() {
+	*x = BackfillStep{}
+	mi := &file_keyload_state_state_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackfillStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackfillStep) ProtoMessage() {}
+
+func (x *BackfillStep) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_state_state_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackfillStep.ProtoReflect.Descriptor instead.
+func (*BackfillStep) Descriptor() ([]byte, []int) {
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *BackfillStep) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *BackfillStep) GetDatabase() string {
+	if x != nil {
+		return x.Database
+	}
+	return ""
+}
+
+func (x *BackfillStep) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
 // The command that gives a new cluster its identity.
 type Founding struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1561,7 +1631,7 @@ type Founding struct {
 
 func (x *Founding) Reset() {
 	*x = Founding{}
-	mi := &file_keyload_state_state_proto_msgTypes[19]
+	mi := &file_keyload_state_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1643,7 @@ func (x *Founding) String() string {
 func (*Founding) ProtoMessage() {}
 
 func (x *Founding) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[19]
+	mi := &file_keyload_state_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1656,7 @@ func (x *Founding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Founding.ProtoReflect.Descriptor instead.
 func (*Founding) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{19}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Founding) GetIncarnation() string {
@@ -1621,7 +1691,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_keyload_state_state_proto_msgTypes[20]
+	mi := &file_keyload_state_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1703,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_state_state_proto_msgTypes[20]
+	mi := &file_keyload_state_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1716,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_keyload_state_state_proto_rawDescGZIP(), []int{20}
+	return file_keyload_state_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Expiry) GetTopic() uint64 {
@@ -1697,11 +1767,13 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
 	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x12\n" +
 	"\x04kind\x18\x03 \x01(\rR\x04kind\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\"`\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\x83\x01\n" +
 	"\tPartition\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12'\n" +
-	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\"\xf6\x01\n" +
+	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\x12!\n" +
+	"\findexed_from\x18\n" +
+	" \x01(\x04R\vindexedFrom\"\xf6\x01\n" +
 	"\x05Stats\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x18\n" +
@@ -1796,7 +1868,11 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x04head\x18\x03 \x01(\v2\x10.keyload.v1.HeadR\x04head\x12\x10\n" +
 	"\x03low\x18\x04 \x01(\x04R\x03low\x12\x12\n" +
 	"\x04high\x18\x05 \x01(\x04R\x04high\x12\x1a\n" +
-	"\bbackward\x18\x06 \x01(\bR\bbackward\"j\n" +
+	"\bbackward\x18\x06 \x01(\bR\bbackward\"`\n" +
+	"\fBackfillStep\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
+	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\tR\tpartition\"j\n" +
 	"\bFounding\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\tR\vincarnation\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12$\n" +
@@ -1817,7 +1893,7 @@ func file_keyload_state_state_proto_rawDescGZIP() []byte {
 	return file_keyload_state_state_proto_rawDescData
 }
 
-var file_keyload_state_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_keyload_state_state_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_keyload_state_state_proto_goTypes = []any{
 	(*Cluster)(nil),           // 0: keyload.state.Cluster
 	(*Counter)(nil),           // 1: keyload.state.Counter
@@ -1838,24 +1914,25 @@ var file_keyload_state_state_proto_goTypes = []any{
 	(*Need)(nil),              // 16: keyload.state.Need
 	(*Receipt)(nil),           // 17: keyload.state.Receipt
 	(*Cursor)(nil),            // 18: keyload.state.Cursor
-	(*Founding)(nil),          // 19: keyload.state.Founding
-	(*Expiry)(nil),            // 20: keyload.state.Expiry
-	(*commands.Grant)(nil),    // 21: keyload.v1.Grant
-	(*commands.Settings)(nil), // 22: keyload.v1.Settings
-	(*commands.Event)(nil),    // 23: keyload.v1.Event
-	(*commands.Problem)(nil),  // 24: keyload.v1.Problem
-	(*commands.Head)(nil),     // 25: keyload.v1.Head
+	(*BackfillStep)(nil),      // 19: keyload.state.BackfillStep
+	(*Founding)(nil),          // 20: keyload.state.Founding
+	(*Expiry)(nil),            // 21: keyload.state.Expiry
+	(*commands.Grant)(nil),    // 22: keyload.v1.Grant
+	(*commands.Settings)(nil), // 23: keyload.v1.Settings
+	(*commands.Event)(nil),    // 24: keyload.v1.Event
+	(*commands.Problem)(nil),  // 25: keyload.v1.Problem
+	(*commands.Head)(nil),     // 26: keyload.v1.Head
 }
 var file_keyload_state_state_proto_depIdxs = []int32{
-	21, // 0: keyload.state.Principal.grants:type_name -> keyload.v1.Grant
-	22, // 1: keyload.state.Resource.settings:type_name -> keyload.v1.Settings
+	22, // 0: keyload.state.Principal.grants:type_name -> keyload.v1.Grant
+	23, // 1: keyload.state.Resource.settings:type_name -> keyload.v1.Settings
 	14, // 2: keyload.state.Resource.builds:type_name -> keyload.state.Build
-	23, // 3: keyload.state.Event.event:type_name -> keyload.v1.Event
+	24, // 3: keyload.state.Event.event:type_name -> keyload.v1.Event
 	12, // 4: keyload.state.Snapshot.others:type_name -> keyload.state.Snapshot
-	24, // 5: keyload.state.Build.blocked:type_name -> keyload.v1.Problem
-	24, // 6: keyload.state.Receipt.problem:type_name -> keyload.v1.Problem
+	25, // 5: keyload.state.Build.blocked:type_name -> keyload.v1.Problem
+	25, // 6: keyload.state.Receipt.problem:type_name -> keyload.v1.Problem
 	16, // 7: keyload.state.Receipt.needs:type_name -> keyload.state.Need
-	25, // 8: keyload.state.Cursor.head:type_name -> keyload.v1.Head
+	26, // 8: keyload.state.Cursor.head:type_name -> keyload.v1.Head
 	9,  // [9:9] is the sub-list for method output_type
 	9,  // [9:9] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
@@ -1875,7 +1952,7 @@ func file_keyload_state_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_state_state_proto_rawDesc), len(file_keyload_state_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,8 @@
 package streams
 
 import (
+	"cmp"
+
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
 )
@@ -11,6 +13,59 @@ var streamCondition = kernel.Condition{
 		return v.Open(kernel.SetKind, m.Set, kernel.MayRead)
 	},
 	Test: checkStream,
+}
+
+var queryCondition = kernel.Condition{
+	Matches: func(m *commands.Check) bool { return len(m.Sets)+len(m.Topics) > 0 },
+	Target:  queryTarget,
+	Test:    checkQuery,
+}
+
+func selectChecked(v *kernel.View, m *commands.Check) (*selection, error) {
+	return selectEvents(v, &commands.ReadEventsRequest{Sets: m.Sets, Topics: m.Topics, Query: m.Query})
+}
+
+// queryTarget returns the first source, which stands for the domain of all.
+func queryTarget(v *kernel.View, m *commands.Check) (*kernel.Resource, error) {
+	s, err := selectChecked(v, m)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range s.named[1:] {
+		if err := kernel.CheckSameDomain(s.named[0], r); err != nil {
+			return nil, err
+		}
+	}
+	return s.named[0], nil
+}
+
+func checkQuery(v *kernel.View, _ *kernel.Resource, m *commands.Check) error {
+	s, err := selectChecked(v, m)
+	if err != nil {
+		return err
+	}
+	rest := span{low: m.After, high: v.Partition().Sequence}
+	if rest.low > rest.high {
+		return commands.RevisionConflict.Errorf("the partition is at sequence %d, which is below after; read it again", rest.high)
+	}
+	var conflict error
+	err = s.search(v, &rest, 1, func() bool { return conflict != nil }, func(source *kernel.Resource, e *Event) {
+		conflict = commands.RevisionConflict.Errorf("the event at sequence %d of %s %q matches; read again", e.Sequence, source.Kind, source.Name)
+	})
+	// INVARIANT(match-fails-the-check): A commit goes through only if no event after its sequence matches its query.
+	if err = cmp.Or(err, conflict); err != nil {
+		return err
+	}
+	// INVARIANT(purged-is-no-miss): A check never passes over purged events, which may have matched.
+	if r := s.purgedAfter(v, m.After); r != nil {
+		return v.MissedExpectation(commands.HistoryUnavailable.Errorf("%s %q has purged events up to sequence %d, which may have matched; check after that",
+			r.Kind, r.Name, r.Stats.PurgedSequence))
+	}
+	// INVARIANT(unfinished-search-is-no-miss): A check that runs out of budget does not pass.
+	if !rest.empty() {
+		return kernel.OverBudget("read the query first, and check after the last page's next")
+	}
+	return nil
 }
 
 func checkStream(v *kernel.View, set *kernel.Resource, m *commands.Check) error {

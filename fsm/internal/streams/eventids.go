@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -79,7 +80,7 @@ func sameContent(v *kernel.View, s *Stream, known *Event, e *commands.NewEvent) 
 	// compared, so the answer tells nothing about it.
 	if stub := known.stub; stub != nil {
 		unknowable := stub.Body == nil || stub.Revision <= s.Head.Erased || hidden != nil || e.Erased
-		return stub.Envelope == envelope && (unknowable || *stub.Body == bodyDigest(e.Data, e.Headers))
+		return stub.Envelope == envelope && (unknowable || *stub.Body == bodyDigest(e.Data, e.Headers, e.Tags))
 	}
 	if known.Purged() { // Nothing is left to compare.
 		return true
@@ -89,7 +90,14 @@ func sameContent(v *kernel.View, s *Stream, known *Event, e *commands.NewEvent) 
 	}
 	knownData, knownHeaders, _ := hidden.Redact(known.Data, known.Headers)
 	data, headers, _ := hidden.Redact(e.Data, e.Headers)
-	return known.Erased || e.Erased || bytes.Equal(knownData, data) && bytes.Equal(knownHeaders, headers)
+	sameTags := hidden != nil || slices.Equal(sorted(known.Tags), sorted(e.Tags))
+	return known.Erased || known.PartlyErased || e.Erased || bytes.Equal(knownData, data) && bytes.Equal(knownHeaders, headers) && sameTags
+}
+
+func sorted(tags []string) []string {
+	tags = slices.Clone(tags)
+	slices.Sort(tags)
+	return tags
 }
 
 func envelopeDigest(eventType string, schemaVersion uint32, orderingKey string, occurred *timestamppb.Timestamp) uint64 {
@@ -100,10 +108,13 @@ func envelopeDigest(eventType string, schemaVersion uint32, orderingKey string, 
 	return content.Digest().Hash()
 }
 
-func bodyDigest(data, headers []byte) uint64 {
+func bodyDigest(data, headers []byte, tags []string) uint64 {
 	h := sha256.New()
 	h.Write(data)
 	h.Write([]byte{0})
 	h.Write(headers)
+	for _, tag := range sorted(tags) {
+		h.Write(append([]byte{0}, tag...))
+	}
 	return binary.BigEndian.Uint64(h.Sum(nil))
 }

@@ -171,11 +171,6 @@ func EventAfter(v *kernel.View, h History, position uint64) (found *Event) {
 	return found
 }
 
-// walkAfter visits a history's events above a sequence. Some of them may be purged.
-func walkAfter(v *kernel.View, h History, sequence uint64, visit func(*Event) bool) {
-	Walk(v, h, max(countThrough(v, h, sequence), h.purged), h.Length, false, visit)
-}
-
 // EventAt returns the event at a position of a history, or nil if that is a hole or the view has failed.
 func EventAt(v *kernel.View, h History, position uint64) (found *Event) {
 	Walk(v, h, position-1, position, false, func(e *Event) bool {

@@ -115,5 +115,9 @@ func (t Subscription) Unread(offset *statepb.Offset) uint64 {
 
 // EventSize bounds what an event adds to a reply.
 func EventSize(source *kernel.Resource, e *Event) uint32 {
-	return kernel.ItemSize(e.Data, e.Headers, source.Name, source.Partition.Name, e.Stream, e.Id, e.Type, e.Key)
+	size := kernel.ItemSize(e.Data, e.Headers, source.Name, source.Partition.Name, e.Stream, e.Id, e.Type, e.Key)
+	for _, tag := range e.Tags {
+		size += uint32(2*len(tag) + len(`"",`))
+	}
+	return size
 }

@@ -1,8 +1,6 @@
 package streams
 
 import (
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/keyload/keyload/commands"
@@ -10,118 +8,44 @@ import (
 	"github.com/keyload/keyload/internal/watch"
 )
 
-// selection is the events of a partition that a request asks for and may read.
-type selection struct {
-	*commands.ReadEventsRequest
-	named []*kernel.Resource
-	// sources is by number, with nil for one that is not selected. Without named ones, it grows as
-	// they are met.
-	sources map[uint64]*kernel.Resource
-}
-
-func selectEvents(v *kernel.View, m *commands.ReadEventsRequest) (*selection, error) {
-	s := &selection{ReadEventsRequest: m, sources: map[uint64]*kernel.Resource{}}
-	for _, set := range m.Sets {
-		s.named = append(s.named, v.Resource(kernel.SetKind, set))
+func (s *selection) page(v *kernel.View, after uint64) (*commands.EventPage, error) {
+	rest := span{low: after, high: v.Partition().Sequence, backward: s.Direction == "backward"}
+	if s.Before != nil {
+		rest.high = min(rest.high, max(*s.Before, 1)-1)
 	}
-	for _, topic := range m.Topics {
-		s.named = append(s.named, v.Resource(kernel.TopicKind, topic))
+	// INVARIANT(no-silent-gap-in-partition): A reader of a partition is told when its sources were
+	// purged past its sequence.
+	purged := s.purgedAfter(v, after)
+	if purged != nil && !rest.backward {
+		return nil, GapProblem(purged)
+	} else if purged != nil {
+		rest.low = purged.Stats.PurgedSequence
 	}
-	for _, r := range s.named {
-		if err := v.Require(r, kernel.MayRead); err != nil {
-			return nil, err
+	p := kernel.NewPage[*commands.Event](s.Limit, 0)
+	err := s.search(v, &rest, p.Limit()+1, p.Full, func(source *kernel.Resource, e *Event) { p.Add(Show(v, source, e)) })
+	// INVARIANT(no-silent-gap-backward): A backward read gives what lies above a purge, and never ends there.
+	if err == nil && purged != nil && rest.empty() && len(p.Items) == 0 {
+		err = GapProblem(purged)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return kernel.FitPage(v, p, func(events []*commands.Event) *commands.EventPage {
+		page := &commands.EventPage{Cut: v.Cut(), Events: events, Next: rest.low, HasMore: !rest.empty() || purged != nil}
+		if rest.backward {
+			page.Next, page.Head = rest.high+1, v.Partition().Sequence
 		}
-		s.sources[r.Id] = r
-	}
-	return s, v.RequirePartition()
-}
-
-// source returns the selected source with this number, or nil.
-func (s *selection) source(v *kernel.View, id uint64) *kernel.Resource {
-	r, met := s.sources[id]
-	if !met && s.named == nil {
-		// INVARIANT(unfiltered-reads-are-filtered): A read of everything leaves out what the caller may not read.
-		if r = v.ResourceIn(v.Partition(), v.DefinitionNumbered(id)); !v.Allows(r, kernel.MayRead) {
-			r = nil
+		if len(events) < len(p.Items) {
+			page.Next, page.HasMore = events[len(events)-1].Sequence, true
 		}
-		s.sources[id] = r
-	}
-	if r != nil && r.Kind == kernel.TopicKind && s.Stream+s.StreamPrefix != "" {
-		return nil
-	}
-	return r
-}
-
-func (s *selection) matches(e *Event) bool {
-	return !e.Purged() && (len(s.Types) == 0 || slices.Contains(s.Types, e.Type)) &&
-		(s.Stream == "" || s.Stream == e.Stream) && strings.HasPrefix(e.Stream, s.StreamPrefix)
-}
-
-// history is the shortest one that has all the selected events.
-func (s *selection) history(v *kernel.View) History {
-	switch {
-	case len(s.named) != 1:
-		return PartitionHistory(v.Partition())
-	case s.Stream != "":
-		return Load(v, s.named[0], s.Stream).History()
-	}
-	return sourceHistory(s.named[0])
-}
-
-func (s *selection) checkNoGap(v *kernel.View, after uint64) (err error) {
-	if s.AllowGaps || v.Partition().PurgedSequence <= after {
-		return nil
-	}
-	check := func(r *kernel.Resource) bool {
-		if r.Stats.PurgedSequence > after && s.source(v, r.Id) != nil {
-			err = GapProblem(r)
-		}
-		return err == nil
-	}
-	if s.named == nil {
-		v.ResourcesOf(v.Partition(), check)
-	}
-	for _, r := range s.named {
-		check(r)
-	}
-	return err
+		return page
+	})
 }
 
 // GapProblem refuses a read that would skip a source's purged events.
 func GapProblem(r *kernel.Resource) error {
 	return commands.HistoryUnavailable.Errorf("%s %q has purged events up to sequence %d; start after that, or set allow_gaps",
 		r.Kind, r.Name, r.Stats.PurgedSequence)
-}
-
-func (s *selection) page(v *kernel.View, after uint64) (*commands.EventPage, error) {
-	// INVARIANT(no-silent-gap-in-partition): A reader of a partition is told when its sources were
-	// purged past its sequence.
-	if err := s.checkNoGap(v, after); err != nil {
-		return nil, err
-	}
-	p := kernel.NewPage[*commands.Event](s.Limit, 0)
-	next, stopped := after, false
-	walkAfter(v, s.history(v).Expecting(p.Limit()+1), after, func(e *Event) bool {
-		if stopped = p.Full() || !v.Spend(e.Size); stopped {
-			return false
-		}
-		next = e.Sequence
-		if r := s.source(v, e.SourceID); r != nil && s.matches(e) {
-			p.Add(Show(v, r, e))
-		} else {
-			e.Release()
-		}
-		return true
-	})
-	if !stopped {
-		next = max(after, v.Partition().Sequence)
-	}
-	return kernel.FitPage(v, p, func(events []*commands.Event) *commands.EventPage {
-		if len(events) < len(p.Items) {
-			return &commands.EventPage{Cut: v.Cut(), Events: events, Next: events[len(events)-1].Sequence, HasMore: true}
-		}
-		return &commands.EventPage{Cut: v.Cut(), Events: events, Next: next, HasMore: stopped}
-	})
 }
 
 func (s *selection) start(v *kernel.View) uint64 {
@@ -165,6 +89,9 @@ const progressInterval = time.Second
 func followEvents(m *commands.ReadEventsRequest) kernel.ItemSource { return &follower{request: m} }
 
 func (f *follower) Next(v *kernel.View) (commands.Message, kernel.Wait, error) {
+	if f.request.Direction == "backward" || f.request.Before != nil {
+		return nil, kernel.Wait{}, commands.Validation.Errorf("a follow reads forward without end; leave out direction and before")
+	}
 	s, err := selectEvents(v, f.request)
 	if err != nil {
 		return nil, kernel.Wait{}, err

@@ -11,10 +11,11 @@ import (
 
 // Truncate purges the retained events up to and including one. Those whose IDs are in the index leave stubs.
 func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
-	through := last.Revision
+	through, dropped := last.Revision, postingSet{}
 	var inPartition, inSource, inStream []uint64
 	err := rewrite(tx, s, s.Head.Purged, through, "purge up to an earlier revision first", func(e *Event) []byte {
 		s.Stats.Count--
+		dropped.addEvent(s.Partition, e)
 		// INVARIANT(made-ids-leave-nothing): A purged event whose ID the server made has no record, and no place in a list.
 		if e.sourcePosition != 0 {
 			inPartition, inSource, inStream = append(inPartition, e.Sequence), append(inSource, e.sourcePosition), append(inStream, s.Head.Earlier+e.Revision)
@@ -24,14 +25,16 @@ func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
 			Partition: e.PartitionID, Source: e.SourceID, Revision: e.Revision, Sequence: e.Sequence,
 			Envelope: envelopeDigest(e.Type, e.SchemaVersion, e.Key, e.Occurred),
 		}
-		if !e.Erased {
-			stub.Body = new(bodyDigest(e.Data, e.Headers))
+		if !e.Erased && !e.PartlyErased {
+			stub.Body = new(bodyDigest(e.Data, e.Headers, e.Tags))
 		}
 		return tx.EncodeFiled(stubRecord, s.eventDigest(e.Id), stub)
 	})
 	if err != nil {
 		return err
 	}
+	// INVARIANT(purge-drops-postings): A purged event is filed under no type or tag.
+	dropped.remove(tx)
 	p := s.Partition
 	unlink(tx, partitionListOf(p), inPartition)
 	unlink(tx, sourceListOf(s.Resource), inSource)
@@ -91,14 +94,13 @@ func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*command
 		s.Head.Erased = max(s.Head.Erased, min(high, s.Head.Purged))
 		saveHead(tx, s)
 	}
-	return &commands.Result{}, rewrite(tx, s, max(low, s.Head.Purged), high, "erase in parts, with from and through", func(e *Event) []byte {
-		// INVARIANT(erase-removes-bodies): An erased event keeps neither data nor headers.
-		e.Data, e.Headers, e.Erased = nil, nil, true
-		return encodeEvent(tx, s, e.Event, e.CommitTime, e.sourcePosition)
-	})
+	return &commands.Result{}, eraseEvents(tx, s, max(low, s.Head.Purged), high, kernel.FieldsAt(m.Pointers))
 }
 
-// rewrite replaces the records of the events above low and up to high with ones that have no body, or with nothing.
+// unchanged is the replacement of a record that stays as it is.
+var unchanged = []byte{}
+
+// rewrite replaces the records of the events above low and up to high with ones that hold less, or with nothing.
 func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replacement func(*Event) []byte) error {
 	if low >= high {
 		return nil
@@ -112,7 +114,7 @@ func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replace
 	var records [][]byte
 	Walk(&tx.View, s.History(), low, high, false, func(e *Event) bool {
 		defer e.Release()
-		if !tx.Spend(e.Size) {
+		if !tx.Spend(e.RemovalCost()) {
 			return false
 		}
 		s.Stats.Bytes -= uint64(len(e.Data) + len(e.Headers))
@@ -125,7 +127,7 @@ func rewrite(tx *kernel.Txn, s *Stream, low, high uint64, advice string, replace
 	for i, number := range numbers {
 		if records[i] == nil {
 			tx.Writes.Remove(number)
-		} else {
+		} else if !bytes.Equal(records[i], unchanged) {
 			tx.Writes.Rewrite(number, records[i])
 		}
 	}

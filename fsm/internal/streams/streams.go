@@ -25,7 +25,8 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetStoreSnapshot, kernel.Needs(kernel.MaySnapshot, kernel.SetKind, (*commands.StoreSnapshot).GetSet), storeSnapshot).Growing(),
 		kernel.OnMutation((*commands.Mutation).GetErase, eraseTarget, erase).Sweeping(),
 	},
-	Conditions: []kernel.Condition{streamCondition},
+	Conditions: []kernel.Condition{streamCondition, queryCondition},
+	Chores:     []kernel.Chore{kernel.OnPlannedChore(1070, backfill, newBackfillPlanner)},
 }
 
 var (
@@ -143,6 +144,7 @@ func appendEvents(tx *kernel.Txn, source *kernel.Resource, m *commands.Append) (
 // addEvent takes no digest for a numbered ID.
 func addEvent(tx *kernel.Txn, s *Stream, e *commands.NewEvent, id *kernel.Digest) {
 	p := s.Partition
+	addPostings(tx, s.Resource, e)
 	p.Sequence++
 	p.Changed = true
 	s.Head.Revision++
@@ -155,7 +157,7 @@ func addEvent(tx *kernel.Txn, s *Stream, e *commands.NewEvent, id *kernel.Digest
 	*fields = commands.Event{
 		Stream: s.StreamID, Generation: s.Head.Generation, Revision: s.Head.Revision, Sequence: p.Sequence,
 		Id: e.Id, Type: e.Type, SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred,
-		Data: e.Data, Headers: e.Headers, Erased: e.Erased,
+		Data: e.Data, Headers: e.Headers, Tags: e.Tags, Erased: e.Erased,
 	}
 	var record uint64
 	if id == nil {

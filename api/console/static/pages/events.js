@@ -85,9 +85,10 @@ export const eventLayout = {
 export function showEvent(event, more = {}) {
   open("drawer", event.type,
     event.erased && notice("warn", "Erased.", "Its data and headers are gone for good"),
+    event.partly_erased && notice("warn", "Partly erased.", "Some of its fields or tags are gone for good"),
     redactedNotice(event),
     facts({
-      ...more, In: logLink(event), ID: event.id, Key: event.key, Revision: event.revision, Sequence: event.sequence,
+      ...more, In: logLink(event), ID: event.id, Key: event.key, Tags: event.tags?.join(", "), Revision: event.revision, Sequence: event.sequence,
       Generation: event.generation, "Schema version": event.schema_version, Committed: event.time, Occurred: event.occurred,
     }),
     payload("Data", event.data), payload("Headers", event.headers));

@@ -24,7 +24,7 @@ type cell struct {
 
 // usual holds the values that go without saying.
 var usual = map[string]string{
-	"generation": "1", "schema_version": "1", "erased": "false", "redacted": "false", "domain": commands.Default,
+	"generation": "1", "schema_version": "1", "erased": "false", "partly_erased": "false", "head": "0", "redacted": "false", "domain": commands.Default,
 	"priority": "0", "all_partitions": "false", "blocked_estimated": "false", "alone": "false", "alone_waiting": "false", "limited": "false",
 }
 

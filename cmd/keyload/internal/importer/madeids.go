@@ -50,7 +50,7 @@ func (c *chain) isFollowedBy(e *commands.Event, name string) bool {
 	return next.id(name) == e.Id
 }
 
-// envelopeKey stands for all of an event but its ID, its data and its headers.
+// envelopeKey stands for all of an event but its ID, its data, its headers and its tags.
 func envelopeKey(log logName, e *commands.NewEvent) scratch.Key {
 	numbers := binary.AppendUvarint(make([]byte, 0, 32), uint64(e.SchemaVersion))
 	if e.Occurred != nil {
@@ -64,5 +64,9 @@ type likeness struct{ envelope, content scratch.Key }
 
 func likenessOf(log logName, e *commands.NewEvent) likeness {
 	envelope := envelopeKey(log, e)
-	return likeness{envelope, envelope.AndBytes(e.Data).AndBytes(e.Headers)}
+	content := envelope.AndBytes(e.Data).AndBytes(e.Headers)
+	for _, tag := range e.Tags {
+		content = content.And(tag)
+	}
+	return likeness{envelope, content}
 }

@@ -48,6 +48,8 @@ type storedEvent struct {
 	opaque, hasOccurred bool
 }
 
+func isOpaque(e *commands.Event) bool { return e.Erased || e.PartlyErased || e.Redacted }
+
 type fileEvent struct {
 	likeness
 	place
@@ -80,7 +82,7 @@ func (o *overlap) find(ctx context.Context) error {
 		// A file that has a name is compared only with those of that name.
 		if name, made := nameIn(e.Id); made && (name == o.plan.options.Name || o.plan.options.Name == "") {
 			event := source.NewEvent(e)
-			o.stored.Add(storedIn(e).key().And(e.Id), storedEvent{likenessOf(storedIn(e), &event), e.Sequence, e.Time.AsTime().UnixNano(), e.Erased || e.Redacted, e.Occurred != nil})
+			o.stored.Add(storedIn(e).key().And(e.Id), storedEvent{likenessOf(storedIn(e), &event), e.Sequence, e.Time.AsTime().UnixNano(), isOpaque(e), e.Occurred != nil})
 			found++
 		}
 	}}
@@ -214,7 +216,7 @@ func (o *overlap) checkSuccessor(ctx context.Context) error {
 				return false
 			}
 			if eventName, made := nameIn(e.Id); made && eventName == name {
-				uncertain = uncertain || (e.Erased || e.Redacted) && o.lastSequence > 0
+				uncertain = uncertain || isOpaque(e) && o.lastSequence > 0
 				if followed = o.last.chain.isFollowedBy(e, name); followed {
 					return false
 				}

@@ -138,7 +138,7 @@ func (p *placer) holderOf(ctx context.Context, m *commands.Mutation, origin stri
 			case stored != "":
 				found = otherOrigin
 			default:
-				hidden = hidden || e.Erased || e.Redacted
+				hidden = hidden || isOpaque(e)
 			}
 		}
 		return true

@@ -62,6 +62,9 @@ func describeCommitLoss(request *commands.CommitRequest) (action string) {
 	for _, mutation := range request.Mutations {
 		mutation.ProtoReflect().Range(func(kind protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 			if loss := destructiveMutations[kind.Name()]; loss != "" {
+				if pointers := mutation.Erase.GetPointers(); len(pointers) > 0 {
+					loss = "erase " + strings.Join(pointers, ", ") + " from events of"
+				}
 				action = cmp.Or(action, loss+" "+subject(value.Message()))
 				others++
 			}

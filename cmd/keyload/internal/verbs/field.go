@@ -183,6 +183,17 @@ var shorthands = map[protoreflect.Name]struct {
 		}
 		return nil
 	}},
+	"QueryItem": {"TAG,…, with type=TYPE for each type. Give the flag once for each item", func(text string) commands.Message {
+		item := new(commands.QueryItem)
+		for term := range strings.SplitSeq(text, ",") {
+			if name, isType := strings.CutPrefix(term, "type="); isType {
+				item.Types = append(item.Types, name)
+			} else {
+				item.Tags = append(item.Tags, term)
+			}
+		}
+		return item
+	}},
 	"Index": {"NAME=POINTER,…", func(text string) commands.Message {
 		if name, pointers, ok := strings.Cut(text, "="); ok {
 			return &commands.Index{Name: name, Fields: strings.Split(pointers, ",")}

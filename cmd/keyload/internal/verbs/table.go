@@ -37,10 +37,10 @@ var rewordings = map[string]string{
 	"commit":        "Changes documents, appends events and enqueues jobs in one atomic step. Sent again under the same\n--command-id, it returns the same receipt and does nothing twice. BODY is a request, or just its list\nof mutations.",
 	"streams/read":  "Reads a page of a stream, forward or backward.",
 	"streams/purge": "Drops a stream's oldest events, however many they are.",
-	"streams/erase": "Removes the bodies of a stream's events, and its snapshot. The events stay.",
+	"streams/erase": "Removes the bodies of a stream's events, or some of their fields and tags, and its snapshot. The events stay.",
 	"topics/read":   "Reads a page of a topic, forward or backward.",
 	"topics/purge":  "Drops a topic's oldest events, however many they are.",
-	"topics/erase":  "Removes the bodies of a topic's events. The events stay.",
+	"topics/erase":  "Removes the bodies of a topic's events, or some of their fields and tags. The events stay.",
 
 	"--events": "A list of events, instead of TYPE and DATA.",
 	"--data":   "Any JSON value.",
@@ -62,13 +62,14 @@ var wordings = map[string]wording{
 	"documents/delete":   {"", "orders order-1 --expected-revision 1"},
 
 	"streams/append": {"set stream type data", `orders order-1 OrderPlaced '{"total": 42}' --id e1 --expected-revision 0
+bookings go Booked '{"student": "ada"}' --tags course:go,student:ada
 orders order-1 --events '[{"type": "Packed", "data": {}}, {"type": "Shipped", "data": {}}]'`},
 	"streams/read":     {"set stream", "orders order-1\norders order-1 --direction backward --limit 5\norders order-1 --follow"},
 	"streams/list":     {"", "orders --all"},
 	"streams/replay":   {"", "orders order-1 total --state-schema 1"},
 	"streams/snapshot": {"set stream state", `orders order-1 '{"total": 42}' --reducer total --state-schema 1 --revision 1 --expected-version 0`},
 	"streams/purge":    {"set stream", "orders order-1 --through 100"},
-	"streams/erase":    {"set stream", "users user-7\nusers user-7 --from 3 --through 4"},
+	"streams/erase":    {"set stream", "users user-7\nusers user-7 --from 3 --through 4\nbookings go --from 7 --through 7 --pointers /data/student,/tags/student:ada"},
 	"streams/delete":   {"", "orders order-1"},
 
 	"topics/publish": {"topic type data", `prices PriceChanged '{"sku": "A1", "cents": 950}' --key A1`},
@@ -76,8 +77,8 @@ orders order-1 --events '[{"type": "Packed", "data": {}}, {"type": "Shipped", "d
 	"topics/purge":   {"topic", "prices --through 100"},
 	"topics/erase":   {"topic", "prices --from 3 --through 4"},
 
-	"events/read":   {"", "--sets orders --types OrderPlaced --all"},
-	"events/follow": {"", "--start now"},
+	"events/read":   {"", "--sets orders --types OrderPlaced --all\n--query type=Booked,course:go --query student:ada\n--query course:go --direction backward --limit 1"},
+	"events/follow": {"", "--start now\n--query course:go"},
 
 	"queues/enqueue": {"", `emails '{"order": "order-1"}' --id confirm-1 --delay 10m
 emails '{"cart": "cart-7"}' --delay 1h --unique-key cart-7 --on-duplicate replace --priority -1`},

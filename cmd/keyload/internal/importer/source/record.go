@@ -154,7 +154,7 @@ func isCategory(prefix, stream string) bool {
 // NewEvent returns what it takes to write a stored event again.
 func NewEvent(e *commands.Event) commands.NewEvent {
 	return commands.NewEvent{
-		Id: e.Id, Type: e.Type, Data: e.Data, Headers: e.Headers,
+		Id: e.Id, Type: e.Type, Data: e.Data, Headers: e.Headers, Tags: e.Tags,
 		SchemaVersion: e.SchemaVersion, Key: e.Key, Occurred: e.Occurred, Erased: e.Erased,
 	}
 }

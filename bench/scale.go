@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -16,7 +17,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/internal/disk"
 )
 
 const (
@@ -41,6 +44,9 @@ func scaleCommand(s *settings) *cobra.Command {
 				if err != nil {
 					return err
 				}
+			}
+			if err := g.readCold(ctx); err != nil {
+				return err
 			}
 			return checkEvents(ctx, c.store(), g.written)
 		})
@@ -99,6 +105,37 @@ func (g growth) readAnywhere(ctx context.Context) (first, again sample, err erro
 		return 1, read()
 	})
 	return first, again, err
+}
+
+// readCold reads from nodes that have just started, with none of their files in the system's cache.
+func (g growth) readCold(ctx context.Context) error {
+	err := g.Stop(ctx)
+	for _, n := range g.Nodes {
+		err = errors.Join(err, files(n, func(path string, _ fs.FileInfo) {
+			if file, err := os.Open(path); err == nil {
+				disk.Uncache(file, 0, 0)
+				_ = file.Close()
+			}
+		}))
+	}
+	if err == nil {
+		err = g.Start(ctx)
+	}
+	if err == nil { // So that no read waits for a connection.
+		_, err = client.Call(ctx, g.client, commands.OpGetClusterStatus, &commands.PlainRequest{})
+	}
+	if err != nil {
+		return err
+	}
+	reads, _, err := g.readAnywhere(ctx)
+	if err != nil {
+		return err
+	}
+	return emit(struct {
+		Case   string `json:"case"`
+		Events int    `json:"events"`
+		Read   speed  `json:"read"`
+	}{"cold", g.events(), reads.speed()})
 }
 
 // peakHeap gives the largest heap, in MiB, that any node showed while do ran.
@@ -202,27 +239,39 @@ func (g growth) underLoad(ctx context.Context, name string, do func() error) (er
 	return emit(c)
 }
 
+// atRest times an admin task while nobody writes.
+func (g growth) atRest(ctx context.Context, name string, do func() error) (err error) {
+	c := adminTask{Case: name, Events: g.events()}
+	if c.Heap, err = g.peakHeap(ctx, func() error { return c.time(do) }); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return emit(c)
+}
+
 func (g growth) operate(ctx context.Context) error {
-	backup, events := filepath.Join(g.dir, "backup"), g.events()
-	defer os.Remove(backup)
-	err := g.underLoad(ctx, "backup", func() error {
-		_, err := output(g.cli(ctx, "backup", "create", backup))
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := g.restore(ctx, backup, events); err != nil {
-		return err
-	}
 	node, err := g.follower(ctx)
 	if err != nil {
 		return err
 	}
-	if err := node.Wipe(); err != nil {
-		return err
+	backup, events := filepath.Join(g.dir, "backup"), 0
+	defer os.Remove(backup)
+	for _, timed := range []func(context.Context, string, func() error) error{g.atRest, g.underLoad} {
+		events = g.events()
+		err := timed(ctx, "backup", func() error {
+			_, err := output(g.cli(ctx, "backup", "create", backup))
+			return err
+		})
+		if err == nil {
+			err = node.Wipe()
+		}
+		if err == nil {
+			err = timed(ctx, "catch-up", func() error { return g.Start(ctx) })
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if err := g.underLoad(ctx, "catch-up", func() error { return g.Start(ctx) }); err != nil {
+	if err := g.restore(ctx, backup, events); err != nil {
 		return err
 	}
 	// The kill must find writes that no checkpoint holds yet.

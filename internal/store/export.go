@@ -12,7 +12,11 @@ import (
 // Export passes the view's content to emit, in batches that are valid only during the call. The
 // batches depend on the content alone, not on how or when it was stored.
 func (v *View) Export(emit func(batch []byte) error) error {
-	w := batch.NewWriter(emit)
+	yield := v.store.yielder()
+	w := batch.NewWriter(func(batch []byte) error {
+		yield()
+		return emit(batch)
+	})
 	for _, part := range []func(*batch.Writer) error{v.exportTable, v.exportJournal, v.exportLists, v.exportIDs} {
 		if err := cmp.Or(part(w), w.Err()); err != nil {
 			return err

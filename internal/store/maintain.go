@@ -111,3 +111,17 @@ func (s *Store) pacer() func(bytes int) {
 		}
 	}
 }
+
+// yielder lets a long read give way to writes. It rests for as long as the writer has been busy, but for
+// no more than twice as long as it works, so that it always ends.
+func (s *Store) yielder() func() {
+	writing, resumed := s.writing.Load(), time.Now()
+	return func() {
+		if worked := time.Since(resumed); worked > 2*time.Millisecond {
+			busy := time.Duration(s.writing.Load() - writing)
+			writing += int64(busy)
+			time.Sleep(min(busy, 2*worked, maxPause))
+			resumed = time.Now()
+		}
+	}
+}

@@ -92,6 +92,8 @@ type Store struct {
 	waiting atomic.Int32 // How many callers wait for that, and so suspend all pacing.
 	cleaner cleaner      // Guarded by saving.
 
+	writing atomic.Int64 // Nanoseconds spent in transactions.
+
 	mu      sync.Mutex
 	changed sync.Cond
 	state
@@ -274,7 +276,7 @@ func (s *Store) begin() (*Txn, error) {
 	if err := s.unwritable(); err != nil {
 		return nil, err
 	}
-	s.writer = s.disk
+	s.writer, t.started = s.disk, time.Now()
 	t.active, t.saved, t.begun, t.kept = s.active, s.saved, s.at, s.at
 	s.read(&t.reader, s.active.whole())
 	return t, nil

@@ -27,6 +27,7 @@ const (
 type Txn struct {
 	reader
 	store         *Store
+	started       time.Time
 	active, saved *overlay
 	begun, kept   moment
 	broken        error // By a write since the last Keep or Drop.
@@ -288,6 +289,7 @@ func (t *Txn) Abort() {
 func (t *Txn) end(publish func(*state)) {
 	s, c := t.store, t.disk
 	t.active.skipped = t.active.skipped[:0]
+	s.writing.Add(int64(time.Since(t.started)))
 	s.mu.Lock()
 	publish(&s.state)
 	s.endWrite()

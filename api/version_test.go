@@ -53,28 +53,23 @@ func besideAnOlderMember(t *testing.T) (s *Service, machine *hooked, upgrade fun
 	}
 }
 
-// acceptSince accepts a request as if its operation had come with a version.
-func acceptSince(s *Service, version uint32, op *commands.Operation, body string) error {
-	later := *op
-	later.Since = version
-	s.metrics.byOperation[&later] = s.metrics.byOperation[op]
-	_, err := s.Accept(Call{Op: &later, Encoding: wire.JSON, Body: []byte(body)})
+func acceptJSON(s *Service, name, body string) error {
+	_, err := s.Accept(Call{Op: commands.ByName(name), Encoding: wire.JSON, Body: []byte(body)})
 	return err
 }
 
 func TestANewerRequestIsRefusedWithTheMemberToUpgrade(t *testing.T) {
 	s, _, _ := besideAnOlderMember(t)
-	for name, body := range map[string]string{
-		"commit":        `{"command_id":"c1","mutations":[{"put_document":{"collection":"c","id":"a","data":1}}]}`,
-		"documents/get": `{"collection":"c","id":"a"}`,
-		"events/follow": `{"sets":["s"]}`,
+	check(t, acceptJSON(s, "commit", `{"command_id":"c1","mutations":[{"enqueue":{"queue":"q","data":1}}]}`))
+	for _, c := range []struct{ name, body, feature string }{
+		{"commit", `{"command_id":"c1","mutations":[{"enqueue":{"queue":"q","data":1,"priority":1}}]}`, "mutations[0].enqueue.priority"},
+		{"documents/list", `{"collection":"c","after":"a"}`, "after"},
+		{"documents/get-many", `{"collection":"c","ids":["a"]}`, "documents/get-many"},
 	} {
-		op := commands.ByName(name)
-		check(t, acceptSince(s, 1, op, body))
 		var err error
-		want := "FormatUnsupported: " + name + " needs cluster version 2, which the cluster reaches once every member supports it; upgrade n2"
+		want := "FormatUnsupported: " + c.feature + " needs cluster version 2, which the cluster reaches once every member supports it; upgrade n2"
 		if !watch.Poll(t.Context(), time.Minute, func() bool {
-			err = acceptSince(s, 2, op, body)
+			err = acceptJSON(s, c.name, c.body)
 			return !errors.Is(err, commands.Unavailable) // As during an election.
 		}) || fmt.Sprint(err) != want || commands.Retryable(err) || commands.AsProblem(err).Stored {
 			t.Errorf("got %v", err)
@@ -91,7 +86,7 @@ func TestANodeThatHasYetToApplyARaiseRefusesNothing(t *testing.T) {
 	}))
 	upgrade()
 	<-raising
-	check(t, acceptSince(s, 2, commands.OpGetDocument.Operation, `{"collection":"c","id":"a"}`))
+	check(t, acceptJSON(s, "documents/get-many", `{"collection":"c","ids":["a"]}`))
 }
 
 func TestARefusalSaysWhatHoldsTheVersionBack(t *testing.T) {

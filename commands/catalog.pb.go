@@ -38,10 +38,19 @@ var (
 	OpGetResource = declare[GetResourceRequest, FoundResource]("GetResource")
 	// Lists the collections, sets, topics and queues of a database.
 	OpListResources = declare[ListResourcesRequest, ResourceList]("ListResources")
+	// Deletes a collection, set, topic or queue from all partitions, with its settings and all that it
+	// holds. It is refused while a group or a feed has unfinished events there.
+	OpDeleteResource = declare[DeleteResourceRequest, Done]("DeleteResource")
 	// Lists the partitions of a database, with their sizes.
 	OpListPartitions = declare[ListRequest, PartitionList]("ListPartitions")
+	// Deletes a partition with all its data, groups and schedules. It is refused while a group or a
+	// feed has unfinished events there.
+	OpDeletePartition = declare[DeletePartitionRequest, Done]("DeletePartition")
 	// Lists the databases of a tenant.
 	OpListDatabases = declare[ListRequest, DatabaseList]("ListDatabases")
+	// Deletes a database with all its partitions, resources, groups, feeds and schedules. It is
+	// refused while a group or a feed has unfinished events there.
+	OpDeleteDatabase = declare[DeleteDatabaseRequest, Done]("DeleteDatabase")
 	// Claims messages that are due. Finish each with an ack mutation, or it comes back after its
 	// lease.
 	OpReceiveQueue = declare[ReceiveRequest, Deliveries]("ReceiveQueue")

@@ -1542,6 +1542,35 @@ func (m *ListResourcesRequest) check() *flaw {
 	return refine(m)
 }
 
+func (m *DeleteResourceRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Kind) != 0) {
+		return missing().at("kind")
+	}
+	if len(m.Kind) != 0 {
+		if f := checkOneOf(m.Kind, []string{"collection", "set", "topic", "queue"}); f != nil {
+			return f.at("kind")
+		}
+	}
+	if !(len(m.Name) != 0) {
+		return missing().at("name")
+	}
+	if len(m.Name) != 0 {
+		if f := checkName(m.Name); f != nil {
+			return f.at("name")
+		}
+	}
+	return refine(m)
+}
+
 func (m *ListRequest) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)
@@ -1557,6 +1586,48 @@ func (m *ListRequest) check() *flaw {
 	}
 	if f := m.Paging.check(); f != nil {
 		return f
+	}
+	return refine(m)
+}
+
+func (m *DeletePartitionRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Name) != 0) {
+		return missing().at("name")
+	}
+	if len(m.Name) != 0 {
+		if f := checkName(m.Name); f != nil {
+			return f.at("name")
+		}
+	}
+	return refine(m)
+}
+
+func (m *DeleteDatabaseRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Name) != 0) {
+		return missing().at("name")
+	}
+	if len(m.Name) != 0 {
+		if f := checkName(m.Name); f != nil {
+			return f.at("name")
+		}
 	}
 	return refine(m)
 }

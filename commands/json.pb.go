@@ -3060,6 +3060,88 @@ func (m *StoredOutcome) readMember(d *jsontext.Decoder, name []byte) error {
 	return unknownMember(d)
 }
 
+func (m *DeleteResourceRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"kind":`...), m.Kind), ',')
+	b = append(appendString(append(b, `"name":`...), m.Name), ',')
+	return b
+}
+
+func (m *DeleteResourceRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 8 + sizeString(m.Kind)
+	n += 8 + sizeString(m.Name)
+	return n
+}
+
+func (m *DeleteResourceRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "kind":
+		return readString(d, &m.Kind)
+	case "name":
+		return readString(d, &m.Name)
+	}
+	return unknownMember(d)
+}
+
+func (m *DeletePartitionRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"name":`...), m.Name), ',')
+	return b
+}
+
+func (m *DeletePartitionRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 8 + sizeString(m.Name)
+	return n
+}
+
+func (m *DeletePartitionRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "name":
+		return readString(d, &m.Name)
+	}
+	return unknownMember(d)
+}
+
+func (m *DeleteDatabaseRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"name":`...), m.Name), ',')
+	return b
+}
+
+func (m *DeleteDatabaseRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 8 + sizeString(m.Name)
+	return n
+}
+
+func (m *DeleteDatabaseRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "name":
+		return readString(d, &m.Name)
+	}
+	return unknownMember(d)
+}
+
 func (m *Claiming) appendMembers(b []byte) []byte {
 	b = append(appendUint(append(b, `"max":`...), m.Max), ',')
 	if m.Wait != nil {

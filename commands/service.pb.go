@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xf36\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/deletion.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xbd9\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -63,11 +63,17 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\vGetResource\x12\x1e.keyload.v1.GetResourceRequest\x1a\x19.keyload.v1.FoundResource\"\x1b\u0083\x1c\x17\n" +
 	"\rresources/get\x10\v\x1a\x04read\x12i\n" +
 	"\rListResources\x12 .keyload.v1.ListResourcesRequest\x1a\x18.keyload.v1.ResourceList\"\x1c\u0083\x1c\x18\n" +
-	"\x0eresources/list\x10\f\x1a\x04read\x12c\n" +
+	"\x0eresources/list\x10\f\x1a\x04read\x12k\n" +
+	"\x0eDeleteResource\x12!.keyload.v1.DeleteResourceRequest\x1a\x10.keyload.v1.Done\"$\u0083\x1c \n" +
+	"\x10resources/delete\x10\x82\x01\x1a\x05write \x018\x02\x12c\n" +
 	"\x0eListPartitions\x12\x17.keyload.v1.ListRequest\x1a\x19.keyload.v1.PartitionList\"\x1d\u0083\x1c\x19\n" +
-	"\x0fpartitions/list\x10\r\x1a\x04read\x12`\n" +
+	"\x0fpartitions/list\x10\r\x1a\x04read\x12n\n" +
+	"\x0fDeletePartition\x12\".keyload.v1.DeletePartitionRequest\x1a\x10.keyload.v1.Done\"%\u0083\x1c!\n" +
+	"\x11partitions/delete\x10\x83\x01\x1a\x05write \x018\x02\x12`\n" +
 	"\rListDatabases\x12\x17.keyload.v1.ListRequest\x1a\x18.keyload.v1.DatabaseList\"\x1c\u0083\x1c\x18\n" +
-	"\x0edatabases/list\x10\x0e\x1a\x04read\x12c\n" +
+	"\x0edatabases/list\x10\x0e\x1a\x04read\x12k\n" +
+	"\x0eDeleteDatabase\x12!.keyload.v1.DeleteDatabaseRequest\x1a\x10.keyload.v1.Done\"$\u0083\x1c \n" +
+	"\x10databases/delete\x10\x84\x01\x1a\x05write \x018\x02\x12c\n" +
 	"\fReceiveQueue\x12\x1a.keyload.v1.ReceiveRequest\x1a\x16.keyload.v1.Deliveries\"\x1f\u0083\x1c\x1b\n" +
 	"\x0equeues/receive\x10\x0f\x1a\x05write0\x01\x12U\n" +
 	"\bGetQueue\x12\x18.keyload.v1.QueueRequest\x1a\x15.keyload.v1.QueueInfo\"\x18\u0083\x1c\x14\n" +
@@ -194,87 +200,90 @@ var file_keyload_v1_service_proto_goTypes = []any{
 	(*PutResourceRequest)(nil),     // 12: keyload.v1.PutResourceRequest
 	(*GetResourceRequest)(nil),     // 13: keyload.v1.GetResourceRequest
 	(*ListResourcesRequest)(nil),   // 14: keyload.v1.ListResourcesRequest
-	(*ListRequest)(nil),            // 15: keyload.v1.ListRequest
-	(*ReceiveRequest)(nil),         // 16: keyload.v1.ReceiveRequest
-	(*QueueRequest)(nil),           // 17: keyload.v1.QueueRequest
-	(*ListMessagesRequest)(nil),    // 18: keyload.v1.ListMessagesRequest
-	(*ClaimRequest)(nil),           // 19: keyload.v1.ClaimRequest
-	(*DeadMessagesRequest)(nil),    // 20: keyload.v1.DeadMessagesRequest
-	(*InspectMessageRequest)(nil),  // 21: keyload.v1.InspectMessageRequest
-	(*RetryMessagesRequest)(nil),   // 22: keyload.v1.RetryMessagesRequest
-	(*CreateGroupRequest)(nil),     // 23: keyload.v1.CreateGroupRequest
-	(*GroupReceiveRequest)(nil),    // 24: keyload.v1.GroupReceiveRequest
-	(*GroupRequest)(nil),           // 25: keyload.v1.GroupRequest
-	(*SeekRequest)(nil),            // 26: keyload.v1.SeekRequest
-	(*ListDeadEventsRequest)(nil),  // 27: keyload.v1.ListDeadEventsRequest
-	(*DeadEventsRequest)(nil),      // 28: keyload.v1.DeadEventsRequest
-	(*UpdateGroupRequest)(nil),     // 29: keyload.v1.UpdateGroupRequest
-	(*ListGroupEventsRequest)(nil), // 30: keyload.v1.ListGroupEventsRequest
-	(*InspectEventRequest)(nil),    // 31: keyload.v1.InspectEventRequest
-	(*RetryEventsRequest)(nil),     // 32: keyload.v1.RetryEventsRequest
-	(*ListBacklogsRequest)(nil),    // 33: keyload.v1.ListBacklogsRequest
-	(*ListPinsRequest)(nil),        // 34: keyload.v1.ListPinsRequest
-	(*PutScheduleRequest)(nil),     // 35: keyload.v1.PutScheduleRequest
-	(*ScheduleRequest)(nil),        // 36: keyload.v1.ScheduleRequest
-	(*ListSchedulesRequest)(nil),   // 37: keyload.v1.ListSchedulesRequest
-	(*OpenFeedRequest)(nil),        // 38: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),           // 39: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),         // 40: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),     // 41: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),     // 42: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),         // 43: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),            // 44: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),    // 45: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),       // 46: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),       // 47: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),        // 48: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),    // 49: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),        // 50: keyload.v1.TransferRequest
-	(*Receipt)(nil),                // 51: keyload.v1.Receipt
-	(*StoredOutcome)(nil),          // 52: keyload.v1.StoredOutcome
-	(*VerifiedChecks)(nil),         // 53: keyload.v1.VerifiedChecks
-	(*StreamPage)(nil),             // 54: keyload.v1.StreamPage
-	(*StreamList)(nil),             // 55: keyload.v1.StreamList
-	(*Replay)(nil),                 // 56: keyload.v1.Replay
-	(*EventPage)(nil),              // 57: keyload.v1.EventPage
-	(*FollowMessage)(nil),          // 58: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),          // 59: keyload.v1.FoundDocument
-	(*FoundDocuments)(nil),         // 60: keyload.v1.FoundDocuments
-	(*DocumentList)(nil),           // 61: keyload.v1.DocumentList
-	(*DocumentCount)(nil),          // 62: keyload.v1.DocumentCount
-	(*Done)(nil),                   // 63: keyload.v1.Done
-	(*FoundResource)(nil),          // 64: keyload.v1.FoundResource
-	(*ResourceList)(nil),           // 65: keyload.v1.ResourceList
-	(*PartitionList)(nil),          // 66: keyload.v1.PartitionList
-	(*DatabaseList)(nil),           // 67: keyload.v1.DatabaseList
-	(*Deliveries)(nil),             // 68: keyload.v1.Deliveries
-	(*QueueInfo)(nil),              // 69: keyload.v1.QueueInfo
-	(*MessageList)(nil),            // 70: keyload.v1.MessageList
-	(*Claim)(nil),                  // 71: keyload.v1.Claim
-	(*Count)(nil),                  // 72: keyload.v1.Count
-	(*InspectedMessage)(nil),       // 73: keyload.v1.InspectedMessage
-	(*EventDeliveries)(nil),        // 74: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),             // 75: keyload.v1.FoundGroup
-	(*GroupList)(nil),              // 76: keyload.v1.GroupList
-	(*DeadEventList)(nil),          // 77: keyload.v1.DeadEventList
-	(*PendingEventList)(nil),       // 78: keyload.v1.PendingEventList
-	(*InspectedEvent)(nil),         // 79: keyload.v1.InspectedEvent
-	(*BacklogList)(nil),            // 80: keyload.v1.BacklogList
-	(*PinList)(nil),                // 81: keyload.v1.PinList
-	(*FoundSchedule)(nil),          // 82: keyload.v1.FoundSchedule
-	(*ScheduleList)(nil),           // 83: keyload.v1.ScheduleList
-	(*FeedCoverage)(nil),           // 84: keyload.v1.FeedCoverage
-	(*Offer)(nil),                  // 85: keyload.v1.Offer
-	(*FeedChange)(nil),             // 86: keyload.v1.FeedChange
-	(*FoundFeed)(nil),              // 87: keyload.v1.FoundFeed
-	(*FeedList)(nil),               // 88: keyload.v1.FeedList
-	(*TailMessage)(nil),            // 89: keyload.v1.TailMessage
-	(*PrincipalList)(nil),          // 90: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),             // 91: keyload.v1.CreatedKey
-	(*KeyList)(nil),                // 92: keyload.v1.KeyList
-	(*ClusterStatus)(nil),          // 93: keyload.v1.ClusterStatus
-	(*Verification)(nil),           // 94: keyload.v1.Verification
-	(*Compaction)(nil),             // 95: keyload.v1.Compaction
+	(*DeleteResourceRequest)(nil),  // 15: keyload.v1.DeleteResourceRequest
+	(*ListRequest)(nil),            // 16: keyload.v1.ListRequest
+	(*DeletePartitionRequest)(nil), // 17: keyload.v1.DeletePartitionRequest
+	(*DeleteDatabaseRequest)(nil),  // 18: keyload.v1.DeleteDatabaseRequest
+	(*ReceiveRequest)(nil),         // 19: keyload.v1.ReceiveRequest
+	(*QueueRequest)(nil),           // 20: keyload.v1.QueueRequest
+	(*ListMessagesRequest)(nil),    // 21: keyload.v1.ListMessagesRequest
+	(*ClaimRequest)(nil),           // 22: keyload.v1.ClaimRequest
+	(*DeadMessagesRequest)(nil),    // 23: keyload.v1.DeadMessagesRequest
+	(*InspectMessageRequest)(nil),  // 24: keyload.v1.InspectMessageRequest
+	(*RetryMessagesRequest)(nil),   // 25: keyload.v1.RetryMessagesRequest
+	(*CreateGroupRequest)(nil),     // 26: keyload.v1.CreateGroupRequest
+	(*GroupReceiveRequest)(nil),    // 27: keyload.v1.GroupReceiveRequest
+	(*GroupRequest)(nil),           // 28: keyload.v1.GroupRequest
+	(*SeekRequest)(nil),            // 29: keyload.v1.SeekRequest
+	(*ListDeadEventsRequest)(nil),  // 30: keyload.v1.ListDeadEventsRequest
+	(*DeadEventsRequest)(nil),      // 31: keyload.v1.DeadEventsRequest
+	(*UpdateGroupRequest)(nil),     // 32: keyload.v1.UpdateGroupRequest
+	(*ListGroupEventsRequest)(nil), // 33: keyload.v1.ListGroupEventsRequest
+	(*InspectEventRequest)(nil),    // 34: keyload.v1.InspectEventRequest
+	(*RetryEventsRequest)(nil),     // 35: keyload.v1.RetryEventsRequest
+	(*ListBacklogsRequest)(nil),    // 36: keyload.v1.ListBacklogsRequest
+	(*ListPinsRequest)(nil),        // 37: keyload.v1.ListPinsRequest
+	(*PutScheduleRequest)(nil),     // 38: keyload.v1.PutScheduleRequest
+	(*ScheduleRequest)(nil),        // 39: keyload.v1.ScheduleRequest
+	(*ListSchedulesRequest)(nil),   // 40: keyload.v1.ListSchedulesRequest
+	(*OpenFeedRequest)(nil),        // 41: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),           // 42: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),         // 43: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),     // 44: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),     // 45: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),         // 46: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),            // 47: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),    // 48: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),       // 49: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),       // 50: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),        // 51: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),    // 52: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),        // 53: keyload.v1.TransferRequest
+	(*Receipt)(nil),                // 54: keyload.v1.Receipt
+	(*StoredOutcome)(nil),          // 55: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),         // 56: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),             // 57: keyload.v1.StreamPage
+	(*StreamList)(nil),             // 58: keyload.v1.StreamList
+	(*Replay)(nil),                 // 59: keyload.v1.Replay
+	(*EventPage)(nil),              // 60: keyload.v1.EventPage
+	(*FollowMessage)(nil),          // 61: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),          // 62: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),         // 63: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),           // 64: keyload.v1.DocumentList
+	(*DocumentCount)(nil),          // 65: keyload.v1.DocumentCount
+	(*Done)(nil),                   // 66: keyload.v1.Done
+	(*FoundResource)(nil),          // 67: keyload.v1.FoundResource
+	(*ResourceList)(nil),           // 68: keyload.v1.ResourceList
+	(*PartitionList)(nil),          // 69: keyload.v1.PartitionList
+	(*DatabaseList)(nil),           // 70: keyload.v1.DatabaseList
+	(*Deliveries)(nil),             // 71: keyload.v1.Deliveries
+	(*QueueInfo)(nil),              // 72: keyload.v1.QueueInfo
+	(*MessageList)(nil),            // 73: keyload.v1.MessageList
+	(*Claim)(nil),                  // 74: keyload.v1.Claim
+	(*Count)(nil),                  // 75: keyload.v1.Count
+	(*InspectedMessage)(nil),       // 76: keyload.v1.InspectedMessage
+	(*EventDeliveries)(nil),        // 77: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),             // 78: keyload.v1.FoundGroup
+	(*GroupList)(nil),              // 79: keyload.v1.GroupList
+	(*DeadEventList)(nil),          // 80: keyload.v1.DeadEventList
+	(*PendingEventList)(nil),       // 81: keyload.v1.PendingEventList
+	(*InspectedEvent)(nil),         // 82: keyload.v1.InspectedEvent
+	(*BacklogList)(nil),            // 83: keyload.v1.BacklogList
+	(*PinList)(nil),                // 84: keyload.v1.PinList
+	(*FoundSchedule)(nil),          // 85: keyload.v1.FoundSchedule
+	(*ScheduleList)(nil),           // 86: keyload.v1.ScheduleList
+	(*FeedCoverage)(nil),           // 87: keyload.v1.FeedCoverage
+	(*Offer)(nil),                  // 88: keyload.v1.Offer
+	(*FeedChange)(nil),             // 89: keyload.v1.FeedChange
+	(*FoundFeed)(nil),              // 90: keyload.v1.FoundFeed
+	(*FeedList)(nil),               // 91: keyload.v1.FeedList
+	(*TailMessage)(nil),            // 92: keyload.v1.TailMessage
+	(*PrincipalList)(nil),          // 93: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),             // 94: keyload.v1.CreatedKey
+	(*KeyList)(nil),                // 95: keyload.v1.KeyList
+	(*ClusterStatus)(nil),          // 96: keyload.v1.ClusterStatus
+	(*Verification)(nil),           // 97: keyload.v1.Verification
+	(*Compaction)(nil),             // 98: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
 	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
@@ -293,132 +302,138 @@ var file_keyload_v1_service_proto_depIdxs = []int32{
 	12, // 13: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
 	13, // 14: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
 	14, // 15: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
-	15, // 16: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
-	15, // 17: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
-	16, // 18: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
-	17, // 19: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
-	18, // 20: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
-	19, // 21: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
-	20, // 22: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
-	20, // 23: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
-	21, // 24: keyload.v1.Keyload.InspectMessage:input_type -> keyload.v1.InspectMessageRequest
-	22, // 25: keyload.v1.Keyload.RetryMessages:input_type -> keyload.v1.RetryMessagesRequest
-	17, // 26: keyload.v1.Keyload.PauseQueue:input_type -> keyload.v1.QueueRequest
-	17, // 27: keyload.v1.Keyload.ResumeQueue:input_type -> keyload.v1.QueueRequest
-	23, // 28: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
-	24, // 29: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
-	25, // 30: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
-	15, // 31: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
-	26, // 32: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
-	25, // 33: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
-	25, // 34: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
-	25, // 35: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
-	27, // 36: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
-	28, // 37: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
-	28, // 38: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
-	29, // 39: keyload.v1.Keyload.UpdateGroup:input_type -> keyload.v1.UpdateGroupRequest
-	30, // 40: keyload.v1.Keyload.ListGroupEvents:input_type -> keyload.v1.ListGroupEventsRequest
-	31, // 41: keyload.v1.Keyload.InspectEvent:input_type -> keyload.v1.InspectEventRequest
-	32, // 42: keyload.v1.Keyload.RetryEvents:input_type -> keyload.v1.RetryEventsRequest
-	33, // 43: keyload.v1.Keyload.ListBacklogs:input_type -> keyload.v1.ListBacklogsRequest
-	34, // 44: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
-	35, // 45: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
-	36, // 46: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
-	37, // 47: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
-	36, // 48: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
-	36, // 49: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
-	36, // 50: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
-	38, // 51: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	39, // 52: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	40, // 53: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	41, // 54: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	42, // 55: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	43, // 56: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	15, // 57: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	44, // 58: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	45, // 59: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	15, // 60: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	46, // 61: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	47, // 62: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	48, // 63: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 64: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	49, // 65: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	50, // 66: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 67: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 68: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 69: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	51, // 70: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	52, // 71: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	53, // 72: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
-	54, // 73: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	55, // 74: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	56, // 75: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	57, // 76: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	58, // 77: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	59, // 78: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	60, // 79: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
-	61, // 80: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	61, // 81: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
-	62, // 82: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
-	63, // 83: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	64, // 84: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	65, // 85: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	66, // 86: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	67, // 87: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	68, // 88: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	69, // 89: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	70, // 90: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	71, // 91: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	72, // 92: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	72, // 93: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	73, // 94: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
-	72, // 95: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
-	63, // 96: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
-	63, // 97: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
-	63, // 98: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	74, // 99: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	75, // 100: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	76, // 101: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	63, // 102: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	63, // 103: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	63, // 104: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	63, // 105: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	77, // 106: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	72, // 107: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	72, // 108: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	63, // 109: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
-	78, // 110: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
-	79, // 111: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
-	72, // 112: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
-	80, // 113: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
-	81, // 114: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	63, // 115: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
-	82, // 116: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
-	83, // 117: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
-	63, // 118: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
-	63, // 119: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
-	63, // 120: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
-	84, // 121: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	85, // 122: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	86, // 123: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	84, // 124: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	86, // 125: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	87, // 126: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	88, // 127: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	89, // 128: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	63, // 129: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	90, // 130: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	91, // 131: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	63, // 132: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	92, // 133: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	93, // 134: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	93, // 135: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	93, // 136: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	94, // 137: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	95, // 138: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	63, // 139: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	70, // [70:140] is the sub-list for method output_type
-	0,  // [0:70] is the sub-list for method input_type
+	15, // 16: keyload.v1.Keyload.DeleteResource:input_type -> keyload.v1.DeleteResourceRequest
+	16, // 17: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
+	17, // 18: keyload.v1.Keyload.DeletePartition:input_type -> keyload.v1.DeletePartitionRequest
+	16, // 19: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
+	18, // 20: keyload.v1.Keyload.DeleteDatabase:input_type -> keyload.v1.DeleteDatabaseRequest
+	19, // 21: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
+	20, // 22: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
+	21, // 23: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
+	22, // 24: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
+	23, // 25: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
+	23, // 26: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
+	24, // 27: keyload.v1.Keyload.InspectMessage:input_type -> keyload.v1.InspectMessageRequest
+	25, // 28: keyload.v1.Keyload.RetryMessages:input_type -> keyload.v1.RetryMessagesRequest
+	20, // 29: keyload.v1.Keyload.PauseQueue:input_type -> keyload.v1.QueueRequest
+	20, // 30: keyload.v1.Keyload.ResumeQueue:input_type -> keyload.v1.QueueRequest
+	26, // 31: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
+	27, // 32: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
+	28, // 33: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
+	16, // 34: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
+	29, // 35: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
+	28, // 36: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
+	28, // 37: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
+	28, // 38: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
+	30, // 39: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
+	31, // 40: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
+	31, // 41: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
+	32, // 42: keyload.v1.Keyload.UpdateGroup:input_type -> keyload.v1.UpdateGroupRequest
+	33, // 43: keyload.v1.Keyload.ListGroupEvents:input_type -> keyload.v1.ListGroupEventsRequest
+	34, // 44: keyload.v1.Keyload.InspectEvent:input_type -> keyload.v1.InspectEventRequest
+	35, // 45: keyload.v1.Keyload.RetryEvents:input_type -> keyload.v1.RetryEventsRequest
+	36, // 46: keyload.v1.Keyload.ListBacklogs:input_type -> keyload.v1.ListBacklogsRequest
+	37, // 47: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
+	38, // 48: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
+	39, // 49: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
+	40, // 50: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
+	39, // 51: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
+	39, // 52: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
+	39, // 53: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
+	41, // 54: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	42, // 55: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	43, // 56: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	44, // 57: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	45, // 58: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	46, // 59: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	16, // 60: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	47, // 61: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	48, // 62: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	16, // 63: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	49, // 64: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	50, // 65: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	51, // 66: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,  // 67: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	52, // 68: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	53, // 69: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,  // 70: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 71: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 72: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	54, // 73: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	55, // 74: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	56, // 75: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	57, // 76: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	58, // 77: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	59, // 78: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	60, // 79: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	61, // 80: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	62, // 81: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	63, // 82: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	64, // 83: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	64, // 84: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
+	65, // 85: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
+	66, // 86: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	67, // 87: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	68, // 88: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	66, // 89: keyload.v1.Keyload.DeleteResource:output_type -> keyload.v1.Done
+	69, // 90: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	66, // 91: keyload.v1.Keyload.DeletePartition:output_type -> keyload.v1.Done
+	70, // 92: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	66, // 93: keyload.v1.Keyload.DeleteDatabase:output_type -> keyload.v1.Done
+	71, // 94: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	72, // 95: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	73, // 96: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	74, // 97: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	75, // 98: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	75, // 99: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	76, // 100: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
+	75, // 101: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
+	66, // 102: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
+	66, // 103: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
+	66, // 104: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	77, // 105: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	78, // 106: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	79, // 107: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	66, // 108: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	66, // 109: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	66, // 110: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	66, // 111: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	80, // 112: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	75, // 113: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	75, // 114: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	66, // 115: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
+	81, // 116: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
+	82, // 117: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
+	75, // 118: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
+	83, // 119: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
+	84, // 120: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	66, // 121: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
+	85, // 122: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
+	86, // 123: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
+	66, // 124: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
+	66, // 125: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
+	66, // 126: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
+	87, // 127: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	88, // 128: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	89, // 129: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	87, // 130: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	89, // 131: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	90, // 132: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	91, // 133: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	92, // 134: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	66, // 135: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	93, // 136: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	94, // 137: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	66, // 138: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	95, // 139: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	96, // 140: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	96, // 141: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	96, // 142: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	97, // 143: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	98, // 144: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	66, // 145: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	73, // [73:146] is the sub-list for method output_type
+	0,  // [0:73] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -432,6 +447,7 @@ func file_keyload_v1_service_proto_init() {
 	file_keyload_v1_admin_proto_init()
 	file_keyload_v1_commit_proto_init()
 	file_keyload_v1_common_proto_init()
+	file_keyload_v1_deletion_proto_init()
 	file_keyload_v1_delivery_proto_init()
 	file_keyload_v1_documents_proto_init()
 	file_keyload_v1_feeds_proto_init()

@@ -35,7 +35,13 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *ListResourcesRequest:
 		return m.scanVersions(s)
+	case *DeleteResourceRequest:
+		return m.scanVersions(s)
 	case *ListRequest:
+		return m.scanVersions(s)
+	case *DeletePartitionRequest:
+		return m.scanVersions(s)
+	case *DeleteDatabaseRequest:
 		return m.scanVersions(s)
 	case *ReceiveRequest:
 		return m.scanVersions(s)
@@ -1182,6 +1188,37 @@ func (m *ListResourcesRequest) scanVersions(s *versionScan) *flaw {
 	return nil
 }
 
+func (m *DeleteResourceRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	if len(m.Kind) != 0 {
+		var since uint32
+		switch m.Kind {
+		case "collection":
+			since = 1
+		case "set":
+			since = 1
+		case "topic":
+			since = 1
+		case "queue":
+			since = 1
+		}
+		if f := s.needValue(m.Kind, since); f != nil {
+			return f.at("kind")
+		}
+	}
+	return nil
+}
+
 func (m *ListRequest) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
@@ -1196,6 +1233,36 @@ func (m *ListRequest) scanVersions(s *versionScan) *flaw {
 	}
 	if m.Paging != nil {
 		if f := m.Paging.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *DeletePartitionRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *DeleteDatabaseRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
 			return f
 		}
 	}

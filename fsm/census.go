@@ -14,7 +14,8 @@ type Census struct {
 
 	Partitions, Streams, Events, Documents, Messages, Principals uint64
 
-	kinds map[string]kernel.Kind // by encoded resource number
+	kinds   map[string]kernel.Kind // by encoded resource number
+	garbage map[string]bool        // encoded numbers of what was deleted
 }
 
 // Add counts one table entry.
@@ -33,6 +34,11 @@ func (c *Census) Add(k, value []byte) error {
 		c.Principals++
 	case bytes.HasPrefix(k, kernel.Key{kernel.PartitionTable}):
 		c.Partitions++
+	case bytes.HasPrefix(k, kernel.Key{kernel.GarbageTable}):
+		if c.garbage == nil {
+			c.garbage = map[string]bool{}
+		}
+		c.garbage[string(k[1:])] = true
 	case bytes.HasPrefix(k, kernel.Key{kernel.NameTable}):
 		var name statepb.ResourceName
 		v.Decode(value, &name)
@@ -44,7 +50,9 @@ func (c *Census) Add(k, value []byte) error {
 		var stats statepb.Stats
 		v.Decode(value, &stats)
 		_, resource := kernel.CutNumber(k[1:])
-		c.count(c.kinds[string(resource)], &stats)
+		if kind, named := c.kinds[string(resource)]; named && !c.garbage[string(k[1:len(k)-len(resource)])] {
+			c.count(kind, &stats)
+		}
 	}
 	return v.Err
 }

@@ -89,7 +89,9 @@ func (r *replica) contentBytes() (size int) {
 func TestItemsWithMadeIDsLeaveNothing(t *testing.T) {
 	o := newOffice(t)
 	o.ask("resources/put", `{"kind":"topic","name":"t","retain":"1s"}`)
-	meta := func() string { return fmt.Sprintf(`"command_id":%q`, commands.ExpiringID(o.now.Add(time.Second), o.makeID())) }
+	meta := func() string {
+		return fmt.Sprintf(`"command_id":%q`, commands.ExpiringID(o.now.Add(time.Second), o.makeID()))
+	}
 	const event = `[{"type":"T","data":1}]`
 	writes := strings.Repeat(`,{"enqueue":{"queue":"q","data":1}},{"publish":{"topic":"t","events":`+event+`}},`+
 		`{"append":{"set":"s","stream":"a","events":`+event+`}},{"append":{"set":"s","stream":"b","events":`+event+`}}`, 200)[1:]

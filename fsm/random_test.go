@@ -175,6 +175,9 @@ func (d *dice) text(field protoreflect.FieldDescriptor) string {
 	if field.FullName() == "keyload.v1.AckFeedRequest.token" && d.offer != "" {
 		return d.offer
 	}
+	if name == "name" && field.Parent().Name() != "DeleteResourceRequest" && strings.HasPrefix(string(field.Parent().Name()), "Delete") {
+		return pick(d, "default", "a")
+	}
 	if seen := d.seen[strings.Replace(name, "ids", "id", 1)]; seen != nil && d.IntN(8) > 0 {
 		return pick(d, seen...)
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/access"
 	"github.com/keyload/keyload/fsm/internal/backlogs"
+	"github.com/keyload/keyload/fsm/internal/deletion"
 	"github.com/keyload/keyload/fsm/internal/documents"
 	"github.com/keyload/keyload/fsm/internal/feeds"
 	"github.com/keyload/keyload/fsm/internal/groups"
@@ -27,7 +28,7 @@ var subjects = []kernel.Subject{
 	checks, receipts.Subject, access.Subject, lifecycle.Subject, resources.Subject,
 	streams.Subject, retention.Subject, documents.Subject, inbox.Subject,
 	queues.Subject, groups.Subject, settle.Subject, feeds.Subject,
-	schedules.Subject, backlogs.Subject,
+	schedules.Subject, backlogs.Subject, cleanups.Subject(),
 }
 
 // What the subjects register. Operations and chores are by number.
@@ -36,6 +37,7 @@ var (
 	chores     = map[uint32]kernel.Chore{}
 	mutations  []kernel.Mutation
 	conditions []kernel.Condition
+	cleanups   deletion.Cleanups
 )
 
 func init() {
@@ -55,5 +57,6 @@ func init() {
 		}
 		mutations = append(mutations, s.Mutations...)
 		conditions = append(conditions, s.Conditions...)
+		cleanups = append(cleanups, s.Cleanup)
 	}
 }

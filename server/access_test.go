@@ -80,6 +80,10 @@ var accessCases = []accessCase{
 
 	{op: "resources/put", fields: `"kind":"queue","name":"jobs","lease":"1s"`, needs: need("queue manage")},
 	{op: "resources/put", fields: `"kind":"set","name":"orders","reset":["protected"]`, needs: need("set manage", "set raw")},
+	{op: "resources/delete", fields: `"kind":"queue","name":"jobs"`, needs: need("queue manage", "queue purge", "queue raw")},
+	{op: "partitions/delete", fields: `"name":"mail"`, needs: need("queue manage", "queue purge", "queue raw")},
+	{op: "databases/delete", fields: `"name":"$DATABASE"`, gives: "ResourceExhausted", needs: need("collection manage", "collection purge", "collection raw",
+		"set manage", "set purge", "set raw", "topic manage", "topic purge", "topic raw", "queue manage", "queue purge", "queue raw")},
 	{op: "resources/get", fields: `"kind":"set","name":"orders"`, needs: need("set read manage")},
 	{op: "resources/list", needs: need("set read manage"), leftOut: `"orders"`},
 	{op: "partitions/list", needs: need("queue read manage consume"), leftOut: `"mail"`},

@@ -42,6 +42,7 @@ func TestEveryOperationIsATool(t *testing.T) {
 		"keyload_commit":             `[false,true,true,["mutations","command_id"],["command_id","database","incarnation","intent","mutations","partition","tenant"]]`,
 		"keyload_get_receipt":        `[true,false,true,["command_id"],["command_id","consistency","database","incarnation","intent","min_position","partition","tenant"]]`,
 		"keyload_get_cluster_status": `[true,false,true,["incarnation"]]`,
+		"keyload_delete_resource":    `[false,true,false,["kind","name"],["command_id","database","incarnation","kind","name","partition","tenant"]]`,
 		"keyload_revoke_key":         `[false,true,false,["id"],["command_id","id","incarnation"]]`,
 		"keyload_refresh_event_feed": `[false,true,false,["feed"],["allow_gaps","command_id","database","expected_revision","feed","incarnation","partition","tenant"]]`,
 		"keyload_tail_event_feed":    `[true,false,true,["feed"],["consistency","database","feed","incarnation","limit","min_position","partition","tenant","wait"]]`,

@@ -273,6 +273,10 @@ func (s *session) admin() {
 	s.call("principals/list", `{}`)
 	s.call("keys/revoke", s.call("keys/create", `{"principal":"p"}`).Get("{id}").Raw)
 	s.call("keys/list", `{}`)
+	s.call("commit", `{"command_id":"doomed","database":"doomed","mutations":[{"enqueue":{"queue":"q","data":1}}]}`)
+	s.call("resources/delete", `{"database":"doomed","kind":"queue","name":"q"}`)
+	s.call("partitions/delete", `{"database":"doomed","name":"default"}`)
+	s.call("databases/delete", `{"name":"doomed"}`)
 	for _, verb := range []string{"status", "verify", "compact", "resume"} {
 		s.call("cluster/"+verb, `{}`)
 	}

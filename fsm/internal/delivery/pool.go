@@ -22,8 +22,8 @@ type Settings struct {
 	Number uint64
 	// Resource is the queue, or the group's source, on which its workers need their grants.
 	Resource *kernel.Definition
-	Retry  *commands.Retry
-	Limits *commands.Limits
+	Retry    *commands.Retry
+	Limits   *commands.Limits
 	// Local says that the pool has one partition only.
 	Local bool
 	// Topic is signalled when anything is added in any partition.

@@ -80,7 +80,9 @@ func OpenByToken(tx *kernel.Txn, text string) (*kernel.Resource, error) {
 // OpenClaimed is SourceOf for a caller who may consume there.
 func OpenClaimed(v *kernel.View, p *kernel.Partition, t Token) (*kernel.Resource, error) {
 	r, last := SourceOf(v, p, t), lastTokens.Shared(v)
-	if last.allowed {
+	if r == nil {
+		return nil, deletedSource()
+	} else if last.allowed {
 		return r, nil
 	}
 	err := v.Require(r, kernel.MayConsume)
@@ -88,11 +90,18 @@ func OpenClaimed(v *kernel.View, p *kernel.Partition, t Token) (*kernel.Resource
 	return r, err
 }
 
-// SourceOf returns the queue, set or topic that a token of a partition is for.
+func deletedSource() error {
+	return commands.TokenInvalidated.Errorf("the token's queue, set or topic was deleted; drop the delivery")
+}
+
+// SourceOf returns the queue, set or topic that a token of a partition is for, or nil if that was deleted.
 func SourceOf(v *kernel.View, p *kernel.Partition, t Token) *kernel.Resource {
 	last := lastTokens.Shared(v)
 	if last.source == nil || last.source.Id != t.source || last.source.Partition != p {
-		*last = tokenTarget{subject: last.subject, source: v.ResourceIn(p, v.DefinitionNumbered(t.source))}
+		*last = tokenTarget{subject: last.subject}
+		if d := v.DefinitionNumbered(t.source); d != nil {
+			last.source = v.ResourceIn(p, d)
+		}
 	}
 	return last.source
 }
@@ -101,6 +110,8 @@ func SourceOf(v *kernel.View, p *kernel.Partition, t Token) *kernel.Resource {
 func RowsOf(v *kernel.View, p *kernel.Partition, t Token) (Table, error) {
 	r, last := SourceOf(v, p, t), lastTokens.Shared(v)
 	switch {
+	case r == nil:
+		return Table{}, deletedSource()
 	case last.rows.Table != nil && last.epoch == t.Epoch:
 		last.rows.Work = 0
 	case t.Epoch == 0:

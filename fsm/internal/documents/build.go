@@ -182,10 +182,14 @@ func (s *step) takeUnique(d *document) {
 func unblockBuilds(tx *kernel.Txn, d *document) {
 	for _, b := range d.collection.Builds {
 		if b.Partition == d.collection.Partition.Id && slices.Contains(b.Blocked.GetDocuments(), d.id) {
-			b.Blocked = nil
-			tx.Writes.Put(buildKey(d.collection.Id, b.Number), []byte{})
-			tx.Save(d.collection.Definition.Key(), &d.collection.Resource)
-			tx.Signal(kernel.AccessChange)
+			resumeBuild(tx, d.collection.Definition, b)
 		}
 	}
+}
+
+func resumeBuild(tx *kernel.Txn, collection *kernel.Definition, b *statepb.Build) {
+	b.Blocked = nil
+	tx.Writes.Put(buildKey(collection.Id, b.Number), []byte{})
+	tx.SaveDefinition(collection)
+	tx.Signal(kernel.AccessChange)
 }

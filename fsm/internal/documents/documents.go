@@ -23,6 +23,7 @@ var Subject = kernel.Subject{
 	},
 	Conditions: []kernel.Condition{collectionCondition},
 	Chores:     []kernel.Chore{kernel.OnTimedChore(1020, runBuildStep, planBuilds)},
+	Cleanup:    cleanup,
 }
 
 var (
@@ -83,7 +84,7 @@ func putDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.PutDoc
 	if err := kernel.CheckRevision(m.ExpectedRevision, d.liveRevision(), "document"); err != nil {
 		return nil, err
 	}
-	recallErased(tx, d)
+	recallRevision(tx, d)
 	return replaceDocument(tx, d, m.Data)
 }
 

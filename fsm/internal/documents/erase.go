@@ -19,7 +19,6 @@ func eraseDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.Eras
 	if d.Revision == 0 || m.Through != nil && d.Revision > *m.Through {
 		return &commands.Result{Revision: new(uint64)}, nil
 	}
-	tx.Writes.MarkErasure()
 	tx.Modify(collection)
 	tx.Writes.MarkErasure()
 	if d.exists() {
@@ -34,8 +33,8 @@ func eraseDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.Eras
 	return &commands.Result{Revision: &d.Revision}, nil
 }
 
-// recallErased comes before a document is put.
-func recallErased(tx *kernel.Txn, d *document) {
+// recallRevision comes before a document is put.
+func recallRevision(tx *kernel.Txn, d *document) {
 	var last statepb.Counter
 	// INVARIANT(erased-revision-never-reused): An erased document keeps its count too.
 	if d.Revision == 0 && d.collection.Stats.Erased > 0 && tx.Load(d.erasedKey(), &last) {
@@ -43,4 +42,5 @@ func recallErased(tx *kernel.Txn, d *document) {
 		tx.Writes.Delete(d.erasedKey())
 		d.collection.Stats.Erased--
 	}
+	d.Revision = max(d.Revision, d.collection.Floor())
 }

@@ -2,6 +2,7 @@ package documents
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 
 	"github.com/keyload/keyload/commands"
@@ -122,7 +123,10 @@ func countDocuments(v *kernel.View, m *commands.CountDocumentsRequest) (*command
 
 func checkRange(v *kernel.View, collection *kernel.Resource, m *commands.ExpectedRange) error {
 	s, err := selectRange(v, collection, m.Range, m.Direction)
-	if err != nil {
+	// INVARIANT(lost-index-spends-no-id): A decision whose index was dropped or changed since its read has lost a race.
+	if errors.Is(err, commands.NotFound) || errors.Is(err, commands.IndexNotReady) {
+		return v.MissedExpectation(commands.AsProblem(err))
+	} else if err != nil {
 		return err
 	}
 	keys, within := 0, v.Spend(0)

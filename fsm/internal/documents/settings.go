@@ -53,8 +53,7 @@ func renumberIndexes(tx *kernel.Txn, collection *kernel.Resource, old []*command
 		if !slices.Contains(collection.IndexNumbers, number) {
 			dropBuild(tx, collection.Definition, number)
 			// INVARIANT(dropped-index-leaves-nothing): No value outlasts its document in an index that is gone.
-			tx.DeleteAllUnder(kernel.NewKey(entryTable).Number(number))
-			tx.DeleteAllUnder(kernel.NewKey(blockTable).Number(number))
+			dropEntries(tx, kernel.Key(nil).Number(number))
 		}
 	}
 	return builds

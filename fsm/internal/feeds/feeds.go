@@ -26,7 +26,8 @@ var Subject = kernel.Subject{
 		kernel.OnRead(commands.OpListEventFeeds, listFeeds),
 		kernel.OnOpen(commands.OpTailEventFeed, tailFeed),
 	},
-	Chores: []kernel.Chore{kernel.OnPlannedChore(1003, upgradeFeed, newUpgradePlanner)},
+	Chores:  []kernel.Chore{kernel.OnPlannedChore(1003, upgradeFeed, newUpgradePlanner)},
+	Cleanup: kernel.Cleanup{Detach: detach},
 }
 
 // Feeds go by names, because they may be older than their partitions and sources.
@@ -153,7 +154,7 @@ func openFeed(tx *kernel.Txn, m *commands.OpenFeedRequest) (*commands.FeedCovera
 	if countFeeds(tx, f.principal, +1) > commands.MaxFeeds {
 		return nil, commands.BudgetExceeded.Errorf("a principal may have %d feeds; release one first", commands.MaxFeeds)
 	}
-	f.Number, f.Covered = tx.NewNumber(), make([]bool, len(f.Sources))
+	f.Number, f.Revision, f.Covered = tx.NewNumber(), tx.DatabaseFloor(), make([]bool, len(f.Sources))
 	if !tx.Follows(rule.SparseFeeds) {
 		return coverEveryPair(tx, f, f.FromNow)
 	}
@@ -165,6 +166,11 @@ func releaseFeed(tx *kernel.Txn, m *commands.ReleaseFeedRequest) (*commands.Feed
 	if err != nil {
 		return nil, err
 	}
+	f.remove(tx)
+	return &commands.FeedChange{Revision: f.Revision + 1}, nil
+}
+
+func (f *feed) remove(tx *kernel.Txn) {
 	for i := range f.Sources {
 		if !f.Sparse {
 			unpinPairs(tx, f, i)
@@ -179,5 +185,4 @@ func releaseFeed(tx *kernel.Txn, m *commands.ReleaseFeedRequest) (*commands.Feed
 	tx.Writes.Delete(feedKey(&tx.View, f))
 	countFeeds(tx, f.principal, -1)
 	tx.Signal(f.topic())
-	return &commands.FeedChange{Revision: f.Revision + 1}, nil
 }

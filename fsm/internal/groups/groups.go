@@ -34,6 +34,7 @@ var Subject = kernel.Subject{
 	},
 	Chores:   []kernel.Chore{kernel.OnChore(1002, sweep, dueSweeps)},
 	Restored: endGroupLeases,
+	Cleanup:  kernel.Cleanup{Detach: detach},
 }
 
 // Groups go by names, because they may be older than their partitions and sources. A wide group, which

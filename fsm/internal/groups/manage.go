@@ -51,6 +51,7 @@ func createGroup(tx *kernel.Txn, m *commands.CreateGroupRequest) (*commands.Done
 		g.beginEpoch(tx, streams.StartOf(&tx.View, g.Subscription, d.Source.Start == "now"))
 		return &commands.Done{}, nil
 	}
+	tx.Define(source.Definition)
 	countWideGroups(tx, source.Definition, +1)
 	d.Epoch, d.StartsAfter = tx.NewNumber(), tx.Store.Records()
 	tx.Writes.Put(delivery.EpochKey(d.Epoch), []byte(g.name))
@@ -59,9 +60,8 @@ func createGroup(tx *kernel.Txn, m *commands.CreateGroupRequest) (*commands.Done
 }
 
 func countWideGroups(tx *kernel.Txn, source *kernel.Definition, change int) {
-	tx.Define(source)
 	source.WideGroups += uint32(change)
-	tx.Save(source.Key(), &source.Resource)
+	tx.SaveDefinition(source)
 }
 
 func sameSource(a, b *commands.GroupSource) bool {
@@ -177,6 +177,11 @@ func deleteGroup(tx *kernel.Txn, m *commands.GroupRequest) (*commands.Done, erro
 	if err != nil {
 		return nil, err
 	}
+	g.remove(tx)
+	return &commands.Done{}, nil
+}
+
+func (g *Group) remove(tx *kernel.Txn) {
 	if endEpoch(tx, g.definition.Epoch); g.definition.Pool != 0 {
 		dropRows(tx, g.definition.Pool)
 	}
@@ -186,7 +191,6 @@ func deleteGroup(tx *kernel.Txn, m *commands.GroupRequest) (*commands.Done, erro
 		countWideGroups(tx, g.Resource.Definition, -1)
 		tx.Signal(kernel.AccessChange)
 	}
-	return &commands.Done{}, nil
 }
 
 func pauseGroup(paused bool) func(*kernel.Txn, *commands.GroupRequest) (*commands.Done, error) {

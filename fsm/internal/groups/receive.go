@@ -99,6 +99,10 @@ func loadEvents(v *kernel.View, _ *commands.GroupReceiveRequest, reply *commands
 	reply.Deliveries = nil
 	for _, claim := range claims {
 		p, t := delivery.PartitionOf(v, claim.Partition), delivery.ParseToken(claim.Token)
+		if t.Row <= p.Origin || delivery.SourceOf(v, p, t) == nil { // Its events were deleted.
+			reply.Deliveries = append(reply.Deliveries, claim)
+			continue
+		}
 		source, err := delivery.OpenClaimed(v, p, t)
 		if err != nil {
 			return err

@@ -63,7 +63,9 @@ func Filed(kind byte, p DigestSuffix) []byte {
 // Marked reports whether mark was ever called with this digest.
 func (v *View) Marked(d Digest) bool { return v.Find(MarkRecord, d) != nil }
 
-// Mark remembers a digest for ever.
-func (tx *Txn) Mark(d Digest) {
-	tx.Writes.Index(d.Hash(), tx.Writes.Append(Filed(MarkRecord, d.suffix())))
+// Mark remembers a digest for as long as the record that it returns.
+func (tx *Txn) Mark(d Digest) (record uint64) {
+	record = tx.Writes.Append(Filed(MarkRecord, d.suffix()))
+	tx.Writes.Index(d.Hash(), record)
+	return record
 }

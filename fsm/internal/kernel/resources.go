@@ -70,6 +70,9 @@ func (n ResourceName) Key() Key {
 	return append(NewKey(ResourceTable).Name(n.Tenant).Name(n.Database).Name(n.Name), byte(n.Kind))
 }
 
+// SplitResourceKey takes what follows the database in a resource's key.
+func SplitResourceKey(rest string) (Kind, string) { return Kind(rest[len(rest)-1]), rest[:len(rest)-2] }
+
 func (n PartitionName) Key() Key {
 	return NewKey(PartitionTable).Name(n.Tenant).Name(n.Database).Last(n.Name)
 }
@@ -84,27 +87,47 @@ func (r *Resource) exists() bool { return r.Id != 0 && r.Partition.Id != 0 }
 func (v *View) Definition(name ResourceName) *Definition {
 	return v.loaded.definitions.Get(name, func(d *Definition) {
 		d.ResourceName = name
-		v.Load(name.Key(), &d.Resource)
+		if !v.Load(name.Key(), &d.Resource) {
+			v.Load(name.tombstone(), &d.Resource)
+		}
 	})
 }
 
-// DefinitionNumbered finds a resource that a stored value refers to.
+// DefinitionNumbered returns the resource that has a number, or nil if that was deleted.
 func (v *View) DefinitionNumbered(id uint64) *Definition {
-	return v.Definition(*v.loaded.names.Get(id, func(n *ResourceName) {
+	name := v.loaded.names.Get(id, func(n *ResourceName) {
 		var name statepb.ResourceName
-		if !v.Load(NewKey(NameTable).Number(id), &name) {
-			v.Damaged("resource %d has no name", id)
-		}
+		v.Load(NameKey(id), &name)
 		*n = ResourceName{name.Tenant, name.Database, Kind(name.Kind), name.Name}
-	}))
+	})
+	if name.Name == "" {
+		return nil
+	}
+	return v.Definition(*name)
 }
+
+// Holder returns the resource that has a number and data in a partition, or nil if that data is garbage.
+func (v *View) Holder(p *Partition, id uint64) *Resource {
+	if d := v.DefinitionNumbered(id); d != nil {
+		return v.ResourceIn(p, d)
+	}
+	if !v.IsGarbage(id) {
+		v.Damaged("resource %d has no name", id)
+	}
+	return nil
+}
+
+// NameKey leads from a resource's number to its name.
+func NameKey(id uint64) Key { return NewKey(NameTable).Number(id) }
 
 // PartitionNamed returns a partition of the request's database.
 func (v *View) PartitionNamed(name string) *Partition {
 	full := PartitionName{v.Tenant, v.Database, name}
 	return v.loaded.partitions.Get(full, func(p *Partition) {
 		p.PartitionName = full
-		v.Load(full.Key(), &p.Partition)
+		if !v.Load(full.Key(), &p.Partition) && !v.Load(full.tombstone(), &p.Partition) {
+			v.Load(databaseTombstone(full.Tenant, full.Database), &p.Partition)
+		}
 	})
 }
 
@@ -134,7 +157,8 @@ func (v *View) ResourceIn(p *Partition, d *Definition) *Resource {
 func (v *View) ResourcesOf(p *Partition, visit func(*Resource) bool) {
 	v.Scan(NewKey(StatsTable).Number(p.Id), func(rest, _ []byte) bool {
 		id, _ := CutNumber(rest)
-		return visit(v.ResourceIn(p, v.DefinitionNumbered(id)))
+		r := v.Holder(p, id)
+		return r == nil || visit(r)
 	})
 }
 
@@ -156,7 +180,10 @@ func (tx *Txn) Define(d *Definition) {
 	}
 	d.Id = tx.NewNumber()
 	tx.Save(d.Key(), &d.Resource)
-	tx.Save(NewKey(NameTable).Number(d.Id), &statepb.ResourceName{Tenant: d.Tenant, Database: d.Database, Kind: uint32(d.Kind), Name: d.Name})
+	if d.Floor != 0 {
+		tx.Writes.Delete(d.tombstone())
+	}
+	tx.Save(NameKey(d.Id), &statepb.ResourceName{Tenant: d.Tenant, Database: d.Database, Kind: uint32(d.Kind), Name: d.Name})
 	tx.Writes.Put(NewKey(DatabaseTable).Name(d.Tenant).Last(d.Database), []byte{})
 	tx.Signal(creation)
 }
@@ -167,6 +194,9 @@ func (tx *Txn) createPartition(p *Partition) {
 	}
 	p.Id = tx.NewNumber()
 	tx.Save(p.Key(), &p.Partition)
+	if p.Floor != 0 {
+		tx.Writes.Delete(p.tombstone())
+	}
 	tx.Signal(creation)
 }
 
@@ -184,11 +214,15 @@ func (tx *Txn) saveChanged() {
 	tx.changed = tx.changed[:0]
 }
 
+// OccupancyKey is where SaveOccupancy writes.
+func (r *Resource) OccupancyKey() Key {
+	return NewKey(OccupancyTable).Number(r.Id).Number(r.Partition.Id)
+}
+
 // SaveOccupancy notes whether a collection or a topic holds anything in its partition, for the
 // rules that concern all partitions.
 func (tx *Txn) SaveOccupancy(r *Resource, oldest int64) {
-	k := NewKey(OccupancyTable).Number(r.Id).Number(r.Partition.Id)
-	if r.Stats.Count == 0 {
+	if k := r.OccupancyKey(); r.Stats.Count == 0 {
 		tx.Writes.Delete(k)
 	} else {
 		tx.Save(k, &statepb.Occupancy{Partition: r.Partition.Name, Oldest: oldest})

@@ -72,3 +72,12 @@ func (v *View) scanBoth(s Span, visit func(rest, value []byte) bool) {
 
 // DeleteAllUnder deletes the keys that start with prefix, however many they are.
 func (tx *Txn) DeleteAllUnder(prefix Key) { tx.Writes.DeleteRange(prefix, prefix.end()) }
+
+// Clear is DeleteAllUnder for a prefix that often has few keys or none. Each deleted range slows reads a
+// little, until the store's next checkpoint.
+func (tx *Txn) Clear(prefix Key) {
+	const few = 16
+	if tx.DeleteUnder(prefix, few) == few {
+		tx.DeleteAllUnder(prefix)
+	}
+}

@@ -13,6 +13,7 @@ type Subject struct {
 	Mutations  []Mutation
 	Conditions []Condition
 	Chores     []Chore
+	Cleanup    Cleanup
 	// Restored, unless nil, adapts the subject's state to a new incarnation of the cluster.
 	Restored func(*Txn)
 	// Raised, unless nil, begins the entry that raises the cluster's version from an earlier one.

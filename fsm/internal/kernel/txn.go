@@ -75,17 +75,25 @@ func (v *View) FlushOnKeep(f Flusher) { v.loaded.unflushed = append(v.loaded.unf
 
 // Keep makes the current command's writes part of the entry's.
 func (tx *Txn) Keep() {
+	tx.flush()
+	tx.Writes.Keep()
+}
+
+func (tx *Txn) flush() {
 	for _, buffered := range tx.loaded.unflushed {
 		tx.Fail(buffered.Flush())
 	}
 	tx.loaded.unflushed = tx.loaded.unflushed[:0]
 	tx.saveChanged()
-	tx.Writes.Keep()
 }
 
 // Drop undoes the current command's writes, and forgets whatever it may have changed in memory.
 func (tx *Txn) Drop() {
 	tx.Writes.Drop()
+	tx.forgetLoaded()
+}
+
+func (tx *Txn) forgetLoaded() {
 	tx.loaded, tx.changed = loaded{}, tx.changed[:0]
 	tx.scratch.reclaim(viewLifetime)
 }

@@ -3,6 +3,7 @@ package leasequeue
 import (
 	"cmp"
 	"encoding/binary"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -112,12 +113,26 @@ func (t *Table) idsBetween(first, last uint64) (ids []uint64, err error) {
 	t.from, t.to = append(t.from[:0], t.pageKey(first)...), append(t.to[:0], t.pageKey(last+pageSlots)...)
 	err = t.scanSpace(spaceRows, func(key, page []byte) bool {
 		t.Work++
-		for at := 0; at+headerBytes <= len(page); at += headerBytes + int(binary.LittleEndian.Uint16(page[at+1:])) {
-			if id := binary.BigEndian.Uint64(key[len(key)-8:])*pageSlots + uint64(page[at]); first <= id && id <= last {
+		for id := range IDsIn(key, page) {
+			if first <= id && id <= last {
 				ids = append(ids, id)
 			}
 		}
 		return true
 	})
 	return ids, err
+}
+
+// PagesUnder starts the keys of the pages of the table under a prefix.
+func PagesUnder(prefix []byte) []byte { return append(slices.Clip(prefix), byte(spaceRows)) }
+
+// IDsIn yields the IDs of the rows in a page.
+func IDsIn(key, page []byte) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for at := 0; at+headerBytes <= len(page); at += headerBytes + int(binary.LittleEndian.Uint16(page[at+1:])) {
+			if !yield(binary.BigEndian.Uint64(key[len(key)-8:])*pageSlots + uint64(page[at])) {
+				return
+			}
+		}
+	}
 }

@@ -39,6 +39,7 @@ func appendMessage(tx *kernel.Txn, queue *kernel.Resource, m *statepb.Message, n
 		number = tx.Writes.Append(record)
 	}
 	tx.Writes.Index(d.Hash(), number)
+	listNamed(tx, queue, number)
 	return number
 }
 

@@ -29,6 +29,7 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetCancel, kernel.Needs(kernel.MayWrite, kernel.QueueKind, (*commands.Cancel).GetQueue), cancel),
 	},
 	Restored: endQueueLeases,
+	Cleanup:  cleanup,
 }
 
 func endQueueLeases(tx *kernel.Txn) {
@@ -40,11 +41,11 @@ func endQueueLeases(tx *kernel.Txn) {
 // Each visits the rows' prefix of every queue, in every partition that has used it.
 func Each(v *kernel.View, visit func(*kernel.Definition, kernel.Key)) {
 	v.Scan(kernel.Key{kernel.StatsTable}, func(numbers, value []byte) bool {
-		_, rest := kernel.CutNumber(numbers)
+		partition, rest := kernel.CutNumber(numbers)
 		id, _ := kernel.CutNumber(rest)
 		var stats statepb.Stats
 		if v.Decode(value, &stats) && stats.Events == 0 {
-			if d := v.DefinitionNumbered(id); d.Kind == kernel.QueueKind {
+			if d := v.DefinitionNumbered(id); d != nil && d.Kind == kernel.QueueKind && !v.IsGarbage(partition) {
 				visit(d, append(kernel.Key{delivery.QueueRowsTable}, numbers...))
 			}
 		}

@@ -101,6 +101,9 @@ func loadClaimed(v *kernel.View, m *commands.ClaimRequest, reply *commands.Claim
 func loadMessages(v *kernel.View, name string, stamp *commands.Stamp, deliveries ...*commands.Delivery) error {
 	for _, d := range deliveries {
 		p, t := delivery.PartitionOf(v, d.Partition), delivery.ParseToken(d.Token)
+		if delivery.SourceOf(v, p, t) == nil {
+			continue // Like any claim that was lost, it gets no body.
+		}
 		queue, err := delivery.OpenClaimed(v, p, t)
 		if err != nil {
 			return err

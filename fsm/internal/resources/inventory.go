@@ -32,15 +32,10 @@ func getResource(v *kernel.View, m *commands.GetResourceRequest) (*commands.Foun
 	return &commands.FoundResource{Cut: v.Cut(), Resource: describeResource(v, r)}, nil
 }
 
-// splitResourceKey takes what follows the database in a resource's key.
-func splitResourceKey(rest string) (kernel.Kind, string) {
-	return kernel.Kind(rest[len(rest)-1]), rest[:len(rest)-2]
-}
-
 func listResources(v *kernel.View, m *commands.ListResourcesRequest) (*commands.ResourceList, error) {
 	return kernel.List(v, kernel.NewKey(kernel.ResourceTable).Name(v.Tenant).Name(v.Database), m.Paging,
 		func(rest string, _ []byte) *commands.Resource {
-			r := v.Resource(splitResourceKey(rest))
+			r := v.Resource(kernel.SplitResourceKey(rest))
 			if m.Kind != "" && m.Kind != r.Kind.String() || !v.MaySee(r) {
 				return nil
 			}
@@ -81,7 +76,7 @@ func listDatabases(v *kernel.View, m *commands.ListRequest) (*commands.DatabaseL
 		func(database string, _ []byte) (item *commands.Database) {
 			v.Scan(kernel.NewKey(kernel.ResourceTable).Name(v.Tenant).Name(database), func(rest, _ []byte) bool {
 				v.Spend(0)
-				k, name := splitResourceKey(string(rest))
+				k, name := kernel.SplitResourceKey(string(rest))
 				if v.ReachOf(&kernel.ResourceName{Tenant: v.Tenant, Database: database, Kind: k, Name: name}, kernel.MayRead|kernel.MayManage) != nil {
 					item = &commands.Database{Database: database}
 				}

@@ -53,7 +53,10 @@ func (p *planner) due(v *kernel.View) (due []*statepb.Expiry) {
 	v.ScanFrom(kernel.Key{retentionTable}, firstTopic, func(number, _ []byte) bool {
 		id, _ := kernel.CutNumber(number)
 		d, from := v.DefinitionNumbered(id), firstPartition
-		if !bytes.Equal(number, firstTopic) {
+		if d == nil {
+			v.Damaged("topic %d has a retention, and no name", id)
+			return false
+		} else if !bytes.Equal(number, firstTopic) {
 			from = nil
 		}
 		v.ScanFrom(kernel.NewKey(kernel.OccupancyTable).Number(id), from, func(partition, value []byte) bool {

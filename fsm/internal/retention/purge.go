@@ -16,7 +16,8 @@ var Subject = kernel.Subject{
 		kernel.OnMutation((*commands.Mutation).GetPurge, purgeTarget, purge).Sweeping(),
 		kernel.OnMutation((*commands.Mutation).GetDeleteStream, kernel.Needs(kernel.MayPurge, kernel.SetKind, (*commands.DeleteStream).GetSet), deleteStream).Sweeping(),
 	},
-	Chores: []kernel.Chore{kernel.OnPlannedChore(1001, expire, newPlanner)},
+	Chores:  []kernel.Chore{kernel.OnPlannedChore(1001, expire, newPlanner)},
+	Cleanup: kernel.Cleanup{Detach: stopRetention},
 }
 
 func purgeTarget(tx *kernel.Txn, m *commands.Purge) (*kernel.Resource, error) {

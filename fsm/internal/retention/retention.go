@@ -19,8 +19,21 @@ func TrackRetention(tx *kernel.Txn, d *kernel.Definition) {
 	}
 }
 
+func stopRetention(tx *kernel.Txn, d *kernel.Deletion) error {
+	for _, r := range d.Resources {
+		if r.Settings.GetRetain() != nil && d.Partition == nil {
+			tx.Writes.Delete(kernel.NewKey(retentionTable).Number(r.Id))
+		}
+	}
+	return nil
+}
+
 func expire(tx *kernel.Txn, m *statepb.Expiry) {
-	s := topicIn(&tx.View, tx.DefinitionNumbered(m.Topic), m.Partition)
+	topic := tx.DefinitionNumbered(m.Topic)
+	if topic == nil {
+		return
+	}
+	s := topicIn(&tx.View, topic, m.Partition)
 	if n, _ := countExpired(&tx.View, s); n > 0 {
 		tx.Fail(purgeUnpinned(tx, s, s.Head.Purged+n))
 		tx.Position++

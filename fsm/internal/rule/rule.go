@@ -52,6 +52,8 @@ const (
 	// a partition. A refresh refuses to skip purged events, withdraws an offer that may no longer be read,
 	// and stores nothing if it changes nothing. A tail's end names its last offer.
 	SparseFeeds Rule = 2
+	// KeptIDsAreListed: the IDs that queues and inboxes keep are in lists, by which a deletion finds them.
+	KeptIDsAreListed Rule = 2
 	// ExactDurations: a read prints a duration exactly, where it went through a float.
 	ExactDurations Rule = 2
 	// ExpiringIDs: a command ID of the form until-TIME-… is refused from that time on, and its receipt then goes.

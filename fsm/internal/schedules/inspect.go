@@ -68,8 +68,9 @@ func (s *schedule) describe(v *kernel.View) *commands.Schedule {
 func EachFailing(v *kernel.View, visit func(p kernel.PartitionName, name string)) {
 	v.Scan(failing.key(), func(path, _ []byte) bool {
 		v.Spend(0) // It notices the end of the context.
-		s := at(path)
-		visit(s.partition, s.name)
+		if s := load(v, path); s != nil {
+			visit(s.partition, s.name)
+		}
 		return true
 	})
 }

@@ -45,6 +45,7 @@ func putSchedule(tx *kernel.Txn, m *commands.PutScheduleRequest) (*commands.Done
 	path, from := pathOf(queue.Partition.PartitionName, m.Schedule), tx.Now/second
 	s := load(&tx.View, path)
 	if s == nil {
+		removeIfDeleted(tx, path)
 		s = at(path)
 	} else if err := mayReplace(&tx.View, s); err != nil {
 		return nil, err
@@ -60,7 +61,7 @@ func putSchedule(tx *kernel.Txn, m *commands.PutScheduleRequest) (*commands.Done
 		joinZone(tx, d.TimeZone, resolved.Rules, path)
 		s.ThroughWall = 0
 	}
-	s.Definition, s.Cron, s.Owner = d, resolved.Cron, tx.Caller.Principal
+	s.Definition, s.Cron, s.Owner, s.Floor = d, resolved.Cron, tx.Caller.Principal, queue.Floor()
 	s.startFrom(tx, from)
 	return &commands.Done{}, nil
 }

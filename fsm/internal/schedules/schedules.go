@@ -26,6 +26,7 @@ var Subject = kernel.Subject{
 		kernel.OnPlannedChore(1031, adoptRules, newZoneWatch),
 		kernel.OnTimedChore(1032, retime, dueRetimings),
 	},
+	Cleanup: kernel.Cleanup{SweepPrefix: states.key(), Sweep: func(tx *kernel.Txn, path kernel.Key) { removeIfDeleted(tx, path) }},
 }
 
 // table is by one of the spaces below. A path is a schedule's tenant, database, partition and name.
@@ -72,13 +73,29 @@ func at(path []byte) *schedule {
 	return s
 }
 
-// load returns nil if there is no such schedule.
+// load returns nil if there is no such schedule. It moves the view to the schedule's database.
 func load(v *kernel.View, path []byte) *schedule {
-	if s := at(path); v.Load(states.key(path...), &s.Schedule) {
+	if s := at(path); v.Load(states.key(path...), &s.Schedule) && !s.isDeleted(v) {
 		return s
 	}
 	return nil
 }
+
+// isDeleted reports whether its queue, its partition or its database was deleted since it was put.
+func (s *schedule) isDeleted(v *kernel.View) bool {
+	// INVARIANT(schedules-go-with-their-queue): No schedule brings back a queue or a partition that was deleted.
+	return s.Floor != s.queue(v).Floor()
+}
+
+func removeIfDeleted(tx *kernel.Txn, path []byte) {
+	if s := at(path); tx.Load(states.key(path...), &s.Schedule) && s.isDeleted(&tx.View) {
+		remove(tx, s)
+		tx.Work += removalWork
+	}
+}
+
+// removalWork is what removing a schedule costs, in rows.
+const removalWork = 4
 
 // queue also moves the view to the schedule's database.
 func (s *schedule) queue(v *kernel.View) *kernel.Resource {

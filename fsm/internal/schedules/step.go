@@ -50,10 +50,11 @@ func dueSteps(v *kernel.View, lowDisk bool) (steps []commands.Message, wait kern
 			wait.Due = time.Unix(0, wake)
 			return false
 		}
+		work := 1 // That of removing one that was deleted.
 		if s := load(v, path); s != nil {
-			_, work := s.work()
-			steps, planned = append(steps, &statepb.ScheduleStep{Path: bytes.Clone(path), LowDisk: lowDisk}), planned+work
+			_, work = s.work()
 		}
+		steps, planned = append(steps, &statepb.ScheduleStep{Path: bytes.Clone(path), LowDisk: lowDisk}), planned+work
 		// INVARIANT(rounds-are-bounded): However many ticks are due, callers wait for few at a time.
 		return planned < roundWork
 	})
@@ -62,6 +63,9 @@ func dueSteps(v *kernel.View, lowDisk bool) (steps []commands.Message, wait kern
 
 func runStep(tx *kernel.Txn, m *statepb.ScheduleStep) {
 	s := load(&tx.View, m.Path)
+	if s == nil {
+		removeIfDeleted(tx, m.Path)
+	}
 	if s == nil || s.Wake == 0 || s.Wake > tx.Now {
 		return
 	}

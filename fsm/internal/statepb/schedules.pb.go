@@ -303,9 +303,11 @@ type Schedule struct {
 	Behind bool                  `protobuf:"varint,9,opt,name=behind,proto3" json:"behind,omitempty"`
 	Last   *commands.ScheduleRun `protobuf:"bytes,10,opt,name=last,proto3" json:"last,omitempty"`
 	// In seconds.
-	LastSkipped   int64  `protobuf:"varint,11,opt,name=last_skipped,json=lastSkipped,proto3" json:"last_skipped,omitempty"`
-	Error         string `protobuf:"bytes,12,opt,name=error,proto3" json:"error,omitempty"`
-	FailingSince  int64  `protobuf:"varint,13,opt,name=failing_since,json=failingSince,proto3" json:"failing_since,omitempty"`
+	LastSkipped  int64  `protobuf:"varint,11,opt,name=last_skipped,json=lastSkipped,proto3" json:"last_skipped,omitempty"`
+	Error        string `protobuf:"bytes,12,opt,name=error,proto3" json:"error,omitempty"`
+	FailingSince int64  `protobuf:"varint,13,opt,name=failing_since,json=failingSince,proto3" json:"failing_since,omitempty"`
+	// That of its queue, when it was put. A deletion raises the queue's, and so ends the schedule.
+	Floor         uint64 `protobuf:"varint,14,opt,name=floor,proto3" json:"floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +433,13 @@ func (x *Schedule) GetFailingSince() int64 {
 	return 0
 }
 
+func (x *Schedule) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
 // The command that enqueues a schedule's due ticks.
 type ScheduleStep struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -508,7 +517,7 @@ const file_keyload_state_schedules_proto_rawDesc = "" +
 	"\x05rules\x18\x02 \x01(\v2\x18.keyload.state.ZoneRulesR\x05rules\"J\n" +
 	"\x04Zone\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
-	"\x05rules\x18\x02 \x01(\v2\x18.keyload.state.ZoneRulesR\x05rules\"\xb4\x03\n" +
+	"\x05rules\x18\x02 \x01(\v2\x18.keyload.state.ZoneRulesR\x05rules\"\xca\x03\n" +
 	"\bSchedule\x12>\n" +
 	"\n" +
 	"definition\x18\x01 \x01(\v2\x1e.keyload.v1.ScheduleDefinitionR\n" +
@@ -526,7 +535,8 @@ const file_keyload_state_schedules_proto_rawDesc = "" +
 	" \x01(\v2\x17.keyload.v1.ScheduleRunR\x04last\x12!\n" +
 	"\flast_skipped\x18\v \x01(\x03R\vlastSkipped\x12\x14\n" +
 	"\x05error\x18\f \x01(\tR\x05error\x12#\n" +
-	"\rfailing_since\x18\r \x01(\x03R\ffailingSince\"=\n" +
+	"\rfailing_since\x18\r \x01(\x03R\ffailingSince\x12\x14\n" +
+	"\x05floor\x18\x0e \x01(\x04R\x05floor\"=\n" +
 	"\fScheduleStep\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x19\n" +
 	"\blow_disk\x18\x02 \x01(\bR\alowDiskB1Z/github.com/keyload/keyload/fsm/internal/statepbb\x06proto3"

@@ -277,7 +277,10 @@ type Resource struct {
 	// A queue delivers nothing, in any partition.
 	Paused bool `protobuf:"varint,10,opt,name=paused,proto3" json:"paused,omitempty"`
 	// How many groups read all partitions of a set or a topic.
-	WideGroups    uint32 `protobuf:"varint,11,opt,name=wide_groups,json=wideGroups,proto3" json:"wide_groups,omitempty"`
+	WideGroups uint32 `protobuf:"varint,11,opt,name=wide_groups,json=wideGroups,proto3" json:"wide_groups,omitempty"`
+	// If the name was deleted before: what counters start from, and the last journal record at that time.
+	Floor         uint64 `protobuf:"varint,30,opt,name=floor,proto3" json:"floor,omitempty"`
+	DeletedAfter  uint64 `protobuf:"varint,31,opt,name=deleted_after,json=deletedAfter,proto3" json:"deleted_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +353,20 @@ func (x *Resource) GetPaused() bool {
 func (x *Resource) GetWideGroups() uint32 {
 	if x != nil {
 		return x.WideGroups
+	}
+	return 0
+}
+
+func (x *Resource) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *Resource) GetDeletedAfter() uint64 {
+	if x != nil {
+		return x.DeletedAfter
 	}
 	return 0
 }
@@ -429,9 +446,14 @@ type Partition struct {
 	// The highest sequence that was purged.
 	PurgedSequence uint64 `protobuf:"varint,3,opt,name=purged_sequence,json=purgedSequence,proto3" json:"purged_sequence,omitempty"`
 	// Events from this sequence on have their postings. 0: none has yet.
-	IndexedFrom   uint64 `protobuf:"varint,10,opt,name=indexed_from,json=indexedFrom,proto3" json:"indexed_from,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	IndexedFrom uint64 `protobuf:"varint,10,opt,name=indexed_from,json=indexedFrom,proto3" json:"indexed_from,omitempty"`
+	// If the name was deleted before: what counters start from, and the sequence before its first event.
+	Floor  uint64 `protobuf:"varint,30,opt,name=floor,proto3" json:"floor,omitempty"`
+	Origin uint64 `protobuf:"varint,31,opt,name=origin,proto3" json:"origin,omitempty"`
+	// The highest sequence of an event of a deleted source that was reclaimed.
+	ReclaimedSequence uint64 `protobuf:"varint,32,opt,name=reclaimed_sequence,json=reclaimedSequence,proto3" json:"reclaimed_sequence,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
@@ -492,6 +514,27 @@ func (x *Partition) GetIndexedFrom() uint64 {
 	return 0
 }
 
+func (x *Partition) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *Partition) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Partition) GetReclaimedSequence() uint64 {
+	if x != nil {
+		return x.ReclaimedSequence
+	}
+	return 0
+}
+
 // What one resource holds in one partition.
 type Stats struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -509,7 +552,9 @@ type Stats struct {
 	// A queue delivers nothing in this partition.
 	Paused bool `protobuf:"varint,20,opt,name=paused,proto3" json:"paused,omitempty"`
 	// The position of the last append that was noted for wide groups.
-	Appended      uint64 `protobuf:"varint,21,opt,name=appended,proto3" json:"appended,omitempty"`
+	Appended uint64 `protobuf:"varint,21,opt,name=appended,proto3" json:"appended,omitempty"`
+	// The length of the list of a queue's messages whose IDs it keeps.
+	Named         uint64 `protobuf:"varint,15,opt,name=named,proto3" json:"named,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -603,6 +648,13 @@ func (x *Stats) GetPaused() bool {
 func (x *Stats) GetAppended() uint64 {
 	if x != nil {
 		return x.Appended
+	}
+	return 0
+}
+
+func (x *Stats) GetNamed() uint64 {
+	if x != nil {
+		return x.Named
 	}
 	return 0
 }
@@ -1753,7 +1805,7 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x03Key\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x18\n" +
-	"\acreated\x18\x03 \x01(\x03R\acreated\"\xd8\x01\n" +
+	"\acreated\x18\x03 \x01(\x03R\acreated\"\x93\x02\n" +
 	"\bResource\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\bsettings\x18\x02 \x01(\v2\x14.keyload.v1.SettingsR\bsettings\x12#\n" +
@@ -1762,18 +1814,23 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x06paused\x18\n" +
 	" \x01(\bR\x06paused\x12\x1f\n" +
 	"\vwide_groups\x18\v \x01(\rR\n" +
-	"wideGroups\"j\n" +
+	"wideGroups\x12\x14\n" +
+	"\x05floor\x18\x1e \x01(\x04R\x05floor\x12#\n" +
+	"\rdeleted_after\x18\x1f \x01(\x04R\fdeletedAfter\"j\n" +
 	"\fResourceName\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1a\n" +
 	"\bdatabase\x18\x02 \x01(\tR\bdatabase\x12\x12\n" +
 	"\x04kind\x18\x03 \x01(\rR\x04kind\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\"\x83\x01\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\xe0\x01\n" +
 	"\tPartition\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12'\n" +
 	"\x0fpurged_sequence\x18\x03 \x01(\x04R\x0epurgedSequence\x12!\n" +
 	"\findexed_from\x18\n" +
-	" \x01(\x04R\vindexedFrom\"\xf6\x01\n" +
+	" \x01(\x04R\vindexedFrom\x12\x14\n" +
+	"\x05floor\x18\x1e \x01(\x04R\x05floor\x12\x16\n" +
+	"\x06origin\x18\x1f \x01(\x04R\x06origin\x12-\n" +
+	"\x12reclaimed_sequence\x18  \x01(\x04R\x11reclaimedSequence\"\x8c\x02\n" +
 	"\x05Stats\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x18\n" +
@@ -1783,7 +1840,8 @@ const file_keyload_state_state_proto_rawDesc = "" +
 	"\x0fpurged_sequence\x18\x06 \x01(\x04R\x0epurgedSequence\x12\x16\n" +
 	"\x06erased\x18\a \x01(\x04R\x06erased\x12\x16\n" +
 	"\x06paused\x18\x14 \x01(\bR\x06paused\x12\x1a\n" +
-	"\bappended\x18\x15 \x01(\x04R\bappended\"A\n" +
+	"\bappended\x18\x15 \x01(\x04R\bappended\x12\x14\n" +
+	"\x05named\x18\x0f \x01(\x04R\x05named\"A\n" +
 	"\tOccupancy\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x16\n" +
 	"\x06oldest\x18\x02 \x01(\x03R\x06oldest\"\xd1\x01\n" +

@@ -272,6 +272,20 @@ func (m *Resource) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.DeletedAfter != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DeletedAfter))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xf8
+	}
+	if m.Floor != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Floor))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xf0
+	}
 	if m.WideGroups != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WideGroups))
 		i--
@@ -426,6 +440,27 @@ func (m *Partition) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ReclaimedSequence != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ReclaimedSequence))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0x80
+	}
+	if m.Origin != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Origin))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xf8
+	}
+	if m.Floor != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Floor))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xf0
+	}
 	if m.IndexedFrom != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.IndexedFrom))
 		i--
@@ -497,6 +532,11 @@ func (m *Stats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		dAtA[i] = 0x1
 		i--
 		dAtA[i] = 0xa0
+	}
+	if m.Named != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Named))
+		i--
+		dAtA[i] = 0x78
 	}
 	if m.Erased != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Erased))
@@ -1583,6 +1623,12 @@ func (m *Resource) SizeVT() (n int) {
 	if m.WideGroups != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.WideGroups))
 	}
+	if m.Floor != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Floor))
+	}
+	if m.DeletedAfter != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.DeletedAfter))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1630,6 +1676,15 @@ func (m *Partition) SizeVT() (n int) {
 	if m.IndexedFrom != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.IndexedFrom))
 	}
+	if m.Floor != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Floor))
+	}
+	if m.Origin != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Origin))
+	}
+	if m.ReclaimedSequence != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ReclaimedSequence))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1660,6 +1715,9 @@ func (m *Stats) SizeVT() (n int) {
 	}
 	if m.Erased != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Erased))
+	}
+	if m.Named != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Named))
 	}
 	if m.Paused {
 		n += 3
@@ -2827,6 +2885,44 @@ func (m *Resource) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 30:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Floor", wireType)
+			}
+			m.Floor = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Floor |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 31:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DeletedAfter", wireType)
+			}
+			m.DeletedAfter = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.DeletedAfter |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3132,6 +3228,63 @@ func (m *Partition) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 30:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Floor", wireType)
+			}
+			m.Floor = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Floor |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 31:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Origin", wireType)
+			}
+			m.Origin = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Origin |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 32:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ReclaimedSequence", wireType)
+			}
+			m.ReclaimedSequence = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ReclaimedSequence |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3312,6 +3465,25 @@ func (m *Stats) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Erased |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Named", wireType)
+			}
+			m.Named = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Named |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -2,6 +2,7 @@ package streams
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
@@ -47,6 +48,10 @@ func checkQuery(v *kernel.View, _ *kernel.Resource, m *commands.Check) error {
 	rest := span{low: m.After, high: v.Partition().Sequence}
 	if rest.low > rest.high {
 		return commands.RevisionConflict.Errorf("the partition is at sequence %d, which is below after; read it again", rest.high)
+	}
+	// INVARIANT(deleted-is-no-miss): A check never passes over the deletion of events that may have matched.
+	if 0 < m.After && m.After < v.Partition().Origin || slices.ContainsFunc(s.named, func(r *kernel.Resource) bool { return deletedAfter(v, r, m.After) }) {
+		return commands.RevisionConflict.Errorf("a source or the partition was deleted after sequence %d; read again", m.After)
 	}
 	var conflict error
 	err = s.search(v, &rest, 1, func() bool { return conflict != nil }, func(source *kernel.Resource, e *Event) {

@@ -38,8 +38,9 @@ func SourceListName(partition, source uint64) kernel.Key {
 
 // PartitionHistory has an event at the position of its sequence.
 func PartitionHistory(p *kernel.Partition) History {
-	return History{List: partitionListOf(p), Partition: p, Length: p.Sequence, lastHole: p.PurgedSequence, sequence: p.Sequence,
-		belongs: func(sequence uint64, e *Event) bool { return e.PartitionID == p.Id && e.Sequence == sequence }}
+	return History{List: partitionListOf(p), Partition: p, Length: p.Sequence, sequence: p.Sequence,
+		lastHole: max(p.PurgedSequence, p.ReclaimedSequence, p.Origin),
+		belongs:  func(sequence uint64, e *Event) bool { return e.PartitionID == p.Id && e.Sequence == sequence }}
 }
 
 // sourceHistory covers all the streams of a set, or a topic.

@@ -22,8 +22,10 @@ type Pin struct {
 // Key is where the pin is stored.
 func (p Pin) Key() kernel.Key { return p.prefix().Name(p.Stream).Name(p.Principal).Last(p.Reader) }
 
-func (p Pin) prefix() kernel.Key {
-	return append(kernel.NewKey(pinTable).Name(p.Tenant).Name(p.Database), byte(p.Kind)).Name(p.Source).Name(p.Partition)
+func (p Pin) prefix() kernel.Key { return p.sourcePrefix().Name(p.Partition) }
+
+func (p Pin) sourcePrefix() kernel.Key {
+	return append(kernel.NewKey(pinTable).Name(p.Tenant).Name(p.Database), byte(p.Kind)).Name(p.Source)
 }
 
 func pinOn(source *kernel.Resource) Pin {

@@ -13,6 +13,9 @@ func (s *selection) page(v *kernel.View, after uint64) (*commands.EventPage, err
 	if s.Before != nil {
 		rest.high = min(rest.high, max(*s.Before, 1)-1)
 	}
+	if err := s.checkNotDeleted(v, after); err != nil {
+		return nil, err
+	}
 	// INVARIANT(no-silent-gap-in-partition): A reader of a partition is told when its sources were
 	// purged past its sequence.
 	purged := s.purgedAfter(v, after)

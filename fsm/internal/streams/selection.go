@@ -55,7 +55,7 @@ func (s *selection) source(v *kernel.View, id uint64) *kernel.Resource {
 	r, met := s.sources[id]
 	if !met && s.named == nil {
 		// INVARIANT(unfiltered-reads-are-filtered): A read of everything leaves out what the caller may not read.
-		if r = v.ResourceIn(v.Partition(), v.DefinitionNumbered(id)); !v.Allows(r, kernel.MayRead) {
+		if r = v.Holder(v.Partition(), id); r != nil && !v.Allows(r, kernel.MayRead) {
 			r = nil
 		}
 		s.sources[id] = r

@@ -20,7 +20,9 @@ func (s *Stream) snapshotKey() kernel.Key { return s.Key(snapshotTable).Last(s.S
 
 func loadSnapshots(v *kernel.View, s *Stream) (stored snapshots) {
 	last := new(statepb.Snapshot)
-	v.Load(s.snapshotKey(), last)
+	if !v.Load(s.snapshotKey(), last) {
+		last.Version, last.ErasedVersion = s.Floor(), s.Floor()
+	}
 	stored.version, stored.erasedVersion = last.Version, last.ErasedVersion
 	if len(last.State) > 0 {
 		stored.all = append([]*statepb.Snapshot{last}, last.Others...)

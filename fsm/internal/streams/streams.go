@@ -27,6 +27,7 @@ var Subject = kernel.Subject{
 	},
 	Conditions: []kernel.Condition{streamCondition, queryCondition},
 	Chores:     []kernel.Chore{kernel.OnPlannedChore(1070, backfill, newBackfillPlanner)},
+	Cleanup:    cleanup,
 }
 
 var (
@@ -60,7 +61,7 @@ func Load(v *kernel.View, source *kernel.Resource, id string) *Stream {
 	s.Resource, s.StreamID = source, id
 	s.headKey = source.Within(append(s.keyBuf[:0], headTable)).Last(id)
 	if !v.Load(s.headKey, &s.Head) {
-		s.Head.Generation = 1
+		s.Head.Generation = source.Floor() + 1
 	}
 	return s
 }
@@ -145,6 +146,9 @@ func appendEvents(tx *kernel.Txn, source *kernel.Resource, m *commands.Append) (
 func addEvent(tx *kernel.Txn, s *Stream, e *commands.NewEvent, id *kernel.Digest) {
 	p := s.Partition
 	addPostings(tx, s.Resource, e)
+	if p.Origin != 0 && p.Sequence == p.Origin {
+		tx.Writes.Unlink(partitionListOf(p), 1, p.Origin) // The list then goes on from there.
+	}
 	p.Sequence++
 	p.Changed = true
 	s.Head.Revision++

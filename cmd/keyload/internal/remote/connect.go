@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 	"syscall"
@@ -109,9 +108,13 @@ func (c *Cluster) RunLong(ctx context.Context, work func(context.Context) error)
 
 // DescribeScope says where a request acts, for a user who is asked to confirm it.
 func (c *Cluster) DescribeScope(meta *commands.Meta) string {
+	return "partition " + cmp.Or(meta.GetPartition(), c.Scope().Partition, commands.Default) + " of " + c.DescribeDatabase(meta)
+}
+
+// DescribeDatabase is DescribeScope for a request that acts in all partitions.
+func (c *Cluster) DescribeDatabase(meta *commands.Meta) string {
 	scope := c.Scope()
-	place := fmt.Sprintf("partition %s of database %s",
-		cmp.Or(meta.GetPartition(), scope.Partition, commands.Default), cmp.Or(meta.GetDatabase(), scope.Database, commands.Default))
+	place := "database " + cmp.Or(meta.GetDatabase(), scope.Database, commands.Default)
 	if tenant := cmp.Or(meta.GetTenant(), scope.Tenant); tenant != "" {
 		place += " of tenant " + tenant
 	}

@@ -48,6 +48,14 @@ func (v *verb) describeLoss(ctx context.Context, c *remote.Cluster, request comm
 			return "", nil
 		}
 		action = fmt.Sprintf("purge, now and from now on, all events older than %v of the topic %s", retain, r.Name)
+	case *commands.DeleteResourceRequest:
+		return fmt.Sprintf("delete the %s %s, with all that it holds, in all partitions of %s", r.Kind, r.Name, c.DescribeDatabase(r.Meta)), nil
+	case *commands.DeletePartitionRequest:
+		r.Meta.Partition = r.Name
+		action = "delete all data, groups and schedules"
+	case *commands.DeleteDatabaseRequest:
+		r.Meta.Database = r.Name
+		return "delete everything in " + c.DescribeDatabase(r.Meta), nil
 	default:
 		action = "run " + action
 	}

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [faults, browser, python, history, deploy]
+  build-tags: [faults, browser, python, history, deploy, seaweedfs]
 
 linters:
   default: standard
@@ -18,6 +18,7 @@ linters:
             - {pkg: github.com/keyload/keyload/server, desc: a service that uses the client links no server}
             - {pkg: github.com/keyload/keyload/api, desc: a service that uses the client links no server}
             - {pkg: github.com/keyload/keyload/raftnode, desc: a service that uses the client links no Raft}
+            - {pkg: github.com/keyload/keyload/archive, desc: a service that uses the client links no S3 library}
             - {pkg: github.com/keyload/keyload/fsm, desc: a service that uses the client links no bbolt}
             - {pkg: github.com/keyload/keyload/snapshot, desc: a service that uses the client links no bbolt}
             - {pkg: github.com/keyload/keyload/internal/store, desc: a service that uses the client links no bbolt}

@@ -69,7 +69,7 @@ func (s *Service) status() (*commands.ClusterStatus, error) {
 	}
 	status := &commands.ClusterStatus{
 		Cut:    &commands.Cut{Incarnation: state.Incarnation, Position: state.Position},
-		Paused: state.Paused, Leader: members.Leader, ClusterVersion: s.node.Version(),
+		Paused: state.Paused, Leader: members.Leader, ClusterVersion: s.node.Version(), Archive: showArchive(s.node.Archive()),
 	}
 	for _, m := range members.Members {
 		member := &commands.Member{

@@ -76,6 +76,7 @@ func (s *Service) Metrics(ctx context.Context, caller Caller) prometheus.Gathere
 	g := gauges{prometheus.NewRegistry(), map[string]*prometheus.GaugeVec{}}
 	s.gaugeNode(g)
 	s.gaugeMembers(g)
+	s.gaugeArchive(g)
 	// INVARIANT(metrics-name-nothing): The names of tenants, queues and groups need the permission monitor.
 	if s.machine.Admit(fsm.Call{Op: monitorOp, Request: &commands.PlainRequest{Meta: new(commands.Meta)}, KeyID: caller.KeyID}, fsm.MayMonitor) == nil {
 		s.gaugeBacklogs(ctx, g)

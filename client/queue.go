@@ -40,6 +40,12 @@ func (q *Queue[T]) Cancel(id string) Mutation {
 	return q.client.mutation(&commands.Mutation{Cancel: &commands.Cancel{Queue: q.name, Id: id}}, nil)
 }
 
+// Erase is Cancel that has the message leave the disks, and holds after a restore to an earlier point.
+// It needs the permission purge.
+func (q *Queue[T]) Erase(id string) Mutation {
+	return q.client.mutation(&commands.Mutation{EraseMessage: &commands.EraseMessage{Queue: q.name, Id: id}}, nil)
+}
+
 // Configure changes the settings that are given, and keeps the rest.
 func (q *Queue[T]) Configure(ctx context.Context, settings *commands.Settings) error {
 	return q.client.configure(ctx, "queue", q.name, settings)

@@ -75,6 +75,13 @@ func (s *Schedule[T]) Delete(ctx context.Context) error {
 	return s.change(ctx, commands.OpDeleteSchedule)
 }
 
+// Erase is Delete that has the schedule's body leave the disks, and holds after a restore to an earlier point.
+// It needs the permission purge on the queue.
+func (s *Schedule[T]) Erase(ctx context.Context) error {
+	_, err := Call(ctx, s.queue.client, commands.OpEraseSchedule, &commands.EraseScheduleRequest{Schedule: s.name, Queue: s.queue.name})
+	return err
+}
+
 func (s *Schedule[T]) change(ctx context.Context, op commands.Op[*commands.ScheduleRequest, *commands.Done]) error {
 	_, err := Call(ctx, s.queue.client, op, &commands.ScheduleRequest{Schedule: s.name})
 	return err

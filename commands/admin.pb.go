@@ -10,6 +10,7 @@ import (
 	_ "github.com/keyload/keyload/internal/optionspb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -643,8 +644,10 @@ type ClusterStatus struct {
 	Members []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
 	// The version whose rules the cluster follows. It rises once every member supports a later one.
 	ClusterVersion uint32 `protobuf:"varint,5,opt,name=cluster_version,json=clusterVersion,proto3" json:"cluster_version,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Absent if the cluster keeps none.
+	Archive       *ArchiveStatus `protobuf:"bytes,6,opt,name=archive,proto3" json:"archive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -712,6 +715,103 @@ func (x *ClusterStatus) GetClusterVersion() uint32 {
 	return 0
 }
 
+func (x *ClusterStatus) GetArchive() *ArchiveStatus {
+	if x != nil {
+		return x.Archive
+	}
+	return nil
+}
+
+type ArchiveStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last position that can be restored, once there is one.
+	Position *uint64 `protobuf:"varint,1,opt,name=position,proto3,oneof" json:"position,omitempty"`
+	// When that was committed.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// The age of the oldest commit that cannot be restored yet.
+	Lag *durationpb.Duration `protobuf:"bytes,3,opt,name=lag,proto3" json:"lag,omitempty"`
+	// When the newest base was taken.
+	LastBase *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_base,json=lastBase,proto3" json:"last_base,omitempty"`
+	// When history was last found to be lost to the archive, if that is within the time that it keeps.
+	LastGap *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=last_gap,json=lastGap,proto3" json:"last_gap,omitempty"`
+	// Why the archive fails, if it does.
+	Error         string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArchiveStatus) Reset() {
+	*x = ArchiveStatus{}
+	mi := &file_keyload_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArchiveStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArchiveStatus) ProtoMessage() {}
+
+func (x *ArchiveStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArchiveStatus.ProtoReflect.Descriptor instead.
+func (*ArchiveStatus) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ArchiveStatus) GetPosition() uint64 {
+	if x != nil && x.Position != nil {
+		return *x.Position
+	}
+	return 0
+}
+
+func (x *ArchiveStatus) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *ArchiveStatus) GetLag() *durationpb.Duration {
+	if x != nil {
+		return x.Lag
+	}
+	return nil
+}
+
+func (x *ArchiveStatus) GetLastBase() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastBase
+	}
+	return nil
+}
+
+func (x *ArchiveStatus) GetLastGap() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastGap
+	}
+	return nil
+}
+
+func (x *ArchiveStatus) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -741,7 +841,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_keyload_v1_admin_proto_msgTypes[11]
+	mi := &file_keyload_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +853,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_admin_proto_msgTypes[11]
+	mi := &file_keyload_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +866,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Member) GetName() string {
@@ -863,7 +963,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_keyload_v1_admin_proto_msgTypes[12]
+	mi := &file_keyload_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +975,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_admin_proto_msgTypes[12]
+	mi := &file_keyload_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +988,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RemoveMemberRequest) GetMeta() *Meta {
@@ -916,7 +1016,7 @@ type TransferRequest struct {
 
 func (x *TransferRequest) Reset() {
 	*x = TransferRequest{}
-	mi := &file_keyload_v1_admin_proto_msgTypes[13]
+	mi := &file_keyload_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1028,7 @@ func (x *TransferRequest) String() string {
 func (*TransferRequest) ProtoMessage() {}
 
 func (x *TransferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_admin_proto_msgTypes[13]
+	mi := &file_keyload_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1041,7 @@ func (x *TransferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferRequest.ProtoReflect.Descriptor instead.
 func (*TransferRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TransferRequest) GetMeta() *Meta {
@@ -969,7 +1069,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_keyload_v1_admin_proto_msgTypes[14]
+	mi := &file_keyload_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1081,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_admin_proto_msgTypes[14]
+	mi := &file_keyload_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1094,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Verification) GetConsistent() bool {
@@ -1024,7 +1124,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_keyload_v1_admin_proto_msgTypes[15]
+	mi := &file_keyload_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1136,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_admin_proto_msgTypes[15]
+	mi := &file_keyload_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1149,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Replica) GetName() string {
@@ -1087,7 +1187,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_keyload_v1_admin_proto_msgTypes[16]
+	mi := &file_keyload_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1199,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_admin_proto_msgTypes[16]
+	mi := &file_keyload_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1212,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_keyload_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Compaction) GetCompacted() []string {
@@ -1141,7 +1241,7 @@ var File_keyload_v1_admin_proto protoreflect.FileDescriptor
 const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x16keyload/v1/admin.proto\x12\n" +
-	"keyload.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\xd1\x02\n" +
+	"keyload.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17keyload/v1/common.proto\x1a\x18keyload/v1/options.proto\"\xd1\x02\n" +
 	"\x05Grant\x12O\n" +
 	"\x04kind\x18\x01 \x01(\tB;\u0083\x1c7\b\x01\x1a\n" +
 	"collection\x1a\x03set\x1a\x05topic\x1a\x05queue\x1a\acluster:\v\n" +
@@ -1189,13 +1289,22 @@ const file_keyload_v1_admin_proto_rawDesc = "" +
 	"\aKeyList\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12#\n" +
 	"\x04keys\x18\x02 \x03(\v2\x0f.keyload.v1.KeyR\x04keys\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xc9\x01\n" +
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\xfe\x01\n" +
 	"\rClusterStatus\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\x12\x1e\n" +
 	"\x06leader\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x06leader\x12,\n" +
 	"\amembers\x18\x04 \x03(\v2\x12.keyload.v1.MemberR\amembers\x12'\n" +
-	"\x0fcluster_version\x18\x05 \x01(\rR\x0eclusterVersion\"\xbd\x03\n" +
+	"\x0fcluster_version\x18\x05 \x01(\rR\x0eclusterVersion\x123\n" +
+	"\aarchive\x18\x06 \x01(\v2\x19.keyload.v1.ArchiveStatusR\aarchive\"\xa0\x02\n" +
+	"\rArchiveStatus\x12\x1f\n" +
+	"\bposition\x18\x01 \x01(\x04H\x00R\bposition\x88\x01\x01\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12+\n" +
+	"\x03lag\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03lag\x127\n" +
+	"\tlast_base\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blastBase\x125\n" +
+	"\blast_gap\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\alastGap\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05errorB\v\n" +
+	"\t_position\"\xbd\x03\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x1a\n" +
@@ -1245,7 +1354,7 @@ func file_keyload_v1_admin_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_admin_proto_rawDescData
 }
 
-var file_keyload_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_keyload_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_keyload_v1_admin_proto_goTypes = []any{
 	(*Grant)(nil),                 // 0: keyload.v1.Grant
 	(*PutPrincipalRequest)(nil),   // 1: keyload.v1.PutPrincipalRequest
@@ -1258,46 +1367,53 @@ var file_keyload_v1_admin_proto_goTypes = []any{
 	(*Key)(nil),                   // 8: keyload.v1.Key
 	(*KeyList)(nil),               // 9: keyload.v1.KeyList
 	(*ClusterStatus)(nil),         // 10: keyload.v1.ClusterStatus
-	(*Member)(nil),                // 11: keyload.v1.Member
-	(*RemoveMemberRequest)(nil),   // 12: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),       // 13: keyload.v1.TransferRequest
-	(*Verification)(nil),          // 14: keyload.v1.Verification
-	(*Replica)(nil),               // 15: keyload.v1.Replica
-	(*Compaction)(nil),            // 16: keyload.v1.Compaction
-	(*Meta)(nil),                  // 17: keyload.v1.Meta
-	(*Cut)(nil),                   // 18: keyload.v1.Cut
-	(*More)(nil),                  // 19: keyload.v1.More
-	(*Stamp)(nil),                 // 20: keyload.v1.Stamp
-	(*Paging)(nil),                // 21: keyload.v1.Paging
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*ArchiveStatus)(nil),         // 11: keyload.v1.ArchiveStatus
+	(*Member)(nil),                // 12: keyload.v1.Member
+	(*RemoveMemberRequest)(nil),   // 13: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),       // 14: keyload.v1.TransferRequest
+	(*Verification)(nil),          // 15: keyload.v1.Verification
+	(*Replica)(nil),               // 16: keyload.v1.Replica
+	(*Compaction)(nil),            // 17: keyload.v1.Compaction
+	(*Meta)(nil),                  // 18: keyload.v1.Meta
+	(*Cut)(nil),                   // 19: keyload.v1.Cut
+	(*More)(nil),                  // 20: keyload.v1.More
+	(*Stamp)(nil),                 // 21: keyload.v1.Stamp
+	(*Paging)(nil),                // 22: keyload.v1.Paging
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
 }
 var file_keyload_v1_admin_proto_depIdxs = []int32{
-	17, // 0: keyload.v1.PutPrincipalRequest.meta:type_name -> keyload.v1.Meta
+	18, // 0: keyload.v1.PutPrincipalRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 1: keyload.v1.PutPrincipalRequest.grants:type_name -> keyload.v1.Grant
 	0,  // 2: keyload.v1.Principal.grants:type_name -> keyload.v1.Grant
-	18, // 3: keyload.v1.PrincipalList.cut:type_name -> keyload.v1.Cut
+	19, // 3: keyload.v1.PrincipalList.cut:type_name -> keyload.v1.Cut
 	2,  // 4: keyload.v1.PrincipalList.principals:type_name -> keyload.v1.Principal
-	19, // 5: keyload.v1.PrincipalList.more:type_name -> keyload.v1.More
-	17, // 6: keyload.v1.CreateKeyRequest.meta:type_name -> keyload.v1.Meta
-	20, // 7: keyload.v1.CreatedKey.stamp:type_name -> keyload.v1.Stamp
-	17, // 8: keyload.v1.RevokeKeyRequest.meta:type_name -> keyload.v1.Meta
-	17, // 9: keyload.v1.ListKeysRequest.meta:type_name -> keyload.v1.Meta
-	21, // 10: keyload.v1.ListKeysRequest.paging:type_name -> keyload.v1.Paging
-	22, // 11: keyload.v1.Key.created:type_name -> google.protobuf.Timestamp
-	18, // 12: keyload.v1.KeyList.cut:type_name -> keyload.v1.Cut
+	20, // 5: keyload.v1.PrincipalList.more:type_name -> keyload.v1.More
+	18, // 6: keyload.v1.CreateKeyRequest.meta:type_name -> keyload.v1.Meta
+	21, // 7: keyload.v1.CreatedKey.stamp:type_name -> keyload.v1.Stamp
+	18, // 8: keyload.v1.RevokeKeyRequest.meta:type_name -> keyload.v1.Meta
+	18, // 9: keyload.v1.ListKeysRequest.meta:type_name -> keyload.v1.Meta
+	22, // 10: keyload.v1.ListKeysRequest.paging:type_name -> keyload.v1.Paging
+	23, // 11: keyload.v1.Key.created:type_name -> google.protobuf.Timestamp
+	19, // 12: keyload.v1.KeyList.cut:type_name -> keyload.v1.Cut
 	8,  // 13: keyload.v1.KeyList.keys:type_name -> keyload.v1.Key
-	19, // 14: keyload.v1.KeyList.more:type_name -> keyload.v1.More
-	18, // 15: keyload.v1.ClusterStatus.cut:type_name -> keyload.v1.Cut
-	11, // 16: keyload.v1.ClusterStatus.members:type_name -> keyload.v1.Member
-	22, // 17: keyload.v1.Member.oldest_unfinished_erase:type_name -> google.protobuf.Timestamp
-	17, // 18: keyload.v1.RemoveMemberRequest.meta:type_name -> keyload.v1.Meta
-	17, // 19: keyload.v1.TransferRequest.meta:type_name -> keyload.v1.Meta
-	15, // 20: keyload.v1.Verification.replicas:type_name -> keyload.v1.Replica
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	20, // 14: keyload.v1.KeyList.more:type_name -> keyload.v1.More
+	19, // 15: keyload.v1.ClusterStatus.cut:type_name -> keyload.v1.Cut
+	12, // 16: keyload.v1.ClusterStatus.members:type_name -> keyload.v1.Member
+	11, // 17: keyload.v1.ClusterStatus.archive:type_name -> keyload.v1.ArchiveStatus
+	23, // 18: keyload.v1.ArchiveStatus.time:type_name -> google.protobuf.Timestamp
+	24, // 19: keyload.v1.ArchiveStatus.lag:type_name -> google.protobuf.Duration
+	23, // 20: keyload.v1.ArchiveStatus.last_base:type_name -> google.protobuf.Timestamp
+	23, // 21: keyload.v1.ArchiveStatus.last_gap:type_name -> google.protobuf.Timestamp
+	23, // 22: keyload.v1.Member.oldest_unfinished_erase:type_name -> google.protobuf.Timestamp
+	18, // 23: keyload.v1.RemoveMemberRequest.meta:type_name -> keyload.v1.Meta
+	18, // 24: keyload.v1.TransferRequest.meta:type_name -> keyload.v1.Meta
+	16, // 25: keyload.v1.Verification.replicas:type_name -> keyload.v1.Replica
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_admin_proto_init() }
@@ -1307,13 +1423,14 @@ func file_keyload_v1_admin_proto_init() {
 	}
 	file_keyload_v1_common_proto_init()
 	file_keyload_v1_admin_proto_msgTypes[11].OneofWrappers = []any{}
+	file_keyload_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_admin_proto_rawDesc), len(file_keyload_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -120,6 +120,9 @@ var (
 	OpResumeSchedule = declare[ScheduleRequest, Done]("ResumeSchedule")
 	// Removes a schedule. The messages that it has enqueued stay.
 	OpDeleteSchedule = declare[ScheduleRequest, Done]("DeleteSchedule")
+	// Removes a schedule, and has its body leave the disks. Unlike a delete, it holds after a restore to an
+	// earlier point. One that is gone is no error. The messages that it has enqueued stay.
+	OpEraseSchedule = declare[EraseScheduleRequest, Done]("EraseSchedule")
 	// Opens the caller's durable, ordered reader of several sets and topics across partitions.
 	OpOpenEventFeed = declare[OpenFeedRequest, FeedCoverage]("OpenEventFeed")
 	// Gets a feed's next page. The same page is offered until it is acknowledged.

@@ -155,6 +155,11 @@ func (m *Mutation) check() *flaw {
 			return f.at("erase_document")
 		}
 	}
+	if m.EraseMessage != nil {
+		if f := m.EraseMessage.check(); f != nil {
+			return f.at("erase_message")
+		}
+	}
 	if f := checkExactlyOne("mutation, such as append or put_document",
 		m.Append != nil,
 		m.Publish != nil,
@@ -171,7 +176,8 @@ func (m *Mutation) check() *flaw {
 		m.Erase != nil,
 		m.DeleteStream != nil,
 		m.Check != nil,
-		m.EraseDocument != nil); f != nil {
+		m.EraseDocument != nil,
+		m.EraseMessage != nil); f != nil {
 		return f
 	}
 	return refine(m)
@@ -864,6 +870,29 @@ func (m *EraseDocument) check() *flaw {
 	if len(m.Collection) != 0 {
 		if f := checkName(m.Collection); f != nil {
 			return f.at("collection")
+		}
+	}
+	if !(len(m.Id) != 0) {
+		return missing().at("id")
+	}
+	if len(m.Id) != 0 {
+		if f := checkName(m.Id); f != nil {
+			return f.at("id")
+		}
+	}
+	return refine(m)
+}
+
+func (m *EraseMessage) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if !(len(m.Queue) != 0) {
+		return missing().at("queue")
+	}
+	if len(m.Queue) != 0 {
+		if f := checkName(m.Queue); f != nil {
+			return f.at("queue")
 		}
 	}
 	if !(len(m.Id) != 0) {
@@ -2414,6 +2443,35 @@ func (m *ListSchedulesRequest) check() *flaw {
 	}
 	if f := m.Paging.check(); f != nil {
 		return f
+	}
+	return refine(m)
+}
+
+func (m *EraseScheduleRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Schedule) != 0) {
+		return missing().at("schedule")
+	}
+	if len(m.Schedule) != 0 {
+		if f := checkName(m.Schedule); f != nil {
+			return f.at("schedule")
+		}
+	}
+	if !(len(m.Queue) != 0) {
+		return missing().at("queue")
+	}
+	if len(m.Queue) != 0 {
+		if f := checkName(m.Queue); f != nil {
+			return f.at("queue")
+		}
 	}
 	return refine(m)
 }

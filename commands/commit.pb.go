@@ -150,6 +150,7 @@ type Mutation struct {
 	DeleteStream   *DeleteStream          `protobuf:"bytes,14,opt,name=delete_stream,json=deleteStream,proto3" json:"delete_stream,omitempty"`
 	Check          *Check                 `protobuf:"bytes,15,opt,name=check,proto3" json:"check,omitempty"`
 	EraseDocument  *EraseDocument         `protobuf:"bytes,16,opt,name=erase_document,json=eraseDocument,proto3" json:"erase_document,omitempty"`
+	EraseMessage   *EraseMessage          `protobuf:"bytes,17,opt,name=erase_message,json=eraseMessage,proto3" json:"erase_message,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -296,6 +297,13 @@ func (x *Mutation) GetEraseDocument() *EraseDocument {
 	return nil
 }
 
+func (x *Mutation) GetEraseMessage() *EraseMessage {
+	if x != nil {
+		return x.EraseMessage
+	}
+	return nil
+}
+
 // What one mutation did. It has only the fields that apply.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -307,7 +315,7 @@ type Result struct {
 	Sequence *uint64 `protobuf:"varint,3,opt,name=sequence,proto3,oneof" json:"sequence,omitempty"`
 	// The ID of the enqueued message, or of the one whose unique_key made it be skipped.
 	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
-	// Whether cancel found the message, or an enqueue that replaces removed one.
+	// Whether cancel or erase_message found the message, or an enqueue that replaces removed one.
 	Cancelled *bool `protobuf:"varint,5,opt,name=cancelled,proto3,oneof" json:"cancelled,omitempty"`
 	// The version of the stored snapshot.
 	Version *uint64 `protobuf:"varint,6,opt,name=version,proto3,oneof" json:"version,omitempty"`
@@ -1196,6 +1204,60 @@ func (x *Cancel) GetId() string {
 	return ""
 }
 
+// Removes a message in any state, and has it leave the disks. Unlike a cancel, it holds after a restore to
+// an earlier point, so it is worth sending for one that is finished too.
+type EraseMessage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseMessage) Reset() {
+	*x = EraseMessage{}
+	mi := &file_keyload_v1_commit_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseMessage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseMessage) ProtoMessage() {}
+
+func (x *EraseMessage) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_commit_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseMessage.ProtoReflect.Descriptor instead.
+func (*EraseMessage) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *EraseMessage) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *EraseMessage) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 // Finishes a delivery.
 type Ack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1208,7 +1270,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[14]
+	mi := &file_keyload_v1_commit_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1282,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[14]
+	mi := &file_keyload_v1_commit_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1295,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{14}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ack) GetToken() string {
@@ -1270,7 +1332,7 @@ type Nack struct {
 
 func (x *Nack) Reset() {
 	*x = Nack{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[15]
+	mi := &file_keyload_v1_commit_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1344,7 @@ func (x *Nack) String() string {
 func (*Nack) ProtoMessage() {}
 
 func (x *Nack) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[15]
+	mi := &file_keyload_v1_commit_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1357,7 @@ func (x *Nack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nack.ProtoReflect.Descriptor instead.
 func (*Nack) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{15}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Nack) GetToken() string {
@@ -1354,7 +1416,7 @@ type Extend struct {
 
 func (x *Extend) Reset() {
 	*x = Extend{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[16]
+	mi := &file_keyload_v1_commit_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1428,7 @@ func (x *Extend) String() string {
 func (*Extend) ProtoMessage() {}
 
 func (x *Extend) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[16]
+	mi := &file_keyload_v1_commit_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1441,7 @@ func (x *Extend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extend.ProtoReflect.Descriptor instead.
 func (*Extend) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{16}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Extend) GetToken() string {
@@ -1414,7 +1476,7 @@ type Inbox struct {
 
 func (x *Inbox) Reset() {
 	*x = Inbox{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[17]
+	mi := &file_keyload_v1_commit_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1488,7 @@ func (x *Inbox) String() string {
 func (*Inbox) ProtoMessage() {}
 
 func (x *Inbox) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[17]
+	mi := &file_keyload_v1_commit_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1501,7 @@ func (x *Inbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbox.ProtoReflect.Descriptor instead.
 func (*Inbox) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{17}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Inbox) GetConsumer() string {
@@ -1481,7 +1543,7 @@ type StoreSnapshot struct {
 
 func (x *StoreSnapshot) Reset() {
 	*x = StoreSnapshot{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[18]
+	mi := &file_keyload_v1_commit_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1555,7 @@ func (x *StoreSnapshot) String() string {
 func (*StoreSnapshot) ProtoMessage() {}
 
 func (x *StoreSnapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[18]
+	mi := &file_keyload_v1_commit_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1568,7 @@ func (x *StoreSnapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreSnapshot.ProtoReflect.Descriptor instead.
 func (*StoreSnapshot) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{18}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StoreSnapshot) GetSet() string {
@@ -1584,7 +1646,7 @@ type Purge struct {
 
 func (x *Purge) Reset() {
 	*x = Purge{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[19]
+	mi := &file_keyload_v1_commit_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1596,7 +1658,7 @@ func (x *Purge) String() string {
 func (*Purge) ProtoMessage() {}
 
 func (x *Purge) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[19]
+	mi := &file_keyload_v1_commit_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1609,7 +1671,7 @@ func (x *Purge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Purge.ProtoReflect.Descriptor instead.
 func (*Purge) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{19}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Purge) GetLog() *Log {
@@ -1643,7 +1705,7 @@ type Erase struct {
 
 func (x *Erase) Reset() {
 	*x = Erase{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[20]
+	mi := &file_keyload_v1_commit_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1717,7 @@ func (x *Erase) String() string {
 func (*Erase) ProtoMessage() {}
 
 func (x *Erase) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[20]
+	mi := &file_keyload_v1_commit_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1730,7 @@ func (x *Erase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase.ProtoReflect.Descriptor instead.
 func (*Erase) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{20}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Erase) GetLog() *Log {
@@ -1712,7 +1774,7 @@ type DeleteStream struct {
 
 func (x *DeleteStream) Reset() {
 	*x = DeleteStream{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[21]
+	mi := &file_keyload_v1_commit_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1724,7 +1786,7 @@ func (x *DeleteStream) String() string {
 func (*DeleteStream) ProtoMessage() {}
 
 func (x *DeleteStream) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[21]
+	mi := &file_keyload_v1_commit_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1737,7 +1799,7 @@ func (x *DeleteStream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteStream.ProtoReflect.Descriptor instead.
 func (*DeleteStream) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{21}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteStream) GetSet() string {
@@ -1777,7 +1839,7 @@ type StoredOutcome struct {
 
 func (x *StoredOutcome) Reset() {
 	*x = StoredOutcome{}
-	mi := &file_keyload_v1_commit_proto_msgTypes[22]
+	mi := &file_keyload_v1_commit_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1789,7 +1851,7 @@ func (x *StoredOutcome) String() string {
 func (*StoredOutcome) ProtoMessage() {}
 
 func (x *StoredOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_commit_proto_msgTypes[22]
+	mi := &file_keyload_v1_commit_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1802,7 +1864,7 @@ func (x *StoredOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredOutcome.ProtoReflect.Descriptor instead.
 func (*StoredOutcome) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{22}
+	return file_keyload_v1_commit_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StoredOutcome) GetOperation() string {
@@ -1844,7 +1906,7 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\tmutations\x18\x02 \x03(\v2\x14.keyload.v1.MutationB\t\u0083\x1c\x05\b\x01 \xe8\aR\tmutations\"h\n" +
 	"\aReceipt\x12/\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x11.keyload.v1.StampB\x06\u0083\x1c\x02(\x01R\x05stamp\x12,\n" +
-	"\aresults\x18\x02 \x03(\v2\x12.keyload.v1.ResultR\aresults\"\xdb\x06\n" +
+	"\aresults\x18\x02 \x03(\v2\x12.keyload.v1.ResultR\aresults\"\xa2\a\n" +
 	"\bMutation\x12*\n" +
 	"\x06append\x18\x01 \x01(\v2\x12.keyload.v1.AppendR\x06append\x12-\n" +
 	"\apublish\x18\x02 \x01(\v2\x13.keyload.v1.PublishR\apublish\x12:\n" +
@@ -1862,7 +1924,8 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\x05erase\x18\r \x01(\v2\x11.keyload.v1.EraseR\x05erase\x12=\n" +
 	"\rdelete_stream\x18\x0e \x01(\v2\x18.keyload.v1.DeleteStreamR\fdeleteStream\x12/\n" +
 	"\x05check\x18\x0f \x01(\v2\x11.keyload.v1.CheckB\x06\u0083\x1c\x020\x02R\x05check\x12H\n" +
-	"\x0eerase_document\x18\x10 \x01(\v2\x19.keyload.v1.EraseDocumentB\x06\u0083\x1c\x020\x02R\reraseDocument:,\u0083\x1c(mutation, such as append or put_document\"\xee\x02\n" +
+	"\x0eerase_document\x18\x10 \x01(\v2\x19.keyload.v1.EraseDocumentB\x06\u0083\x1c\x020\x02R\reraseDocument\x12E\n" +
+	"\rerase_message\x18\x11 \x01(\v2\x18.keyload.v1.EraseMessageB\x06\u0083\x1c\x020\x02R\feraseMessage:,\u0083\x1c(mutation, such as append or put_document\"\xee\x02\n" +
 	"\x06Result\x12#\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04H\x00R\n" +
@@ -1971,6 +2034,9 @@ const file_keyload_v1_commit_proto_rawDesc = "" +
 	"\fon_duplicate\x18\f \x01(\tB\x1d\u0083\x1c\x19\x1a\x06refuse\x1a\x04skip\x1a\areplace0\x02R\vonDuplicate\">\n" +
 	"\x06Cancel\x12\x1c\n" +
 	"\x05queue\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x16\n" +
+	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\"D\n" +
+	"\fEraseMessage\x12\x1c\n" +
+	"\x05queue\x18\x01 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queue\x12\x16\n" +
 	"\x02id\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x02id\"N\n" +
 	"\x03Ack\x12\x1e\n" +
 	"\x05token\x18\x01 \x01(\tB\b\u0083\x1c\x04\b\x01\x10\x01R\x05token\x12'\n" +
@@ -2044,7 +2110,7 @@ func file_keyload_v1_commit_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_commit_proto_rawDescData
 }
 
-var file_keyload_v1_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_keyload_v1_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_keyload_v1_commit_proto_goTypes = []any{
 	(*CommitRequest)(nil),         // 0: keyload.v1.CommitRequest
 	(*Receipt)(nil),               // 1: keyload.v1.Receipt
@@ -2060,31 +2126,32 @@ var file_keyload_v1_commit_proto_goTypes = []any{
 	(*VerifiedChecks)(nil),        // 11: keyload.v1.VerifiedChecks
 	(*Enqueue)(nil),               // 12: keyload.v1.Enqueue
 	(*Cancel)(nil),                // 13: keyload.v1.Cancel
-	(*Ack)(nil),                   // 14: keyload.v1.Ack
-	(*Nack)(nil),                  // 15: keyload.v1.Nack
-	(*Extend)(nil),                // 16: keyload.v1.Extend
-	(*Inbox)(nil),                 // 17: keyload.v1.Inbox
-	(*StoreSnapshot)(nil),         // 18: keyload.v1.StoreSnapshot
-	(*Purge)(nil),                 // 19: keyload.v1.Purge
-	(*Erase)(nil),                 // 20: keyload.v1.Erase
-	(*DeleteStream)(nil),          // 21: keyload.v1.DeleteStream
-	(*StoredOutcome)(nil),         // 22: keyload.v1.StoredOutcome
-	(*Meta)(nil),                  // 23: keyload.v1.Meta
-	(*Stamp)(nil),                 // 24: keyload.v1.Stamp
-	(*NewEvent)(nil),              // 25: keyload.v1.NewEvent
-	(*UniqueValue)(nil),           // 26: keyload.v1.UniqueValue
-	(*ExpectedRange)(nil),         // 27: keyload.v1.ExpectedRange
-	(*QueryItem)(nil),             // 28: keyload.v1.QueryItem
-	(*Cut)(nil),                   // 29: keyload.v1.Cut
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*Log)(nil),                   // 32: keyload.v1.Log
-	(*Problem)(nil),               // 33: keyload.v1.Problem
+	(*EraseMessage)(nil),          // 14: keyload.v1.EraseMessage
+	(*Ack)(nil),                   // 15: keyload.v1.Ack
+	(*Nack)(nil),                  // 16: keyload.v1.Nack
+	(*Extend)(nil),                // 17: keyload.v1.Extend
+	(*Inbox)(nil),                 // 18: keyload.v1.Inbox
+	(*StoreSnapshot)(nil),         // 19: keyload.v1.StoreSnapshot
+	(*Purge)(nil),                 // 20: keyload.v1.Purge
+	(*Erase)(nil),                 // 21: keyload.v1.Erase
+	(*DeleteStream)(nil),          // 22: keyload.v1.DeleteStream
+	(*StoredOutcome)(nil),         // 23: keyload.v1.StoredOutcome
+	(*Meta)(nil),                  // 24: keyload.v1.Meta
+	(*Stamp)(nil),                 // 25: keyload.v1.Stamp
+	(*NewEvent)(nil),              // 26: keyload.v1.NewEvent
+	(*UniqueValue)(nil),           // 27: keyload.v1.UniqueValue
+	(*ExpectedRange)(nil),         // 28: keyload.v1.ExpectedRange
+	(*QueryItem)(nil),             // 29: keyload.v1.QueryItem
+	(*Cut)(nil),                   // 30: keyload.v1.Cut
+	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	(*Log)(nil),                   // 33: keyload.v1.Log
+	(*Problem)(nil),               // 34: keyload.v1.Problem
 }
 var file_keyload_v1_commit_proto_depIdxs = []int32{
-	23, // 0: keyload.v1.CommitRequest.meta:type_name -> keyload.v1.Meta
+	24, // 0: keyload.v1.CommitRequest.meta:type_name -> keyload.v1.Meta
 	2,  // 1: keyload.v1.CommitRequest.mutations:type_name -> keyload.v1.Mutation
-	24, // 2: keyload.v1.Receipt.stamp:type_name -> keyload.v1.Stamp
+	25, // 2: keyload.v1.Receipt.stamp:type_name -> keyload.v1.Stamp
 	3,  // 3: keyload.v1.Receipt.results:type_name -> keyload.v1.Result
 	4,  // 4: keyload.v1.Mutation.append:type_name -> keyload.v1.Append
 	5,  // 5: keyload.v1.Mutation.publish:type_name -> keyload.v1.Publish
@@ -2092,37 +2159,38 @@ var file_keyload_v1_commit_proto_depIdxs = []int32{
 	7,  // 7: keyload.v1.Mutation.delete_document:type_name -> keyload.v1.DeleteDocument
 	12, // 8: keyload.v1.Mutation.enqueue:type_name -> keyload.v1.Enqueue
 	13, // 9: keyload.v1.Mutation.cancel:type_name -> keyload.v1.Cancel
-	14, // 10: keyload.v1.Mutation.ack:type_name -> keyload.v1.Ack
-	15, // 11: keyload.v1.Mutation.nack:type_name -> keyload.v1.Nack
-	16, // 12: keyload.v1.Mutation.extend:type_name -> keyload.v1.Extend
-	17, // 13: keyload.v1.Mutation.inbox:type_name -> keyload.v1.Inbox
-	18, // 14: keyload.v1.Mutation.store_snapshot:type_name -> keyload.v1.StoreSnapshot
-	19, // 15: keyload.v1.Mutation.purge:type_name -> keyload.v1.Purge
-	20, // 16: keyload.v1.Mutation.erase:type_name -> keyload.v1.Erase
-	21, // 17: keyload.v1.Mutation.delete_stream:type_name -> keyload.v1.DeleteStream
+	15, // 10: keyload.v1.Mutation.ack:type_name -> keyload.v1.Ack
+	16, // 11: keyload.v1.Mutation.nack:type_name -> keyload.v1.Nack
+	17, // 12: keyload.v1.Mutation.extend:type_name -> keyload.v1.Extend
+	18, // 13: keyload.v1.Mutation.inbox:type_name -> keyload.v1.Inbox
+	19, // 14: keyload.v1.Mutation.store_snapshot:type_name -> keyload.v1.StoreSnapshot
+	20, // 15: keyload.v1.Mutation.purge:type_name -> keyload.v1.Purge
+	21, // 16: keyload.v1.Mutation.erase:type_name -> keyload.v1.Erase
+	22, // 17: keyload.v1.Mutation.delete_stream:type_name -> keyload.v1.DeleteStream
 	9,  // 18: keyload.v1.Mutation.check:type_name -> keyload.v1.Check
 	8,  // 19: keyload.v1.Mutation.erase_document:type_name -> keyload.v1.EraseDocument
-	25, // 20: keyload.v1.Append.events:type_name -> keyload.v1.NewEvent
-	25, // 21: keyload.v1.Publish.events:type_name -> keyload.v1.NewEvent
-	26, // 22: keyload.v1.Check.unique:type_name -> keyload.v1.UniqueValue
-	27, // 23: keyload.v1.Check.range:type_name -> keyload.v1.ExpectedRange
-	28, // 24: keyload.v1.Check.query:type_name -> keyload.v1.QueryItem
-	23, // 25: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
-	9,  // 26: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
-	29, // 27: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
-	30, // 28: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
-	31, // 29: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
-	31, // 30: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
-	30, // 31: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
-	30, // 32: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
-	32, // 33: keyload.v1.Purge.log:type_name -> keyload.v1.Log
-	32, // 34: keyload.v1.Erase.log:type_name -> keyload.v1.Log
-	33, // 35: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	14, // 20: keyload.v1.Mutation.erase_message:type_name -> keyload.v1.EraseMessage
+	26, // 21: keyload.v1.Append.events:type_name -> keyload.v1.NewEvent
+	26, // 22: keyload.v1.Publish.events:type_name -> keyload.v1.NewEvent
+	27, // 23: keyload.v1.Check.unique:type_name -> keyload.v1.UniqueValue
+	28, // 24: keyload.v1.Check.range:type_name -> keyload.v1.ExpectedRange
+	29, // 25: keyload.v1.Check.query:type_name -> keyload.v1.QueryItem
+	24, // 26: keyload.v1.VerifyChecksRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 27: keyload.v1.VerifyChecksRequest.checks:type_name -> keyload.v1.Check
+	30, // 28: keyload.v1.VerifiedChecks.cut:type_name -> keyload.v1.Cut
+	31, // 29: keyload.v1.Enqueue.delay:type_name -> google.protobuf.Duration
+	32, // 30: keyload.v1.Enqueue.due:type_name -> google.protobuf.Timestamp
+	32, // 31: keyload.v1.Enqueue.expires:type_name -> google.protobuf.Timestamp
+	31, // 32: keyload.v1.Nack.delay:type_name -> google.protobuf.Duration
+	31, // 33: keyload.v1.Extend.lease:type_name -> google.protobuf.Duration
+	33, // 34: keyload.v1.Purge.log:type_name -> keyload.v1.Log
+	33, // 35: keyload.v1.Erase.log:type_name -> keyload.v1.Log
+	34, // 36: keyload.v1.StoredOutcome.error:type_name -> keyload.v1.Problem
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_commit_proto_init() }
@@ -2139,17 +2207,17 @@ func file_keyload_v1_commit_proto_init() {
 	file_keyload_v1_commit_proto_msgTypes[7].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[8].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[9].OneofWrappers = []any{}
-	file_keyload_v1_commit_proto_msgTypes[18].OneofWrappers = []any{}
-	file_keyload_v1_commit_proto_msgTypes[20].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[19].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[21].OneofWrappers = []any{}
 	file_keyload_v1_commit_proto_msgTypes[22].OneofWrappers = []any{}
+	file_keyload_v1_commit_proto_msgTypes[23].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_commit_proto_rawDesc), len(file_keyload_v1_commit_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1168,6 +1168,9 @@ func (m *ClusterStatus) appendMembers(b []byte) []byte {
 	b = append(appendString(append(b, `"leader":`...), m.Leader), ',')
 	b = append(appendList(append(b, `"members":`...), m.Members, appendObject), ',')
 	b = append(appendUint(append(b, `"cluster_version":`...), m.ClusterVersion), ',')
+	if m.Archive != nil {
+		b = append(appendObject(append(b, `"archive":`...), m.Archive), ',')
+	}
 	return b
 }
 
@@ -1179,6 +1182,9 @@ func (m *ClusterStatus) sizeMembers() (n int) {
 	n += 10 + sizeString(m.Leader)
 	n += 11 + sizeList(m.Members, sizeObject)
 	n += 19 + sizeUint(m.ClusterVersion)
+	if m.Archive != nil {
+		n += 11 + sizeObject(m.Archive)
+	}
 	return n
 }
 
@@ -1194,6 +1200,70 @@ func (m *ClusterStatus) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Members, readObject)
 	case "cluster_version":
 		return readUint(d, &m.ClusterVersion)
+	case "archive":
+		return readObject(d, &m.Archive)
+	}
+	return unknownMember(d)
+}
+
+func (m *ArchiveStatus) appendMembers(b []byte) []byte {
+	if m.Position != nil {
+		b = append(appendUint(append(b, `"position":`...), *m.Position), ',')
+	}
+	if m.Time != nil {
+		b = append(appendTime(append(b, `"time":`...), m.Time), ',')
+	}
+	if m.Lag != nil {
+		b = append(appendDuration(append(b, `"lag":`...), m.Lag), ',')
+	}
+	if m.LastBase != nil {
+		b = append(appendTime(append(b, `"last_base":`...), m.LastBase), ',')
+	}
+	if m.LastGap != nil {
+		b = append(appendTime(append(b, `"last_gap":`...), m.LastGap), ',')
+	}
+	if len(m.Error) != 0 {
+		b = append(appendString(append(b, `"error":`...), m.Error), ',')
+	}
+	return b
+}
+
+func (m *ArchiveStatus) sizeMembers() (n int) {
+	if m.Position != nil {
+		n += 12 + sizeUint(*m.Position)
+	}
+	if m.Time != nil {
+		n += 8 + sizeTime(m.Time)
+	}
+	if m.Lag != nil {
+		n += 7 + sizeDuration(m.Lag)
+	}
+	if m.LastBase != nil {
+		n += 13 + sizeTime(m.LastBase)
+	}
+	if m.LastGap != nil {
+		n += 12 + sizeTime(m.LastGap)
+	}
+	if len(m.Error) != 0 {
+		n += 9 + sizeString(m.Error)
+	}
+	return n
+}
+
+func (m *ArchiveStatus) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "position":
+		return readOptional(d, &m.Position, readUint)
+	case "time":
+		return readTime(d, &m.Time)
+	case "lag":
+		return readDuration(d, &m.Lag)
+	case "last_base":
+		return readTime(d, &m.LastBase)
+	case "last_gap":
+		return readTime(d, &m.LastGap)
+	case "error":
+		return readString(d, &m.Error)
 	}
 	return unknownMember(d)
 }
@@ -2095,6 +2165,9 @@ func (m *Mutation) appendMembers(b []byte) []byte {
 	if m.EraseDocument != nil {
 		b = append(appendObject(append(b, `"erase_document":`...), m.EraseDocument), ',')
 	}
+	if m.EraseMessage != nil {
+		b = append(appendObject(append(b, `"erase_message":`...), m.EraseMessage), ',')
+	}
 	return b
 }
 
@@ -2147,6 +2220,9 @@ func (m *Mutation) sizeMembers() (n int) {
 	if m.EraseDocument != nil {
 		n += 18 + sizeObject(m.EraseDocument)
 	}
+	if m.EraseMessage != nil {
+		n += 17 + sizeObject(m.EraseMessage)
+	}
 	return n
 }
 
@@ -2184,6 +2260,8 @@ func (m *Mutation) readMember(d *jsontext.Decoder, name []byte) error {
 		return readObject(d, &m.Check)
 	case "erase_document":
 		return readObject(d, &m.EraseDocument)
+	case "erase_message":
+		return readObject(d, &m.EraseMessage)
 	}
 	return unknownMember(d)
 }
@@ -2701,6 +2779,28 @@ func (m *Cancel) sizeMembers() (n int) {
 }
 
 func (m *Cancel) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "queue":
+		return readString(d, &m.Queue)
+	case "id":
+		return readString(d, &m.Id)
+	}
+	return unknownMember(d)
+}
+
+func (m *EraseMessage) appendMembers(b []byte) []byte {
+	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	b = append(appendString(append(b, `"id":`...), m.Id), ',')
+	return b
+}
+
+func (m *EraseMessage) sizeMembers() (n int) {
+	n += 9 + sizeString(m.Queue)
+	n += 6 + sizeString(m.Id)
+	return n
+}
+
+func (m *EraseMessage) readMember(d *jsontext.Decoder, name []byte) error {
 	switch string(name) {
 	case "queue":
 		return readString(d, &m.Queue)
@@ -7228,6 +7328,36 @@ func (m *ScheduleList) readMember(d *jsontext.Decoder, name []byte) error {
 		return readList(d, &m.Schedules, readObject)
 	case "has_more", "cursor":
 		return allocated(&m.More).readMember(d, name)
+	}
+	return unknownMember(d)
+}
+
+func (m *EraseScheduleRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"schedule":`...), m.Schedule), ',')
+	b = append(appendString(append(b, `"queue":`...), m.Queue), ',')
+	return b
+}
+
+func (m *EraseScheduleRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 12 + sizeString(m.Schedule)
+	n += 9 + sizeString(m.Queue)
+	return n
+}
+
+func (m *EraseScheduleRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "schedule":
+		return readString(d, &m.Schedule)
+	case "queue":
+		return readString(d, &m.Queue)
 	}
 	return unknownMember(d)
 }

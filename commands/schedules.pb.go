@@ -618,6 +618,67 @@ func (x *ScheduleList) GetMore() *More {
 	return nil
 }
 
+type EraseScheduleRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Meta     *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Schedule string                 `protobuf:"bytes,2,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// The queue that it is for, or was.
+	Queue         string `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseScheduleRequest) Reset() {
+	*x = EraseScheduleRequest{}
+	mi := &file_keyload_v1_schedules_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseScheduleRequest) ProtoMessage() {}
+
+func (x *EraseScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_schedules_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseScheduleRequest.ProtoReflect.Descriptor instead.
+func (*EraseScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_schedules_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *EraseScheduleRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *EraseScheduleRequest) GetSchedule() string {
+	if x != nil {
+		return x.Schedule
+	}
+	return ""
+}
+
+func (x *EraseScheduleRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
 var File_keyload_v1_schedules_proto protoreflect.FileDescriptor
 
 const file_keyload_v1_schedules_proto_rawDesc = "" +
@@ -672,7 +733,11 @@ const file_keyload_v1_schedules_proto_rawDesc = "" +
 	"\fScheduleList\x12)\n" +
 	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x122\n" +
 	"\tschedules\x18\x02 \x03(\v2\x14.keyload.v1.ScheduleR\tschedules\x12,\n" +
-	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04moreB%Z#github.com/keyload/keyload/commandsb\x06proto3"
+	"\x04more\x18\x03 \x01(\v2\x10.keyload.v1.MoreB\x06\u0083\x1c\x02(\x01R\x04more\"\x86\x01\n" +
+	"\x14EraseScheduleRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\"\n" +
+	"\bschedule\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\bschedule\x12\x1c\n" +
+	"\x05queue\x18\x03 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05queueB%Z#github.com/keyload/keyload/commandsb\x06proto3"
 
 var (
 	file_keyload_v1_schedules_proto_rawDescOnce sync.Once
@@ -686,7 +751,7 @@ func file_keyload_v1_schedules_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_schedules_proto_rawDescData
 }
 
-var file_keyload_v1_schedules_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_keyload_v1_schedules_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_keyload_v1_schedules_proto_goTypes = []any{
 	(*ScheduleDefinition)(nil),    // 0: keyload.v1.ScheduleDefinition
 	(*PutScheduleRequest)(nil),    // 1: keyload.v1.PutScheduleRequest
@@ -696,35 +761,37 @@ var file_keyload_v1_schedules_proto_goTypes = []any{
 	(*Schedule)(nil),              // 5: keyload.v1.Schedule
 	(*FoundSchedule)(nil),         // 6: keyload.v1.FoundSchedule
 	(*ScheduleList)(nil),          // 7: keyload.v1.ScheduleList
-	(*Meta)(nil),                  // 8: keyload.v1.Meta
-	(*Paging)(nil),                // 9: keyload.v1.Paging
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*Cut)(nil),                   // 11: keyload.v1.Cut
-	(*More)(nil),                  // 12: keyload.v1.More
+	(*EraseScheduleRequest)(nil),  // 8: keyload.v1.EraseScheduleRequest
+	(*Meta)(nil),                  // 9: keyload.v1.Meta
+	(*Paging)(nil),                // 10: keyload.v1.Paging
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Cut)(nil),                   // 12: keyload.v1.Cut
+	(*More)(nil),                  // 13: keyload.v1.More
 }
 var file_keyload_v1_schedules_proto_depIdxs = []int32{
-	8,  // 0: keyload.v1.PutScheduleRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 0: keyload.v1.PutScheduleRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 1: keyload.v1.PutScheduleRequest.definition:type_name -> keyload.v1.ScheduleDefinition
-	8,  // 2: keyload.v1.ScheduleRequest.meta:type_name -> keyload.v1.Meta
-	8,  // 3: keyload.v1.ListSchedulesRequest.meta:type_name -> keyload.v1.Meta
-	9,  // 4: keyload.v1.ListSchedulesRequest.paging:type_name -> keyload.v1.Paging
-	10, // 5: keyload.v1.ScheduleRun.tick:type_name -> google.protobuf.Timestamp
-	10, // 6: keyload.v1.ScheduleRun.enqueued:type_name -> google.protobuf.Timestamp
+	9,  // 2: keyload.v1.ScheduleRequest.meta:type_name -> keyload.v1.Meta
+	9,  // 3: keyload.v1.ListSchedulesRequest.meta:type_name -> keyload.v1.Meta
+	10, // 4: keyload.v1.ListSchedulesRequest.paging:type_name -> keyload.v1.Paging
+	11, // 5: keyload.v1.ScheduleRun.tick:type_name -> google.protobuf.Timestamp
+	11, // 6: keyload.v1.ScheduleRun.enqueued:type_name -> google.protobuf.Timestamp
 	0,  // 7: keyload.v1.Schedule.definition:type_name -> keyload.v1.ScheduleDefinition
-	10, // 8: keyload.v1.Schedule.next:type_name -> google.protobuf.Timestamp
+	11, // 8: keyload.v1.Schedule.next:type_name -> google.protobuf.Timestamp
 	4,  // 9: keyload.v1.Schedule.last:type_name -> keyload.v1.ScheduleRun
-	10, // 10: keyload.v1.Schedule.last_skipped:type_name -> google.protobuf.Timestamp
-	10, // 11: keyload.v1.Schedule.failing_since:type_name -> google.protobuf.Timestamp
-	11, // 12: keyload.v1.FoundSchedule.cut:type_name -> keyload.v1.Cut
+	11, // 10: keyload.v1.Schedule.last_skipped:type_name -> google.protobuf.Timestamp
+	11, // 11: keyload.v1.Schedule.failing_since:type_name -> google.protobuf.Timestamp
+	12, // 12: keyload.v1.FoundSchedule.cut:type_name -> keyload.v1.Cut
 	5,  // 13: keyload.v1.FoundSchedule.info:type_name -> keyload.v1.Schedule
-	11, // 14: keyload.v1.ScheduleList.cut:type_name -> keyload.v1.Cut
+	12, // 14: keyload.v1.ScheduleList.cut:type_name -> keyload.v1.Cut
 	5,  // 15: keyload.v1.ScheduleList.schedules:type_name -> keyload.v1.Schedule
-	12, // 16: keyload.v1.ScheduleList.more:type_name -> keyload.v1.More
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	13, // 16: keyload.v1.ScheduleList.more:type_name -> keyload.v1.More
+	9,  // 17: keyload.v1.EraseScheduleRequest.meta:type_name -> keyload.v1.Meta
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_schedules_proto_init() }
@@ -739,7 +806,7 @@ func file_keyload_v1_schedules_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_schedules_proto_rawDesc), len(file_keyload_v1_schedules_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

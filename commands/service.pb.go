@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/deletion.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xbd9\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/deletion.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xa7:\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -144,7 +144,9 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\x0eResumeSchedule\x12\x1b.keyload.v1.ScheduleRequest\x1a\x10.keyload.v1.Done\"!\u0083\x1c\x1d\n" +
 	"\x10schedules/resume\x10h\x1a\x05write8\x02\x12d\n" +
 	"\x0eDeleteSchedule\x12\x1b.keyload.v1.ScheduleRequest\x1a\x10.keyload.v1.Done\"#\u0083\x1c\x1f\n" +
-	"\x10schedules/delete\x10i\x1a\x05write \x018\x02\x12g\n" +
+	"\x10schedules/delete\x10i\x1a\x05write \x018\x02\x12h\n" +
+	"\rEraseSchedule\x12 .keyload.v1.EraseScheduleRequest\x1a\x10.keyload.v1.Done\"#\u0083\x1c\x1f\n" +
+	"\x0fschedules/erase\x10\x96\x01\x1a\x05write \x018\x02\x12g\n" +
 	"\rOpenEventFeed\x12\x1b.keyload.v1.OpenFeedRequest\x1a\x18.keyload.v1.FeedCoverage\"\x1f\u0083\x1c\x1b\n" +
 	"\x10event-feeds/open\x10!\x1a\x05write\x12a\n" +
 	"\x0eOfferEventFeed\x12\x18.keyload.v1.OfferRequest\x1a\x11.keyload.v1.Offer\"\"\u0083\x1c\x1e\n" +
@@ -226,64 +228,65 @@ var file_keyload_v1_service_proto_goTypes = []any{
 	(*PutScheduleRequest)(nil),     // 38: keyload.v1.PutScheduleRequest
 	(*ScheduleRequest)(nil),        // 39: keyload.v1.ScheduleRequest
 	(*ListSchedulesRequest)(nil),   // 40: keyload.v1.ListSchedulesRequest
-	(*OpenFeedRequest)(nil),        // 41: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),           // 42: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),         // 43: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),     // 44: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),     // 45: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),         // 46: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),            // 47: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),    // 48: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),       // 49: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),       // 50: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),        // 51: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),    // 52: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),        // 53: keyload.v1.TransferRequest
-	(*Receipt)(nil),                // 54: keyload.v1.Receipt
-	(*StoredOutcome)(nil),          // 55: keyload.v1.StoredOutcome
-	(*VerifiedChecks)(nil),         // 56: keyload.v1.VerifiedChecks
-	(*StreamPage)(nil),             // 57: keyload.v1.StreamPage
-	(*StreamList)(nil),             // 58: keyload.v1.StreamList
-	(*Replay)(nil),                 // 59: keyload.v1.Replay
-	(*EventPage)(nil),              // 60: keyload.v1.EventPage
-	(*FollowMessage)(nil),          // 61: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),          // 62: keyload.v1.FoundDocument
-	(*FoundDocuments)(nil),         // 63: keyload.v1.FoundDocuments
-	(*DocumentList)(nil),           // 64: keyload.v1.DocumentList
-	(*DocumentCount)(nil),          // 65: keyload.v1.DocumentCount
-	(*Done)(nil),                   // 66: keyload.v1.Done
-	(*FoundResource)(nil),          // 67: keyload.v1.FoundResource
-	(*ResourceList)(nil),           // 68: keyload.v1.ResourceList
-	(*PartitionList)(nil),          // 69: keyload.v1.PartitionList
-	(*DatabaseList)(nil),           // 70: keyload.v1.DatabaseList
-	(*Deliveries)(nil),             // 71: keyload.v1.Deliveries
-	(*QueueInfo)(nil),              // 72: keyload.v1.QueueInfo
-	(*MessageList)(nil),            // 73: keyload.v1.MessageList
-	(*Claim)(nil),                  // 74: keyload.v1.Claim
-	(*Count)(nil),                  // 75: keyload.v1.Count
-	(*InspectedMessage)(nil),       // 76: keyload.v1.InspectedMessage
-	(*EventDeliveries)(nil),        // 77: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),             // 78: keyload.v1.FoundGroup
-	(*GroupList)(nil),              // 79: keyload.v1.GroupList
-	(*DeadEventList)(nil),          // 80: keyload.v1.DeadEventList
-	(*PendingEventList)(nil),       // 81: keyload.v1.PendingEventList
-	(*InspectedEvent)(nil),         // 82: keyload.v1.InspectedEvent
-	(*BacklogList)(nil),            // 83: keyload.v1.BacklogList
-	(*PinList)(nil),                // 84: keyload.v1.PinList
-	(*FoundSchedule)(nil),          // 85: keyload.v1.FoundSchedule
-	(*ScheduleList)(nil),           // 86: keyload.v1.ScheduleList
-	(*FeedCoverage)(nil),           // 87: keyload.v1.FeedCoverage
-	(*Offer)(nil),                  // 88: keyload.v1.Offer
-	(*FeedChange)(nil),             // 89: keyload.v1.FeedChange
-	(*FoundFeed)(nil),              // 90: keyload.v1.FoundFeed
-	(*FeedList)(nil),               // 91: keyload.v1.FeedList
-	(*TailMessage)(nil),            // 92: keyload.v1.TailMessage
-	(*PrincipalList)(nil),          // 93: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),             // 94: keyload.v1.CreatedKey
-	(*KeyList)(nil),                // 95: keyload.v1.KeyList
-	(*ClusterStatus)(nil),          // 96: keyload.v1.ClusterStatus
-	(*Verification)(nil),           // 97: keyload.v1.Verification
-	(*Compaction)(nil),             // 98: keyload.v1.Compaction
+	(*EraseScheduleRequest)(nil),   // 41: keyload.v1.EraseScheduleRequest
+	(*OpenFeedRequest)(nil),        // 42: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),           // 43: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),         // 44: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),     // 45: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),     // 46: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),         // 47: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),            // 48: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),    // 49: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),       // 50: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),       // 51: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),        // 52: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),    // 53: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),        // 54: keyload.v1.TransferRequest
+	(*Receipt)(nil),                // 55: keyload.v1.Receipt
+	(*StoredOutcome)(nil),          // 56: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),         // 57: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),             // 58: keyload.v1.StreamPage
+	(*StreamList)(nil),             // 59: keyload.v1.StreamList
+	(*Replay)(nil),                 // 60: keyload.v1.Replay
+	(*EventPage)(nil),              // 61: keyload.v1.EventPage
+	(*FollowMessage)(nil),          // 62: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),          // 63: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),         // 64: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),           // 65: keyload.v1.DocumentList
+	(*DocumentCount)(nil),          // 66: keyload.v1.DocumentCount
+	(*Done)(nil),                   // 67: keyload.v1.Done
+	(*FoundResource)(nil),          // 68: keyload.v1.FoundResource
+	(*ResourceList)(nil),           // 69: keyload.v1.ResourceList
+	(*PartitionList)(nil),          // 70: keyload.v1.PartitionList
+	(*DatabaseList)(nil),           // 71: keyload.v1.DatabaseList
+	(*Deliveries)(nil),             // 72: keyload.v1.Deliveries
+	(*QueueInfo)(nil),              // 73: keyload.v1.QueueInfo
+	(*MessageList)(nil),            // 74: keyload.v1.MessageList
+	(*Claim)(nil),                  // 75: keyload.v1.Claim
+	(*Count)(nil),                  // 76: keyload.v1.Count
+	(*InspectedMessage)(nil),       // 77: keyload.v1.InspectedMessage
+	(*EventDeliveries)(nil),        // 78: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),             // 79: keyload.v1.FoundGroup
+	(*GroupList)(nil),              // 80: keyload.v1.GroupList
+	(*DeadEventList)(nil),          // 81: keyload.v1.DeadEventList
+	(*PendingEventList)(nil),       // 82: keyload.v1.PendingEventList
+	(*InspectedEvent)(nil),         // 83: keyload.v1.InspectedEvent
+	(*BacklogList)(nil),            // 84: keyload.v1.BacklogList
+	(*PinList)(nil),                // 85: keyload.v1.PinList
+	(*FoundSchedule)(nil),          // 86: keyload.v1.FoundSchedule
+	(*ScheduleList)(nil),           // 87: keyload.v1.ScheduleList
+	(*FeedCoverage)(nil),           // 88: keyload.v1.FeedCoverage
+	(*Offer)(nil),                  // 89: keyload.v1.Offer
+	(*FeedChange)(nil),             // 90: keyload.v1.FeedChange
+	(*FoundFeed)(nil),              // 91: keyload.v1.FoundFeed
+	(*FeedList)(nil),               // 92: keyload.v1.FeedList
+	(*TailMessage)(nil),            // 93: keyload.v1.TailMessage
+	(*PrincipalList)(nil),          // 94: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),             // 95: keyload.v1.CreatedKey
+	(*KeyList)(nil),                // 96: keyload.v1.KeyList
+	(*ClusterStatus)(nil),          // 97: keyload.v1.ClusterStatus
+	(*Verification)(nil),           // 98: keyload.v1.Verification
+	(*Compaction)(nil),             // 99: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
 	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
@@ -340,100 +343,102 @@ var file_keyload_v1_service_proto_depIdxs = []int32{
 	39, // 51: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
 	39, // 52: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
 	39, // 53: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
-	41, // 54: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	42, // 55: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	43, // 56: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	44, // 57: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	45, // 58: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	46, // 59: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	16, // 60: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	47, // 61: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	48, // 62: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	16, // 63: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	49, // 64: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	50, // 65: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	51, // 66: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 67: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	52, // 68: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	53, // 69: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 70: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 71: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 72: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	54, // 73: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	55, // 74: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	56, // 75: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
-	57, // 76: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	58, // 77: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	59, // 78: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	60, // 79: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	61, // 80: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	62, // 81: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	63, // 82: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
-	64, // 83: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	64, // 84: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
-	65, // 85: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
-	66, // 86: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	67, // 87: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	68, // 88: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	66, // 89: keyload.v1.Keyload.DeleteResource:output_type -> keyload.v1.Done
-	69, // 90: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	66, // 91: keyload.v1.Keyload.DeletePartition:output_type -> keyload.v1.Done
-	70, // 92: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	66, // 93: keyload.v1.Keyload.DeleteDatabase:output_type -> keyload.v1.Done
-	71, // 94: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	72, // 95: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	73, // 96: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	74, // 97: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	75, // 98: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	75, // 99: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	76, // 100: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
-	75, // 101: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
-	66, // 102: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
-	66, // 103: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
-	66, // 104: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	77, // 105: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	78, // 106: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	79, // 107: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	66, // 108: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	66, // 109: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	66, // 110: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	66, // 111: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	80, // 112: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	75, // 113: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	75, // 114: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	66, // 115: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
-	81, // 116: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
-	82, // 117: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
-	75, // 118: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
-	83, // 119: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
-	84, // 120: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	66, // 121: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
-	85, // 122: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
-	86, // 123: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
-	66, // 124: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
-	66, // 125: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
-	66, // 126: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
-	87, // 127: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	88, // 128: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	89, // 129: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	87, // 130: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	89, // 131: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	90, // 132: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	91, // 133: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	92, // 134: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	66, // 135: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	93, // 136: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	94, // 137: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	66, // 138: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	95, // 139: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	96, // 140: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	96, // 141: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	96, // 142: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	97, // 143: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	98, // 144: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	66, // 145: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	73, // [73:146] is the sub-list for method output_type
-	0,  // [0:73] is the sub-list for method input_type
+	41, // 54: keyload.v1.Keyload.EraseSchedule:input_type -> keyload.v1.EraseScheduleRequest
+	42, // 55: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	43, // 56: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	44, // 57: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	45, // 58: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	46, // 59: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	47, // 60: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	16, // 61: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	48, // 62: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	49, // 63: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	16, // 64: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	50, // 65: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	51, // 66: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	52, // 67: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,  // 68: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	53, // 69: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	54, // 70: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,  // 71: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 72: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,  // 73: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	55, // 74: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	56, // 75: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	57, // 76: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	58, // 77: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	59, // 78: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	60, // 79: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	61, // 80: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	62, // 81: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	63, // 82: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	64, // 83: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	65, // 84: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	65, // 85: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
+	66, // 86: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
+	67, // 87: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	68, // 88: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	69, // 89: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	67, // 90: keyload.v1.Keyload.DeleteResource:output_type -> keyload.v1.Done
+	70, // 91: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	67, // 92: keyload.v1.Keyload.DeletePartition:output_type -> keyload.v1.Done
+	71, // 93: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	67, // 94: keyload.v1.Keyload.DeleteDatabase:output_type -> keyload.v1.Done
+	72, // 95: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	73, // 96: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	74, // 97: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	75, // 98: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	76, // 99: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	76, // 100: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	77, // 101: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
+	76, // 102: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
+	67, // 103: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
+	67, // 104: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
+	67, // 105: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	78, // 106: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	79, // 107: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	80, // 108: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	67, // 109: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	67, // 110: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	67, // 111: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	67, // 112: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	81, // 113: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	76, // 114: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	76, // 115: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	67, // 116: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
+	82, // 117: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
+	83, // 118: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
+	76, // 119: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
+	84, // 120: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
+	85, // 121: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	67, // 122: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
+	86, // 123: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
+	87, // 124: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
+	67, // 125: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
+	67, // 126: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
+	67, // 127: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
+	67, // 128: keyload.v1.Keyload.EraseSchedule:output_type -> keyload.v1.Done
+	88, // 129: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	89, // 130: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	90, // 131: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	88, // 132: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	90, // 133: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	91, // 134: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	92, // 135: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	93, // 136: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	67, // 137: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	94, // 138: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	95, // 139: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	67, // 140: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	96, // 141: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	97, // 142: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	97, // 143: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	97, // 144: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	98, // 145: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	99, // 146: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	67, // 147: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	74, // [74:148] is the sub-list for method output_type
+	0,  // [0:74] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

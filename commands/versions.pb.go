@@ -87,6 +87,8 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *ListSchedulesRequest:
 		return m.scanVersions(s)
+	case *EraseScheduleRequest:
+		return m.scanVersions(s)
 	case *OpenFeedRequest:
 		return m.scanVersions(s)
 	case *OfferRequest:
@@ -257,6 +259,14 @@ func (m *Mutation) scanVersions(s *versionScan) *flaw {
 		}
 		if f := m.EraseDocument.scanVersions(s); f != nil {
 			return f.at("erase_document")
+		}
+	}
+	if m.EraseMessage != nil {
+		if f := s.need(2); f != nil {
+			return f.at("erase_message")
+		}
+		if f := m.EraseMessage.scanVersions(s); f != nil {
+			return f.at("erase_message")
 		}
 	}
 	return nil
@@ -612,6 +622,16 @@ func (m *QueryItem) scanVersions(s *versionScan) *flaw {
 }
 
 func (m *EraseDocument) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	return nil
+}
+
+func (m *EraseMessage) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}
@@ -1836,6 +1856,21 @@ func (m *ListSchedulesRequest) scanVersions(s *versionScan) *flaw {
 	}
 	if m.Paging != nil {
 		if f := m.Paging.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *EraseScheduleRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
 			return f
 		}
 	}

@@ -100,3 +100,17 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Schedules are over a minute late."}
+      - alert: KeyloadArchiveLagging
+        expr: min by (job) (keyload_archive_lag_seconds) > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The latest commits are not in the archive. cluster/status says why."}
+      - alert: KeyloadArchiveFailing
+        expr: max by (job) (keyload_archive_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The archive cannot be written or expired. cluster/status says why."}
+      - alert: KeyloadArchiveGap
+        expr: time() - max by (job) (keyload_archive_last_gap_timestamp_seconds > 0) < 24 * 3600
+        labels: {severity: warning}
+        annotations: {summary: "The archive has lost some history. `keyload backup list` shows which."}

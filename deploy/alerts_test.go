@@ -14,10 +14,11 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/internal/localcluster"
 	"github.com/keyload/keyload/keyloadtest"
+	"github.com/keyload/keyload/server"
 )
 
 func TestAlertsUseMetricsThatANodeServes(t *testing.T) {
-	cluster, ctx := keyloadtest.StartCluster(t, 1), patient(t)
+	cluster, ctx := keyloadtest.StartCluster(t, 1, func(c *server.Config) { c.Archive.URL = t.TempDir() }), patient(t)
 	c := cluster.Client()
 	queue := client.NewQueue[int](c, "jobs")
 	check(t, queue.Configure(ctx, &commands.Settings{MaxMessages: new(uint64(1))}))

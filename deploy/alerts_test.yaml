@@ -24,6 +24,9 @@ tests:
       - {series: 'keyload_group_oldest_ready_seconds{job="keyload",instance="db1",tenant="t",database="d",group="g"}', values: 30x120}
       - {series: 'keyload_schedule_failing{job="keyload",instance="db1",tenant="t",database="d",schedule="s"}', values: _x60 1 1 stale}
       - {series: 'keyload_schedules_overdue_seconds{job="keyload",instance="db1"}', values: 0x120}
+      - {series: 'keyload_archive_lag_seconds{job="keyload",instance="db1"}', values: 0.5x80 90 150 0.5x38}
+      - {series: 'keyload_archive_failing{job="keyload",instance="db1"}', values: 0x80 1 1 0x38}
+      - {series: 'keyload_archive_last_gap_timestamp_seconds{job="keyload",instance="db1"}', values: 0x120}
     promql_expr_test:
       # The first hour is left out, since the damage that was met before it counts as new.
       - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[59m]))
@@ -53,6 +56,9 @@ tests:
       - {series: 'keyload_group_oldest_ready_seconds{job="keyload",instance="db1",tenant="t",database="d",group="g"}', values: 0+60x120}
       - {series: 'keyload_schedule_failing{job="keyload",instance="db1",tenant="t",database="d",schedule="s"}', values: 1x120}
       - {series: 'keyload_schedules_overdue_seconds{job="keyload",instance="db1"}', values: 0+60x120}
+      - {series: 'keyload_archive_lag_seconds{job="keyload",instance="db1"}', values: 0+60x120}
+      - {series: 'keyload_archive_failing{job="keyload",instance="db1"}', values: 1x120}
+      - {series: 'keyload_archive_last_gap_timestamp_seconds{job="keyload",instance="db1"}', values: 0x60 3600x60}
       - {series: 'keyload_queue_oldest_ready_seconds{job="keyload",instance="db2",tenant="t",database="d",queue="q"}', values: 0+60x120}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -77,3 +83,6 @@ tests:
           - {labels: '{alertname="KeyloadGroupLagging"}', value: 1}
           - {labels: '{alertname="KeyloadScheduleFailing"}', value: 1}
           - {labels: '{alertname="KeyloadSchedulesOverdue"}', value: 1}
+          - {labels: '{alertname="KeyloadArchiveLagging"}', value: 1}
+          - {labels: '{alertname="KeyloadArchiveFailing"}', value: 1}
+          - {labels: '{alertname="KeyloadArchiveGap"}', value: 1}

@@ -33,6 +33,7 @@ func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]b
 	// INVARIANT(entry-keeps-its-version): An entry is decided by the rules of its own version.
 	tx.Begin(&m.callers, writes, entry.Version, entry.Time)
 	defer tx.End()
+	tx.Later = m.later
 	outcomes = make([][]byte, 0, len(entry.Commands))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -56,6 +57,10 @@ func (m *Machine) Apply(writes *store.Txn, entry logentry.Entry) (outcomes [][]b
 		outcomes, load, size = append(outcomes, encoded), load+int(outcome.Load), size+len(encoded)
 		// INVARIANT(entry-work-is-bounded): However heavy its commands are, an entry holds up the log for little more than one of them.
 		if tx.Follows(rule.BoundedEntries) && (load >= entryLoad || size >= EntryOutcomeBytes) {
+			break
+		}
+		// INVARIANT(restore-stops-at-its-position): No later command of the same entry is restored.
+		if m.Stopped() {
 			break
 		}
 	}

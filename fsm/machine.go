@@ -34,6 +34,10 @@ type Machine struct {
 
 	planners map[uint32]func(*kernel.View) []commands.Message // By the number of the chore.
 
+	// These are set only in a restore.
+	stopAt uint64
+	later  *Later
+
 	// Apply reuses these.
 	tx      kernel.Txn
 	command statepb.Command

@@ -40,7 +40,7 @@ func TestTheWayBackFromALostQuorum(t *testing.T) {
 
 	c := plan(t, 1)
 	restored := c.nodes[0]
-	applied, err := Restore(&backup, restored.config.Dir, noteRestored)
+	applied, err := Restore(FromSnapshot(&backup), restored.config.Dir, noteRestored)
 	check(t, err)
 	same(t, applied.Index, 5)
 	c.secrets, err = secrets.Load(filepath.Join(restored.config.Dir, SecretsDir))
@@ -95,13 +95,13 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 	check(t, err)
 	backup, dir := buffer.Bytes(), filepath.Join(t.TempDir(), "data")
 
-	_, err = Restore(bytes.NewReader(backup[:len(backup)-1]), dir, noteRestored)
+	_, err = Restore(FromSnapshot(bytes.NewReader(backup[:len(backup)-1])), dir, noteRestored)
 	is(t, err, snapshot.ErrTruncated)
 	_, err = os.Stat(dir)
 	is(t, err, os.ErrNotExist)
 
 	check(t, os.Mkdir(dir, 0o700))
-	_, err = Restore(bytes.NewReader(backup), dir, func(tx *store.Txn, now time.Time, stagingDir string) error {
+	_, err = Restore(FromSnapshot(bytes.NewReader(backup)), dir, func(tx *store.Txn, now time.Time, stagingDir string) error {
 		return errors.Join(noteRestored(tx, now, stagingDir), os.ErrInvalid)
 	})
 	is(t, err, os.ErrInvalid)
@@ -115,7 +115,7 @@ func TestARestoreIsWholeOrNothing(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(dir, folder.IncomingDir, "mail"), nil, 0o600))
 	for _, used := range []string{m.config.Dir, dir} {
 		before := files(t, used)
-		_, err = Restore(bytes.NewReader(backup), used, noteRestored)
+		_, err = Restore(FromSnapshot(bytes.NewReader(backup)), used, noteRestored)
 		says(t, err, "is not empty")
 		same(t, maps.Equal(files(t, used), before), true)
 	}
@@ -132,7 +132,7 @@ func TestARestoreThatWasKilledAtItsEndIsRepeated(t *testing.T) {
 	check(t, err)
 	m.wipe()
 	restore := func() error {
-		_, err := Restore(bytes.NewReader(backup.Bytes()), m.config.Dir, noteRestored)
+		_, err := Restore(FromSnapshot(bytes.NewReader(backup.Bytes())), m.config.Dir, noteRestored)
 		return err
 	}
 	check(t, restore())

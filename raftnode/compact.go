@@ -57,5 +57,6 @@ func (n *Node) compact() error {
 			return !n.IsLeader() || p.Silence > membership.FreshFor || p.Matched >= end
 		})
 	}
+	watch.Poll(n.ctx, membership.LostAfter, func() bool { return !n.archive.awaits(end) }) // And the archive a gap.
 	return n.disk.cutLog(end)
 }

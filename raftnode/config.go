@@ -71,6 +71,8 @@ type Config struct {
 	MaxVersion uint32
 	// Skip has commands that the cluster may refuse unrun, each only if it panics here.
 	Skip []Skip
+	// Archives says that the log is copied while this node leads, and so is kept until NoteArchived says that it was.
+	Archives bool
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 	// Store tunes the store. The node sets OnFailure itself.

@@ -20,6 +20,7 @@ const hungAfter = 30 * time.Second
 type diskKeeper struct {
 	cluster                *membership.Cluster
 	replica                *replica.Replica
+	archive                *archiveTracker
 	logBytes, minFreeBytes int64
 	proposeNote            func()
 

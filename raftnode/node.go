@@ -35,6 +35,7 @@ type Node struct {
 	barrier    *readBarrier
 	disk       *diskKeeper
 	divergence *divergenceCheck
+	archive    archiveTracker
 	captures   captures
 	compacting sync.Mutex
 

@@ -140,15 +140,16 @@ func (n *Node) assemble(id raft.ServerID, machine Machine) {
 		Self:  membership.Self{ID: id, Addr: cfg.Advertise, GRPC: cfg.GRPC, HTTP: cfg.HTTP, Release: cfg.Release, MaxVersion: cfg.MaxVersion},
 		Peers: cfg.Peers, Network: peer.New(string(id), cfg.Listener, cfg.Secrets.PeerTLS()),
 		Log: n.log, Clock: clusterTime, Logger: n.logger, Tasks: &n.tasks,
-		Applied: n.replica.Applied, Storage: n.storage,
+		Applied: n.replica.Applied, Storage: n.storage, Archive: n.archive.report,
 	})
+	n.archive.cluster, n.archive.enabled = n.cluster, cfg.Archives
 	n.gossip = &membership.Gossip{Cluster: n.cluster}
 	n.admin = &membership.Admin{Gossip: n.gossip}
 	n.joiner = &membership.Joiner{Admin: n.admin, CatchUp: func() error { return n.barrier.pass(n.ctx) }}
 	n.proposer = &proposer{cluster: n.cluster, replica: n.replica, queue: proposalQueue{wake: watch.NewSignal(), maxBytes: cfg.QueueBytes}}
 	n.barrier = &readBarrier{cluster: n.cluster, applied: &n.replica.Index, stopped: n.done, rounds: rounds{wake: watch.NewSignal()}}
 	n.divergence = &divergenceCheck{cluster: n.cluster, replica: n.replica}
-	n.disk = &diskKeeper{cluster: n.cluster, replica: n.replica, logBytes: cfg.LogBytes, minFreeBytes: cfg.MinFreeBytes}
+	n.disk = &diskKeeper{cluster: n.cluster, replica: n.replica, archive: &n.archive, logBytes: cfg.LogBytes, minFreeBytes: cfg.MinFreeBytes}
 	n.disk.proposeNote = func() { _, _ = n.proposer.note(n.ctx, "") } // It is tried again.
 }
 
@@ -168,6 +169,7 @@ func (n *Node) run() {
 		n.gossip.Round(!n.Ready())
 		n.cluster.Tick()
 		n.disk.tick()
+		n.archive.followLeader()
 	})
 	n.every(tickEvery, func() {
 		n.admin.Raise(n.raisingEntry)

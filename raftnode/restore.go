@@ -3,20 +3,36 @@ package raftnode
 import (
 	"errors"
 	"io"
+	"path/filepath"
 	"time"
 
 	"github.com/keyload/keyload/internal/store"
 	"github.com/keyload/keyload/raftnode/internal/folder"
+	"github.com/keyload/keyload/snapshot"
 )
 
 // A Preparation changes a restored state as of the backup's time, and what it has not dropped is
 // kept. It may also make the folder SecretsDir in stagingDir.
 type Preparation func(tx *store.Txn, now time.Time, stagingDir string) error
 
+// A Source builds a closed store at a path where there is nothing yet. It may build a second at scratchPath.
+type Source func(statePath, scratchPath string) error
+
+// FromSnapshot is the source of a snapshot's state.
+func FromSnapshot(r io.Reader) Source {
+	return func(statePath, _ string) error {
+		_, err := snapshot.Restore(r, statePath)
+		return err
+	}
+}
+
 // Restore makes dir, which must be empty or absent, the folder of a new one-node cluster, or else
 // leaves it as it was. It returns the state that the node will start from.
-func Restore(r io.Reader, dir string, prepare Preparation) (applied store.AppliedState, err error) {
-	err = folder.Restore(r, dir, func(statePath, stagingDir string) error {
+func Restore(build Source, dir string, prepare Preparation) (applied store.AppliedState, err error) {
+	err = folder.Restore(dir, func(statePath, stagingDir string) error {
+		if err := build(statePath, filepath.Join(stagingDir, folder.ScratchDir)); err != nil {
+			return err
+		}
 		s, err := store.Open(statePath, store.Options{})
 		if err != nil {
 			return err

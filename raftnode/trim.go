@@ -10,7 +10,7 @@ import (
 	"github.com/keyload/keyload/raftnode/internal/membership"
 )
 
-// heldLogFactor is how many times its usual size the log may reach for a follower's sake.
+// heldLogFactor is how many times its usual size the log may reach for the sake of a follower or the archive.
 const heldLogFactor = 8
 
 // trimLog cuts the log back to its usual size, and drops the entries that are too old.
@@ -19,9 +19,11 @@ func (d *diskKeeper) trimLog() {
 	if d.low.Load() {
 		keep = 0
 	}
+	// INVARIANT(log-held-for-archive): Every member keeps what the archive lacks, up to a bound.
+	excess := min(log.Excess(keep), max(d.archive.sent(), log.Excess(heldLogFactor*keep)))
 	// INVARIANT(skipped-command-leaves-the-log): A member that was away is not sent a command without
 	// the record of its skip, which may lie many messages further on. It gets a snapshot.
-	through := max(log.Excess(keep), d.replica.LastSkip(), d.expired())
+	through := max(excess, d.skipped(), d.expired())
 	if through == 0 || through < log.First() {
 		return
 	}
@@ -38,13 +40,21 @@ func (d *diskKeeper) trimLog() {
 	_ = d.cutLog(min(through, d.replica.Index.Load()))
 }
 
+// skipped returns the record of the last skip, unless the archive is about to take it.
+func (d *diskKeeper) skipped() uint64 {
+	if last := d.replica.LastSkip(); !d.archive.awaits(last) {
+		return last
+	}
+	return 0
+}
+
 // expired returns the last entry that should leave the log for its age. An entry has a copy of what
 // it wrote, which may since have been replaced, purged or erased.
 func (d *diskKeeper) expired() (through uint64) {
 	log, options := d.replica.Log, d.replica.Store.Options()
 	// A member that is away has those bytes too, and would need a snapshot. Only an erasure is worth
-	// that, once the member has had some time.
-	applied, erased, overdue := d.appliedByAll(), uint64(0), uint64(0)
+	// that, once the member has had some time. The archive counts as a member.
+	applied, erased, overdue := min(d.appliedByAll(), d.archive.sent()), uint64(0), uint64(0)
 	for _, e := range d.erasures() {
 		if time.Duration(d.cluster.Clock.Now()-e.Time) >= options.SweepAfter {
 			erased, overdue = e.Index, e.Index

@@ -222,7 +222,7 @@ func TestTheVersionOutlivesRestartsSnapshotsAndBackups(t *testing.T) {
 	for backup, wantRaises := range map[*bytes.Buffer]uint32{&before: 1, &after: 0} {
 		c := plan(t, 1)
 		restored := c.nodes[0]
-		_, err := Restore(backup, restored.config.Dir, noteRestored)
+		_, err := Restore(FromSnapshot(backup), restored.config.Dir, noteRestored)
 		check(t, err)
 		c.start(restored)
 		same(t, [2]uint32{restored.Version(), restored.machine.raises.Load()}, [2]uint32{2, wantRaises})

@@ -52,6 +52,7 @@ var accessCases = []accessCase{
 	commitCase(`{"check":{"set":"orders","stream":"o1","expected_revision":1}}`, "set read"),
 	commitCase(enqueue("m9", "1"), "queue write"),
 	commitCase(`{"cancel":{"queue":"jobs","id":"ready"}}`, "queue write"),
+	commitCase(`{"erase_message":{"queue":"jobs","id":"ready"}}`, "queue purge"),
 	commitCase(`{"ack":{"token":"$LEASE"}}`, "queue consume"),
 	commitCase(`{"nack":{"token":"$LEASE"}}`, "queue consume"),
 	commitCase(`{"extend":{"token":"$LEASE","lease":"2h"}}`, "queue consume"),
@@ -125,6 +126,7 @@ var accessCases = []accessCase{
 	{op: "schedules/list", needs: need("queue read write consume manage"), leftOut: `"s"`},
 	{op: "schedules/pause", fields: `"schedule":"s"`, needs: need("queue write manage")},
 	{op: "schedules/resume", fields: `"schedule":"s"`, needs: need("queue manage write")},
+	{op: "schedules/erase", fields: `"schedule":"s","queue":"jobs"`, needs: need("queue purge")},
 	{op: "schedules/delete", fields: `"schedule":"s"`, needs: need("queue write manage")},
 
 	{op: "event-feeds/open", fields: `"feed":"new","sources":[{"set":"orders"},{"topic":"news"}]`, needs: need("set read", "topic read")},

@@ -1,10 +1,12 @@
 package server
 
 import (
+	"context"
 	"io"
 	"path/filepath"
 	"time"
 
+	"github.com/keyload/keyload/archive"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/internal/store"
@@ -53,8 +55,21 @@ func VerifyBackup(r io.Reader) (BackupInfo, error) {
 // Restore makes data, which must be empty or absent, the folder of a paused cluster of one, with
 // new secrets in data/secrets. It returns the new incarnation, and leaves nothing if it fails.
 func Restore(r io.Reader, data string) (incarnation string, err error) {
+	return restore(raftnode.FromSnapshot(r), data)
+}
+
+// RestoreArchive is Restore for a state that an archive holds.
+func RestoreArchive(ctx context.Context, r *archive.Reader, target archive.Target, data string) (incarnation string, restored archive.Restored, err error) {
+	incarnation, err = restore(func(statePath, scratchPath string) (err error) {
+		restored, err = r.Restore(ctx, target, statePath, scratchPath)
+		return err
+	}, data)
+	return incarnation, restored, err
+}
+
+func restore(source raftnode.Source, data string) (incarnation string, err error) {
 	var identity fsm.Identity
-	_, err = raftnode.Restore(r, data, func(tx *store.Txn, takenAt time.Time, staging string) error {
+	_, err = raftnode.Restore(source, data, func(tx *store.Txn, takenAt time.Time, staging string) error {
 		dir := filepath.Join(staging, raftnode.SecretsDir)
 		if err := secrets.Init(dir); err != nil {
 			return err

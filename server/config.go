@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/keyload/keyload/api"
+	"github.com/keyload/keyload/archive"
 	"github.com/keyload/keyload/raftnode"
 )
 
@@ -43,6 +44,8 @@ type Config struct {
 	TLSNames []string
 	// CORSOrigins are those whose pages may call the HTTP port, such as https://app.example.com.
 	CORSOrigins []string
+	// Archive says where the cluster keeps its history, if anywhere.
+	Archive archive.Config
 	// Version is what cluster/status reports.
 	Version string
 	// Skip has commands of the log that the cluster may refuse unrun, each only if it panics.

@@ -18,6 +18,7 @@ import (
 	grpcapi "github.com/keyload/keyload/api/grpc"
 	httpapi "github.com/keyload/keyload/api/http"
 	"github.com/keyload/keyload/api/mcp"
+	"github.com/keyload/keyload/archive"
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/secrets"
@@ -47,6 +48,8 @@ type Server struct {
 	service *api.Service
 	grpc    *grpc.Server
 	http    *httpapi.Server
+	// archiver is nil without an archive.
+	archiver *archive.Archiver
 
 	// lifetime ends when the node fails or is closed, and its cause says which.
 	lifetime context.Context
@@ -79,6 +82,9 @@ func Start(cfg Config) (*Server, error) {
 	s.running.Go(s.doChores)
 	s.running.Go(s.doTimedChores)
 	s.running.Go(s.announce)
+	if s.archiver != nil {
+		s.running.Go(func() { s.archiver.Run(s.node) })
+	}
 	return s, nil
 }
 
@@ -98,6 +104,9 @@ func (s *Server) open() (err error) {
 		}
 		s.origins = append(s.origins, origin)
 	}
+	if s.archiver, err = archive.New(s.cfg.Archive, s.cfg.Data, s.cfg.Logger); err != nil {
+		return err
+	}
 	ownTLS, err := s.cfg.ownTLS()
 	if err != nil {
 		return err
@@ -111,7 +120,7 @@ func (s *Server) open() (err error) {
 	s.node, err = raftnode.Open(raftnode.Config{
 		Name: s.cfg.Name, Dir: s.cfg.Data, Peers: s.cfg.Peers, Secrets: s.secrets,
 		Listener: s.ports.raft.listener, Advertise: s.RaftAddr(), GRPC: s.GRPCAddr(), HTTP: s.HTTPAddr(),
-		Release: s.cfg.Version, MaxVersion: fsm.Version, Skip: s.cfg.Skip,
+		Release: s.cfg.Version, MaxVersion: fsm.Version, Skip: s.cfg.Skip, Archives: s.archiver != nil,
 		Logger: s.cfg.Logger, MinFreeBytes: s.cfg.MinFreeBytes, Store: store.Options{MemoryBytes: s.shares.storeBytes},
 	}, func(st *store.Store) raftnode.Machine {
 		s.machine = fsm.New(st)
@@ -186,6 +195,9 @@ func (s *Server) shutDown() error {
 		cancel()
 	}()
 	<-ctx.Done()
+	if s.archiver != nil { // A leader without a successor has nobody to send the last entries.
+		s.archiver.Flush(s.node, grace)
+	}
 	// Closing the node first fails whatever a handler still waits for, so that Stop returns.
 	err := s.node.Close()
 	s.grpc.Stop()

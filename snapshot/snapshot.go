@@ -56,6 +56,14 @@ func Restore(r io.Reader, path string) (info Info, err error) {
 	return info, nil
 }
 
+// OpenScratch opens a store that has a snapshot's content, and no folder: see store.OpenScratch.
+func OpenScratch(r io.Reader) (*store.Store, error) {
+	return store.BuildScratch(func(load func([]byte) error) (store.AppliedState, error) {
+		info, err := read(r, load)
+		return info.AppliedState, err
+	})
+}
+
 // Verify checks every byte, so that a snapshot that verifies also restores. Unless table is nil, it is
 // given each key and value in order; they are valid only during the call, and its error ends the check.
 func Verify(r io.Reader, table func(key, value []byte) error) (Info, error) {
@@ -93,6 +101,16 @@ func Digest(v *store.View) ([32]byte, error) {
 		return [32]byte{}, err
 	}
 	return [32]byte(hash.Sum(nil)), nil
+}
+
+// ReadDigest returns the Digest of the view that a snapshot was written from.
+func ReadDigest(r io.Reader) ([32]byte, error) {
+	hash := sha256.New()
+	_, err := read(r, func(batch []byte) error {
+		_, err := hash.Write(batch)
+		return err
+	})
+	return [32]byte(hash.Sum(nil)), err
 }
 
 func read(r io.Reader, load func(batch []byte) error) (Info, error) {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -15,12 +14,11 @@ import (
 	"github.com/keyload/keyload/cmd/keyload/internal/options"
 	"github.com/keyload/keyload/cmd/keyload/internal/remote"
 	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
-	"github.com/keyload/keyload/internal/secrets"
 	"github.com/keyload/keyload/server"
 )
 
 func backupCommand(target *remote.Target) *cobra.Command {
-	return options.Noun("backup", "Create, verify and restore backups", createCommand(target), verifyCommand(), restoreCommand())
+	return options.Noun("backup", "Create, verify and restore backups and archives", createCommand(target), listCommand(), verifyCommand(), restoreCommand())
 }
 
 func createCommand(target *remote.Target) *cobra.Command {
@@ -101,12 +99,19 @@ func describeBackup(info server.BackupInfo, asJSON bool) error {
 
 func verifyCommand() *cobra.Command {
 	var asJSON bool
+	var archive archiveFlags
 	cmd := &cobra.Command{
-		Use:     "verify FILE",
-		Short:   "Check every byte of a backup, and show what it holds",
-		Example: "  keyload backup verify monday.backup",
+		Use:     "verify FILE|URL",
+		Short:   "Check every byte of a backup or an archive",
+		Long:    "Checks every byte of a backup, and shows what it holds. An archive is replayed in TMPDIR, and the\nstates that its entries lead to are compared with its bases.",
+		Example: "  keyload backup verify monday.backup\n  keyload backup verify s3://backups/prod",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if isArchive, err := archive.meant(args[0]); err != nil {
+				return err
+			} else if isArchive {
+				return verifyArchive(args[0], archive, asJSON)
+			}
 			file, err := terminal.Reading(cmd.Context(), "Verifying", args[0])
 			if err != nil {
 				return err
@@ -119,37 +124,6 @@ func verifyCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "describe the backup as JSON")
-	return cmd
-}
-
-func restoreCommand() *cobra.Command {
-	var data string
-	cmd := &cobra.Command{
-		Use:     "restore FILE --data DIR",
-		Short:   "Make a new cluster's first node from a backup",
-		Long:    "Fills an empty folder from a backup, whole or not at all. The folder starts as a paused cluster\nof one, with new secrets, and other nodes can join it.",
-		Example: "  keyload backup restore monday.backup --data restored",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			if data == "" {
-				return options.Usagef("name an empty folder with --data")
-			}
-			file, err := terminal.Reading(terminal.UntilSignal(), "Restoring", args[0])
-			if err != nil {
-				return err
-			}
-			incarnation, err := server.Restore(file, data)
-			if file.Close(); err != nil {
-				return fmt.Errorf("nothing was restored: %w", err)
-			}
-			fmt.Printf(`Restored as incarnation %s. The new admin key is in %s.
-  1. keyload serve --data %s
-  2. Repeat the revocations and erasures that were made after the backup.
-  3. keyload cluster resume
-`, incarnation, filepath.Join(data, "secrets", secrets.AdminKeyFile), data)
-			return nil
-		},
-	}
-	cmd.Flags().StringVar(&data, "data", "", "the `DIR` to fill; it must be empty or absent")
+	cmd.Flags().AddFlagSet(archive.declare())
 	return cmd
 }

@@ -69,12 +69,17 @@ With --secrets and --peers it is one member of a larger cluster.`,
 	f.StringVar(&config.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
 	f.StringSliceVar(&config.TLSNames, "tls-names", nil, "further `HOSTS` for the node's own certificate, such as a load balancer's")
 	f.StringSliceVar(&config.CORSOrigins, "cors-origins", nil, "the `ORIGINS` whose pages may call the HTTP port")
+	f.StringVar(&config.Archive.URL, "archive", "", "keep every commit at this `URL`: a folder, or s3://BUCKET/PREFIX")
+	f.StringSliceVar(&config.Archive.Recipients, "archive-recipients", nil, "encrypt the archive to these age public `KEYS`")
+	f.DurationVar(&config.Archive.Keep, "archive-keep", 0, "how far back a restore can go (default 168h)")
+	f.DurationVar(&config.Archive.BaseEvery, "archive-base-every", 0, "the time between the archive's bases (default 24h)")
 	f.Var((*skipList)(&config.Skip), "skip", "refuse the command `ENTRY:COMMAND` that stopped the cluster, as its message says")
 	f.StringVar(&profiles, "pprof", "", "serve Go profiles, without a key, on this loopback `ADDR`")
 	f.BoolVar(&logJSON, "log-json", false, "write the log as JSON")
 	f.TextVar(&logLevel, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
 	options.FromEnvironment(f, "name", "data", "secrets", "grpc", "http", "raft", "peers", "advertise",
-		"plaintext", "tls-cert", "tls-key", "tls-names", "cors-origins", "skip", "pprof", "log-json", "log-level")
+		"plaintext", "tls-cert", "tls-key", "tls-names", "cors-origins", "archive", "archive-recipients", "archive-keep", "archive-base-every",
+		"skip", "pprof", "log-json", "log-level")
 	return cmd
 }
 

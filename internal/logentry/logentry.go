@@ -31,3 +31,16 @@ type Panic struct {
 func (p *Panic) Error() string {
 	return fmt.Sprintf("%s met a bug: %s\n%s", p.Description, p.Cause, p.Stack)
 }
+
+// Applied is an entry as it stands in the log, with what a replica made of it. That is enough to apply
+// it again elsewhere.
+type Applied struct {
+	Index, Term uint64
+	// Type is Raft's.
+	Type uint8
+	Data []byte
+	// Skipped indexes the commands that the cluster refused unrun.
+	Skipped []int
+	// Checksum sums up what the replica decided. It is 0 if that was nothing, or is no longer known.
+	Checksum uint64
+}

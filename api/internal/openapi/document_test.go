@@ -250,6 +250,7 @@ func (s *session) groups() {
 	for _, verb := range []string{"get", "pause", "resume", "delete"} {
 		s.call("schedules/"+verb, `{"schedule":"s"}`)
 	}
+	s.call("schedules/erase", `{"schedule":"s","queue":"q"}`)
 	s.call("groups/redrive", `{"group":"g","all":true}`)
 	s.call("groups/discard", `{"group":"g","all":true}`)
 	s.call("groups/seek", `{"group":"g","after":0}`)

@@ -33,6 +33,7 @@ func putPrincipal(tx *kernel.Txn, m *commands.PutPrincipalRequest) (*commands.Do
 	tx.Load(kernel.PrincipalKey(m.Name), &principal)
 	principal.Tenant, principal.Grants = cmp.Or(m.Meta.Tenant, principal.Tenant, commands.Default), m.Grants
 	savePrincipal(tx, m.Name, &principal)
+	kernel.Repeat(tx, kernel.GrantRemovals, &commands.Principal{Name: m.Name, Tenant: principal.Tenant, Grants: m.Grants}, repeatGrantRemoval)
 	return &commands.Done{}, nil
 }
 
@@ -70,6 +71,7 @@ func revokeKey(tx *kernel.Txn, m *commands.RevokeKeyRequest) (*commands.Done, er
 	tx.Writes.Delete(kernel.KeyKey(m.Id))
 	principal.Keys--
 	savePrincipal(tx, stored.Principal, &principal)
+	kernel.Repeat(tx, kernel.Revocations, m, repeatRevocation)
 	return &commands.Done{}, nil
 }
 

@@ -125,5 +125,6 @@ func (c *Cleanups) delete(tx *kernel.Txn, d *kernel.Deletion, number uint64, gar
 	garbage.Tenant, garbage.Database = tx.Tenant, tx.Database
 	tx.Save(kernel.GarbageKey(number), garbage)
 	tx.Unname(d)
+	tx.Undoable(kernel.Deletions)
 	return &commands.Done{}, nil
 }

@@ -99,6 +99,7 @@ func deleteDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.Del
 		return nil, err
 	}
 	tx.Modify(collection)
+	tx.Undoable(kernel.Deletes)
 	return replaceDocument(tx, d, nil)
 }
 

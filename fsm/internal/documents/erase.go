@@ -15,6 +15,9 @@ func (d *document) erasedKey() kernel.Key {
 // eraseDocument answers with the last revision that it erased, so that it can be repeated with through.
 func eraseDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.EraseDocument) (*commands.Result, error) {
 	d := load(&tx.View, collection, m.Id)
+	if m.Through == nil || d.Revision <= *m.Through { // Also if it is gone: a restore may bring it back.
+		kernel.Repeat(tx, kernel.Erasures, m, repeatErase)
+	}
 	// INVARIANT(erase-spares-later-documents): An erase that is repeated leaves what was written since.
 	if d.Revision == 0 || m.Through != nil && d.Revision > *m.Through {
 		return &commands.Result{Revision: new(uint64)}, nil
@@ -31,6 +34,14 @@ func eraseDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.Eras
 	tx.Save(d.erasedKey(), &statepb.Counter{Value: d.Revision})
 	collection.Stats.Erased++
 	return &commands.Result{Revision: &d.Revision}, nil
+}
+
+func repeatErase(tx *kernel.Txn, m *commands.EraseDocument) kernel.Repeated {
+	result, err := eraseDocument(tx, tx.Resource(kernel.CollectionKind, m.Collection), m)
+	if tx.Fail(err); result.GetRevision() == 0 {
+		return kernel.Needless
+	}
+	return kernel.Wholly
 }
 
 // recallRevision comes before a document is put.

@@ -19,9 +19,12 @@ type Txn struct {
 	Signals       []watch.Topic
 	firstPosition uint64
 	buffer        []byte
+	// Later is nil, except in a restore.
+	Later *Later
 
 	// The rest is about the current command.
 	changed     []*Resource
+	onKeep      []func()
 	idsMade     uint64
 	firstRecord uint64
 	NewKeyHash  []byte
@@ -77,6 +80,10 @@ func (v *View) FlushOnKeep(f Flusher) { v.loaded.unflushed = append(v.loaded.unf
 func (tx *Txn) Keep() {
 	tx.flush()
 	tx.Writes.Keep()
+	for _, note := range tx.onKeep {
+		note()
+	}
+	tx.onKeep = nil
 }
 
 func (tx *Txn) flush() {
@@ -90,6 +97,8 @@ func (tx *Txn) flush() {
 // Drop undoes the current command's writes, and forgets whatever it may have changed in memory.
 func (tx *Txn) Drop() {
 	tx.Writes.Drop()
+	// INVARIANT(refused-erase-is-not-repeated): A restore repeats only what took effect.
+	tx.onKeep = nil
 	tx.forgetLoaded()
 }
 

@@ -5,6 +5,7 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/access"
 	"github.com/keyload/keyload/fsm/internal/kernel"
+	"github.com/keyload/keyload/fsm/internal/rule"
 	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
@@ -27,6 +28,9 @@ func found(tx *kernel.Txn, m *statepb.Founding) {
 func Restore(tx *kernel.Txn, m *statepb.Founding) {
 	access.RevokeAdminKeys(tx)
 	tx.Cluster.Paused = true
+	if tx.Follows(rule.RestoresKeepTheirPosition) {
+		tx.Cluster.RestoredAt = append(tx.Cluster.RestoredAt, tx.Position)
+	}
 	beginIncarnation(tx, m)
 }
 

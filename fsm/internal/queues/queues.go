@@ -27,6 +27,7 @@ var Subject = kernel.Subject{
 	Mutations: []kernel.Mutation{
 		kernel.OnMutation((*commands.Mutation).GetEnqueue, kernel.Needs(kernel.MayWrite, kernel.QueueKind, (*commands.Enqueue).GetQueue), enqueue).Growing(),
 		kernel.OnMutation((*commands.Mutation).GetCancel, kernel.Needs(kernel.MayWrite, kernel.QueueKind, (*commands.Cancel).GetQueue), cancel),
+		kernel.OnMutation((*commands.Mutation).GetEraseMessage, kernel.Needs(kernel.MayPurge, kernel.QueueKind, (*commands.EraseMessage).GetQueue), eraseMessage),
 	},
 	Restored: endQueueLeases,
 	Cleanup:  cleanup,
@@ -138,7 +139,15 @@ func rowOf(v *kernel.View, t delivery.Table, id uint64) *leasequeue.Row {
 }
 
 func cancel(tx *kernel.Txn, queue *kernel.Resource, m *commands.Cancel) (*commands.Result, error) {
-	id, _ := findMessage(&tx.View, queue, m.Id)
+	result, err := removeNamed(tx, queue, m.Id)
+	if result.GetCancelled() {
+		tx.Undoable(kernel.Cancels)
+	}
+	return result, err
+}
+
+func removeNamed(tx *kernel.Txn, queue *kernel.Resource, name string) (*commands.Result, error) {
+	id, _ := findMessage(&tx.View, queue, name)
 	if id == 0 {
 		return &commands.Result{Cancelled: new(false)}, nil
 	}

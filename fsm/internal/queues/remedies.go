@@ -13,6 +13,7 @@ func redriveMessages(tx *kernel.Txn, m *commands.DeadMessagesRequest) (*commands
 
 func discardMessages(tx *kernel.Txn, m *commands.DeadMessagesRequest) (*commands.Count, error) {
 	return eachDeadMessage(tx, m, func(queue *kernel.Resource, t delivery.Table, row *leasequeue.Row) error {
+		tx.Undoable(kernel.Cancels)
 		return removeMessage(tx, queue, t, row)
 	})
 }

@@ -36,6 +36,7 @@ func purge(tx *kernel.Txn, source *kernel.Resource, m *commands.Purge) (*command
 	if err := purgeUnpinned(tx, s, m.Through); err != nil {
 		return nil, err
 	}
+	tx.Undoable(kernel.Purges)
 	return &commands.Result{FirstRevision: new(m.Through + 1)}, nil
 }
 
@@ -51,6 +52,7 @@ func deleteStream(tx *kernel.Txn, set *kernel.Resource, m *commands.DeleteStream
 		}
 	}
 	streams.NextGeneration(tx, s)
+	tx.Undoable(kernel.Deletes)
 	return &commands.Result{Generation: &s.Head.Generation}, nil
 }
 

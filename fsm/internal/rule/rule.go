@@ -54,6 +54,8 @@ const (
 	SparseFeeds Rule = 2
 	// KeptIDsAreListed: the IDs that queues and inboxes keep are in lists, by which a deletion finds them.
 	KeptIDsAreListed Rule = 2
+	// RestoresKeepTheirPosition: a restored cluster knows the position at which it left the history of the one before.
+	RestoresKeepTheirPosition Rule = 2
 	// ExactDurations: a read prints a duration exactly, where it went through a float.
 	ExactDurations Rule = 2
 	// ExpiringIDs: a command ID of the form until-TIME-… is refused from that time on, and its receipt then goes.

@@ -147,6 +147,11 @@ func resume(tx *kernel.Txn, s *schedule) {
 	}
 }
 
+func deleteSchedule(tx *kernel.Txn, s *schedule) {
+	tx.Undoable(kernel.Deletes)
+	remove(tx, s)
+}
+
 func remove(tx *kernel.Txn, s *schedule) {
 	s.clearError(tx)
 	s.setWake(tx, 0)

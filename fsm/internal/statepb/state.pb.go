@@ -31,6 +31,8 @@ type Cluster struct {
 	Paused bool   `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Grows with each change to principals or keys.
 	AccessVersion uint64 `protobuf:"varint,4,opt,name=access_version,json=accessVersion,proto3" json:"access_version,omitempty"`
+	// The position at which each of the last incarnations was restored.
+	RestoredAt []uint64 `protobuf:"varint,15,rep,packed,name=restored_at,json=restoredAt,proto3" json:"restored_at,omitempty"`
 	// Commands were decided at version 1, which kept the receipts of expiring IDs among the others.
 	OldReceipts   bool `protobuf:"varint,5,opt,name=old_receipts,json=oldReceipts,proto3" json:"old_receipts,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -93,6 +95,13 @@ func (x *Cluster) GetAccessVersion() uint64 {
 		return x.AccessVersion
 	}
 	return 0
+}
+
+func (x *Cluster) GetRestoredAt() []uint64 {
+	if x != nil {
+		return x.RestoredAt
+	}
+	return nil
 }
 
 func (x *Cluster) GetOldReceipts() bool {
@@ -1789,12 +1798,14 @@ var File_keyload_state_state_proto protoreflect.FileDescriptor
 
 const file_keyload_state_state_proto_rawDesc = "" +
 	"\n" +
-	"\x19keyload/state/state.proto\x12\rkeyload.state\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/common.proto\x1a\x16keyload/v1/reads.proto\"\xa7\x01\n" +
+	"\x19keyload/state/state.proto\x12\rkeyload.state\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/common.proto\x1a\x16keyload/v1/reads.proto\"\xc8\x01\n" +
 	"\aCluster\x12\"\n" +
 	"\fincarnations\x18\x01 \x03(\tR\fincarnations\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x12%\n" +
-	"\x0eaccess_version\x18\x04 \x01(\x04R\raccessVersion\x12!\n" +
+	"\x0eaccess_version\x18\x04 \x01(\x04R\raccessVersion\x12\x1f\n" +
+	"\vrestored_at\x18\x0f \x03(\x04R\n" +
+	"restoredAt\x12!\n" +
 	"\fold_receipts\x18\x05 \x01(\bR\voldReceipts\"\x1f\n" +
 	"\aCounter\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x04R\x05value\"b\n" +

@@ -89,6 +89,7 @@ func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*command
 		high = min(high, *m.Through)
 	}
 	tx.Writes.MarkErasure()
+	noteErase(tx, s, m, low, high)
 	voidSnapshot(tx, s, low)
 	if low < min(high, s.Head.Purged) {
 		s.Head.Erased = max(s.Head.Erased, min(high, s.Head.Purged))

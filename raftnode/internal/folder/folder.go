@@ -25,6 +25,7 @@ const (
 	LogDir       = "log"
 	IncomingDir  = "incoming" // A snapshot or backup that is being read.
 	SecretsDir   = "secrets"
+	ScratchDir   = "scratch" // In IncomingDir, a second store that a restore needs for a while.
 
 	format1State = "state.db"
 )
@@ -117,15 +118,21 @@ func (f *Folder) FreeBytes() (int64, error) { return disk.FreeBytes(f.lock) }
 func (f *Folder) StagedPath() string { return filepath.Join(f.Path(IncomingDir), StateDir) }
 
 // Stage builds a store from a snapshot's stream, calls use, and removes what use has not moved away.
-func (f *Folder) Stage(stream io.Reader, use func(store.AppliedState) error) (err error) {
+func (f *Folder) Stage(stream io.Reader, use func(store.AppliedState) error) error {
+	return f.staging(func() error {
+		info, err := snapshot.Restore(stream, f.StagedPath())
+		if err != nil {
+			return err
+		}
+		return use(info.AppliedState)
+	})
+}
+
+// staging has an empty IncomingDir for as long as the work takes.
+func (f *Folder) staging(work func() error) error {
 	dir := f.Path(IncomingDir)
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	info, err := snapshot.Restore(stream, f.StagedPath())
-	if err != nil {
-		return err
-	}
-	return use(info.AppliedState)
+	return errors.Join(work(), os.RemoveAll(dir))
 }

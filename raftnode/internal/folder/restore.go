@@ -3,7 +3,6 @@ package folder
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,9 +10,9 @@ import (
 	"github.com/keyload/keyload/internal/store"
 )
 
-// Restore makes dir, which must be empty or absent, hold a snapshot's state, or else leaves it as it
-// was. Before the state moves into place, prepare may change it and make SecretsDir in stagingDir.
-func Restore(r io.Reader, dir string, prepare func(statePath, stagingDir string) error) (err error) {
+// Restore makes dir, which must be empty or absent, hold the store that build makes at statePath, or else
+// leaves it as it was. build may also make SecretsDir in stagingDir.
+func Restore(dir string, build func(statePath, stagingDir string) error) (err error) {
 	_, absent := os.Lstat(dir)
 	f, err := Open(dir)
 	if err != nil {
@@ -27,8 +26,8 @@ func Restore(r io.Reader, dir string, prepare func(statePath, stagingDir string)
 	if err := f.discardRestored(); err != nil {
 		return err
 	}
-	err = f.Stage(r, func(store.AppliedState) error {
-		if err := prepare(f.StagedPath(), f.Path(IncomingDir)); err != nil {
+	err = f.staging(func() error {
+		if err := build(f.StagedPath(), f.Path(IncomingDir)); err != nil {
 			return err
 		}
 		return f.adoptRestored()
@@ -57,7 +56,7 @@ func (f *Folder) adoptRestored() error {
 // moves out of it first, and the secrets after it.
 func (f *Folder) holdsKilledRestore() bool {
 	staging := &Folder{dir: f.Path(IncomingDir)}
-	if staging.holdsOnly(StateDir, StateDir+store.PartSuffix, SecretsDir) != nil {
+	if staging.holdsOnly(StateDir, StateDir+store.PartSuffix, ScratchDir, ScratchDir+store.PartSuffix, SecretsDir) != nil {
 		return false
 	}
 	_, err := os.Lstat(f.Path(StateDir))

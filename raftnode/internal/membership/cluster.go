@@ -39,9 +39,10 @@ type Config struct {
 	Logger  *nodelog.Logger
 	// Tasks counts the goroutines that must end before Raft shuts down.
 	Tasks *sync.WaitGroup
-	// Applied and Storage must not block.
+	// Applied, Storage and Archive must not block.
 	Applied func() store.AppliedState
 	Storage func() Storage
+	Archive func() *ArchiveProgress
 }
 
 // Cluster is what one node believes about the members and their leader.
@@ -134,7 +135,7 @@ func (c *Cluster) Report() Report {
 	r := Report{
 		Self: c.Self, Cluster: stable.Cluster, Empty: c.Raft.LastIndex() == 0, Term: c.Raft.CurrentTerm(),
 		Applied: c.Applied().Index, Members: committed.List, ConfigIndex: committed.index,
-		Clock: c.Clock.Wall(), Storage: c.Storage(), Diverged: stable.Divergence.Index,
+		Clock: c.Clock.Wall(), Storage: c.Storage(), Diverged: stable.Divergence.Index, Archive: c.Archive(),
 	}
 	if leader := c.Leader().ID; leader == c.ID {
 		r.Leader = peer.Target{ID: string(c.ID), Addr: c.Addr}

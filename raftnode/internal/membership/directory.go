@@ -47,6 +47,21 @@ type Report struct {
 	Storage
 	// Diverged is the entry that the node decided otherwise than other members, or 0.
 	Diverged uint64 `json:",omitzero"`
+	// Archive is nil unless the node archives whenever it leads.
+	Archive *ArchiveProgress `json:",omitzero"`
+}
+
+// ArchiveProgress is what the leader says about the copy that it keeps of the log. Times are in nanoseconds.
+type ArchiveProgress struct {
+	// Sent is the last entry that the log need not keep for the archive.
+	Sent uint64
+	// Index, Position and Time are those of the last state that can be restored, or 0.
+	Index, Position uint64
+	Time            int64
+	// Base is when the newest base was taken, and Gap when the last gap was found, or 0.
+	Base, Gap int64
+	// Error says why the archive fails, if it does.
+	Error string
 }
 
 // Storage is how a node's disk is doing.

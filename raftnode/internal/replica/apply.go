@@ -78,14 +78,22 @@ func (a *Applier) Apply(entry *raft.Log, skipped []int) (outcomes [][]byte, err 
 	return outcomes, nil
 }
 
+// Checksum sums up what the last entry decided.
+func (a *Applier) Checksum() uint64 { return a.checksum }
+
+// NextTime is the time of an entry that follows a state.
+func NextTime(applied store.AppliedState, stamped int64) int64 {
+	// INVARIANT(time-always-advances): Each entry is later than the last, whoever stamped it.
+	return max(stamped, applied.Time+int64(clock.Resolution))
+}
+
 // run decides and publishes an entry of commands and notes.
 func (a *Applier) run(tx *store.Txn, applied store.AppliedState, data []byte, skipped []int) (outcomes [][]byte, err error) {
 	var header Header
 	if header, a.items, err = a.codec.decode(data, a.MaxVersion); err != nil {
 		return nil, err
 	}
-	// INVARIANT(time-always-advances): Each entry is later than the last, whoever stamped it.
-	applied.Time = max(header.Time, applied.Time+int64(clock.Resolution))
+	applied.Time = NextTime(applied, header.Time)
 	// INVARIANT(version-only-rises): A new leader that had yet to apply a raise does not take it back.
 	raises := header.Version > applied.ClusterVersion()
 	if raises {

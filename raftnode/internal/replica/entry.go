@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hashicorp/raft"
 	"github.com/klauspost/compress/s2"
 
 	"github.com/keyload/keyload/internal/varint"
@@ -18,6 +19,16 @@ type Header struct {
 	Version uint32
 	// Time is the leader's, in nanoseconds.
 	Time int64
+}
+
+// TimeOf returns the leader's stamp on an entry, or 0 if it has none.
+func TimeOf(entry *raft.Log) int64 {
+	if entry.Type != raft.LogCommand {
+		return 0
+	}
+	r := varint.NewReader(entry.Data)
+	r.Number()
+	return int64(r.Number())
 }
 
 // Item is a command for the machine, or else a note from one node to all.

@@ -61,6 +61,9 @@ func (l *lookahead) scan(log *raftlog.Log, applied, committed uint64) error {
 	return nil
 }
 
+// SkippedIn returns the commands of one entry that a replica has skipped.
+func SkippedIn(entry uint64, past raftlog.Record) []int { return commandsOf(entry, past.Skipped) }
+
 // commandsOf returns the commands of one entry that are among the skips.
 func commandsOf(entry uint64, skips []logentry.Skip) (commands []int) {
 	for _, skip := range skips {

@@ -16,6 +16,7 @@ import (
 var destructiveMutations = map[protoreflect.Name]string{
 	"delete_document": "delete the document",
 	"erase_document":  "erase the document",
+	"erase_message":   "erase the message",
 	"cancel":          "cancel the message",
 	"purge":           "purge events of",
 	"erase":           "erase the bodies of events of",

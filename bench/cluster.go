@@ -63,7 +63,7 @@ func startCluster(ctx context.Context, t *trial, hook nodeHook) (*cluster, error
 	}
 	for i, n := range nodes.Nodes {
 		t.logs = append(t.logs, n.LogPath)
-		if t.profiles != "" {
+		if t.profiles != "" || t.servesPprof {
 			t.pprofAddrs[n.Name] = addrs[i]
 		}
 	}

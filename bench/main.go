@@ -47,6 +47,8 @@ type settings struct {
 	binary   string // The keyload executable.
 	profiles string // Where profiles go, if anywhere.
 	duration time.Duration
+	// servesPprof gives nodes a pprof address even without profiles.
+	servesPprof bool
 }
 
 // timeout is how long a measurement and its setup may take before they count as stuck.

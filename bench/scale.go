@@ -139,13 +139,13 @@ func (g growth) readCold(ctx context.Context) error {
 }
 
 // peakHeap gives the largest heap, in MiB, that any node showed while do ran.
-func (g growth) peakHeap(ctx context.Context, do func() error) (peak float64, err error) {
+func (c *cluster) peakHeap(ctx context.Context, do func() error) (peak float64, err error) {
 	var lastErr error
 	_, stop := inBackground(ctx, func(watching context.Context) error {
 		for ; watching.Err() == nil; time.Sleep(200 * time.Millisecond) {
-			for _, n := range g.Nodes {
+			for _, n := range c.Nodes {
 				var heap float64
-				heap, lastErr = g.heap(ctx, n) // A node that is down has none.
+				heap, lastErr = c.heap(ctx, n) // A node that is down has none.
 				peak = max(peak, heap)
 			}
 		}

@@ -75,6 +75,15 @@ func TestAnIDOfAnotherLifeIsNew(t *testing.T) {
 	}
 }
 
+func TestLookingUpMadeIDsHasABudget(t *testing.T) {
+	o := newOffice(t)
+	publishMany(o.replica, 1, `"`+strings.Repeat("x", commands.MaxPayloadBytes-2)+`"`)
+	made := o.ask("streams/read", `{"set":"s","stream":"a"}`).(*commands.StreamPage).Events[0].Id
+	// It has the large event's number, and is not its ID.
+	event := fmt.Sprintf(`,{"id":%q,"type":"T","data":1}`, strings.ToUpper(made))
+	o.expect(commands.BudgetExceeded, "commit", `{"mutations":[{"append":{"set":"s","stream":"a","skip_known":true,"events":[%s]}}]}`, strings.Repeat(event, 200)[1:])
+}
+
 func (r *replica) contentBytes() (size int) {
 	view, err := r.store.View()
 	r.must(err)
@@ -92,7 +101,7 @@ func TestItemsWithMadeIDsLeaveNothing(t *testing.T) {
 	meta := func() string {
 		return fmt.Sprintf(`"command_id":%q`, commands.ExpiringID(o.now.Add(time.Second), o.makeID()))
 	}
-	const event = `[{"type":"T","data":1}]`
+	const event = `[{"type":"T","tags":["x","y"],"data":1}]`
 	writes := strings.Repeat(`,{"enqueue":{"queue":"q","data":1}},{"publish":{"topic":"t","events":`+event+`}},`+
 		`{"append":{"set":"s","stream":"a","events":`+event+`}},{"append":{"set":"s","stream":"b","events":`+event+`}}`, 200)[1:]
 	var sizes []int

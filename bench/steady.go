@@ -235,7 +235,7 @@ func (ch *churn) rest(ctx context.Context) (f footprint, err error) {
 	if err != nil {
 		return f, err
 	}
-	time.Sleep(steadyIDLifetime)
+	time.Sleep(2 * steadyIDLifetime) // A receive's lasts longer, by twice its wait.
 	if err := waitUntilStill(ctx, ch.cluster); err != nil {
 		return f, err
 	}

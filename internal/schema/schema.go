@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -81,17 +80,6 @@ func Fields(message protoreflect.MessageDescriptor) []protoreflect.FieldDescript
 type embedded struct {
 	protoreflect.FieldDescriptor
 	since uint32
-}
-
-// WaitOf is how long a request asks the node to wait for something to hand out.
-func WaitOf(request commands.Request) time.Duration {
-	switch r := request.(type) {
-	case interface{ GetClaiming() *commands.Claiming }:
-		return r.GetClaiming().GetWait().AsDuration()
-	case *commands.OfferRequest:
-		return r.Wait.AsDuration()
-	}
-	return 0
 }
 
 var wordStart = regexp.MustCompile(`[A-Z]`)

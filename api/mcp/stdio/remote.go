@@ -9,7 +9,7 @@ import (
 	"github.com/keyload/keyload/api/mcp"
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/schema"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // remote is a Backend that calls a cluster.
@@ -87,7 +87,7 @@ func (r remote) timeoutFor(op *commands.Operation, request commands.Request) tim
 	if op == commands.OpVerifyCluster.Operation || op == commands.OpCompactCluster.Operation {
 		return r.timeout + time.Hour // They read the whole database.
 	}
-	return r.timeout + schema.WaitOf(request)
+	return r.timeout + wire.WaitOf(request)
 }
 
 func (r remote) Stream(ctx context.Context, op *commands.Operation, body []byte, send func(api.Item) error) error {

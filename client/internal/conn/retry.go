@@ -31,10 +31,7 @@ var errInterrupted = errors.New("the wait was interrupted")
 // prepare encodes the request, or does so again if the client's own ID is no longer fit for it.
 func (r *retrier) prepare() (err error) {
 	if r.own != nil {
-		lifetime := r.conn.IDLifetime
-		if r.op.Dispatch {
-			lifetime += 2 * commands.MaxWait // Half a lifetime must outlast its wait.
-		}
+		lifetime := r.conn.IDLifetime + 2*wire.WaitOf(r.message) // Half a lifetime must outlast the wait.
 		if r.own.renew(r.router.clock.now(), lifetime) || r.request == nil {
 			r.id, r.request = r.own.text, nil
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/keyload/keyload/cmd/keyload/internal/remote"
 	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/internal/schema"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // A call is one run of a verb.
@@ -120,7 +120,7 @@ func printEach[M commands.Message](printer *display.Printer, replies iter.Seq2[M
 // pages hands over the first reply and, where the user wants them, all that follow. Each request
 // gets the whole timeout, which stands still while a slow reader holds up the output.
 func (c call) pages(ctx context.Context, request commands.Request, take func(commands.Message) error) error {
-	timeout := c.cluster.Timeout + schema.WaitOf(request)
+	timeout := c.cluster.Timeout + wire.WaitOf(request)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	timer := time.AfterFunc(timeout, cancel)

@@ -54,4 +54,7 @@ const (
 	Admin   = "admin"   // the principal that can do everything
 	// EncodingHeader says that an item's data is a JSON string that stands for a payload of another format.
 	EncodingHeader = "_keyload_encoding"
+	// MetadataEncodingHeader says the same of the header MetadataHeader, which stands for another store's metadata.
+	MetadataEncodingHeader = "_keyload_metadata_encoding"
+	MetadataHeader         = "metadata"
 )

@@ -78,7 +78,7 @@ func putDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.PutDoc
 	d := load(&tx.View, collection, m.Id)
 	// INVARIANT(no-blind-overwrite): A caller who cannot see a field cannot lose it by writing back
 	// what they read.
-	if _, _, redacted := tx.HiddenIn(collection).Redact(d.Data, nil); redacted {
+	if _, _, redacted := tx.Redact(collection, d.Data, nil); redacted {
 		return nil, tx.Require(collection, kernel.MayRaw)
 	}
 	if err := kernel.CheckRevision(m.ExpectedRevision, d.liveRevision(), "document"); err != nil {

@@ -19,7 +19,7 @@ func showDocument(v *kernel.View, d *document) *commands.Document {
 	shown := shownArena.New(v)
 	shown.time.Seconds, shown.time.Nanos = d.Time/1e9, int32(d.Time%1e9)
 	shown.Id, shown.Revision, shown.Time = d.id, d.Revision, &shown.time
-	shown.Data, _, shown.Redacted = v.HiddenIn(d.collection).Redact(d.Data, nil)
+	shown.Data, _, shown.Redacted = v.Redact(d.collection, d.Data, nil)
 	return &shown.Document
 }
 

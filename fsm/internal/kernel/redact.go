@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/rule"
 )
 
 // Fields is a set of JSON pointers, each as the steps that are left of it. A * step matches every
@@ -46,23 +47,34 @@ func (v *View) HiddenIn(r *Resource) Fields {
 	return r.hidden.fields
 }
 
-// Redact returns an item's data and headers without these fields, and whether it had any.
-func (f Fields) Redact(data, headers []byte) (_, _ []byte, redacted bool) {
+// Redact returns the data and headers of a resource's item without what the caller may not see, and
+// whether it had any such field.
+func (v *View) Redact(r *Resource, data, headers []byte) (_, _ []byte, redacted bool) {
+	f := v.HiddenIn(r)
 	if f == nil {
 		return data, headers, false
 	}
-	shownData, shownHeaders := f.prune("data", data, ""), f.prune("headers", headers, "")
 	// INVARIANT(encoded-payloads-hide-whole): A payload that is stored as a string may hold any protected field.
-	if f.InEncodedData(data, headers) {
-		shownData = nil
+	if v.Follows(rule.EncodedPayloadsHideWhole) {
+		f = append(slices.Clip(f), FieldsAt(f.EncodedAround(data, headers))...)
 	}
+	shownData, shownHeaders := f.prune("data", data, ""), f.prune("headers", headers, "")
 	return shownData, shownHeaders, len(shownData)+len(shownHeaders) != len(data)+len(headers)
 }
 
-// InEncodedData reports whether one of these fields lies within data that is a string for another format.
-func (f Fields) InEncodedData(data, headers []byte) bool {
-	inside, _ := f.below("data", nil)
-	return len(inside) > 0 && bytes.HasPrefix(data, []byte(`"`)) && ParseJSON(headers).Get(commands.EncodingHeader).Exists()
+// EncodedAround returns the pointers of the strings that stand for another format's data or headers, and
+// within which one of these fields may lie.
+func (f Fields) EncodedAround(data, headers []byte) (pointers []string) {
+	has := func(header string) bool { return ParseJSON(headers).Get(header).Exists() }
+	if inside, _ := f.below("data", nil); len(inside) > 0 && bytes.HasPrefix(data, []byte(`"`)) && has(commands.EncodingHeader) {
+		pointers = append(pointers, "/data")
+	}
+	if inside, _ := f.below("headers", nil); len(inside) > 0 && has(commands.MetadataEncodingHeader) && has(commands.MetadataHeader) {
+		if _, whole := inside.below(commands.MetadataHeader, nil); !whole {
+			pointers = append(pointers, "/headers/"+commands.MetadataHeader)
+		}
+	}
+	return pointers
 }
 
 // Erase returns an item's data and headers without these fields, for good. Data itself becomes null.

@@ -57,7 +57,7 @@ func Each(v *kernel.View, visit func(*kernel.Definition, kernel.Key)) {
 // showMessage returns what the caller may see of a row's message.
 func showMessage(v *kernel.View, queue *kernel.Resource, row uint64) (m message, redacted bool) {
 	m = loadMessage(v, row)
-	m.data, m.headers, redacted = v.HiddenIn(queue).Redact(m.data, m.headers)
+	m.data, m.headers, redacted = v.Redact(queue, m.data, m.headers)
 	return m, redacted
 }
 

@@ -56,6 +56,9 @@ const (
 	KeptIDsAreListed Rule = 2
 	// RestoresKeepTheirPosition: a restored cluster knows the position at which it left the history of the one before.
 	RestoresKeepTheirPosition Rule = 2
+	// EncodedPayloadsHideWhole: data or metadata that is stored as a string is protected whole if any of its fields
+	// is, and so is no longer compared with that of a known event.
+	EncodedPayloadsHideWhole Rule = 2
 	// ExactDurations: a read prints a duration exactly, where it went through a float.
 	ExactDurations Rule = 2
 	// ExpiringIDs: a command ID of the form until-TIME-… is refused from that time on, and its receipt then goes.

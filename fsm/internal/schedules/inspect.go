@@ -49,7 +49,7 @@ func (s *schedule) describe(v *kernel.View) *commands.Schedule {
 	shown := &commands.Schedule{Schedule: s.name, Definition: d, Redacted: true, Owner: s.Owner, Paused: s.Paused, Last: s.Last, Error: s.Error}
 	// INVARIANT(schedule-data-needs-read): A schedule shows of its data what its queue would show of a message.
 	if queue := s.queue(v); v.Allows(queue, kernel.MayRead) {
-		d.Data, d.Headers, shown.Redacted = v.HiddenIn(queue).Redact(s.body(v))
+		d.Data, d.Headers, shown.Redacted = s.shownBody(v, queue)
 	}
 	c := s.calendar(v)
 	for tick := c.Next(s.through()); !s.Paused && tick.At != calendar.Never && len(shown.Next) < shownTicks; tick = c.Next(tick) {
@@ -83,4 +83,10 @@ func Overdue(v *kernel.View) (overdue time.Duration) {
 		return false
 	})
 	return overdue
+}
+
+// shownBody is the schedule's message as the caller may see it.
+func (s *schedule) shownBody(v *kernel.View, queue *kernel.Resource) (data, headers []byte, redacted bool) {
+	data, headers = s.body(v)
+	return v.Redact(queue, data, headers)
 }

@@ -104,7 +104,7 @@ func mayReplace(v *kernel.View, s *schedule) error {
 		return err
 	}
 	// Whoever read it without its protected fields, and put it back, would drop them unawares.
-	if _, _, redacted := v.HiddenIn(queue).Redact(s.body(v)); redacted && s.Owner != v.Caller.Principal {
+	if _, _, redacted := s.shownBody(v, queue); redacted && s.Owner != v.Caller.Principal {
 		return v.Require(queue, kernel.MayRaw)
 	}
 	return nil

@@ -27,15 +27,15 @@ func eraseEvents(tx *kernel.Txn, s *Stream, low, high uint64, fields kernel.Fiel
 			}
 			return erased
 		})
-		switch {
+		switch encoded := fields.EncodedAround(e.Data, e.Headers); {
 		case fields == nil:
 			// INVARIANT(erase-removes-bodies): An erased event keeps neither data nor headers.
 			e.Data, e.Headers, e.Erased, e.PartlyErased = nil, nil, true, false
 		case e.Erased:
 			return unchanged
 		// INVARIANT(erase-never-misses-encoded): An erase that cannot reach a field does not pass for done.
-		case fields.InEncodedData(e.Data, e.Headers):
-			refusal = cmp.Or[error](refusal, commands.Validation.Errorf("the data of revision %d of %s is encoded as a string, so no pointer reaches into it; erase /data", e.Revision, s))
+		case len(encoded) > 0:
+			refusal = cmp.Or[error](refusal, commands.Validation.Errorf("revision %d of %s has a payload that is encoded as a string, so no pointer reaches into it; erase %s", e.Revision, s, encoded[0]))
 			return unchanged
 		default:
 			tx.SpendBytes(e.Size * (parseCost + len(fields)/2))

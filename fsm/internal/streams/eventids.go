@@ -88,8 +88,8 @@ func sameContent(v *kernel.View, s *Stream, known *Event, e *commands.NewEvent) 
 	if envelope != envelopeDigest(known.Type, known.SchemaVersion, known.Key, known.Occurred) {
 		return false
 	}
-	knownData, knownHeaders, _ := hidden.Redact(known.Data, known.Headers)
-	data, headers, _ := hidden.Redact(e.Data, e.Headers)
+	knownData, knownHeaders, _ := v.Redact(s.Resource, known.Data, known.Headers)
+	data, headers, _ := v.Redact(s.Resource, e.Data, e.Headers)
 	sameTags := hidden != nil || slices.Equal(sorted(known.Tags), sorted(e.Tags))
 	return known.Erased || known.PartlyErased || e.Erased || bytes.Equal(knownData, data) && bytes.Equal(knownHeaders, headers) && sameTags
 }

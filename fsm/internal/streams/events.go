@@ -106,7 +106,7 @@ func Show(v *kernel.View, source *kernel.Resource, e *Event) *commands.Event {
 	} else {
 		e.Topic = source.Name
 	}
-	e.Data, e.Headers, e.Redacted = v.HiddenIn(source).Redact(e.Data, e.Headers)
+	e.Data, e.Headers, e.Redacted = v.Redact(source, e.Data, e.Headers)
 	// INVARIANT(tags-are-protected-too): A tag may repeat any protected field, so it hides with them.
 	if len(e.Tags) > 0 && v.HiddenIn(source) != nil {
 		e.Tags, e.Redacted = nil, true

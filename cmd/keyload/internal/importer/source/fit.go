@@ -17,12 +17,12 @@ import (
 
 // These headers say how an event was changed to fit. The encodings are those of package watermill.
 const (
-	dataEncodingHeader     = "_keyload_encoding"
-	metadataEncodingHeader = "_keyload_metadata_encoding"
+	dataEncodingHeader     = commands.EncodingHeader
+	metadataEncodingHeader = commands.MetadataEncodingHeader
 	damageHeader           = "_keyload_damage"
 	originalPrefix         = "_keyload_original_"
 	contentTypeHeader      = "datacontenttype"
-	metadataHeader         = "metadata"
+	metadataHeader         = commands.MetadataHeader
 )
 
 // fit changes what another store allows and keyload does not, and notes how in the headers.

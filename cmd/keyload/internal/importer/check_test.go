@@ -182,6 +182,16 @@ s {"id":"3","type":"T","data":"{\"k\":1,\"k\":2}","headers":{"specversion":"1.0"
 s {"id":"` + strings.Repeat("é", 111) + `~df20b2aa6262e99e133aa7f3614be707","type":"T","data":null,"headers":{"specversion":"1.0","source":"s","_keyload_original_id":"` + strings.Repeat("é", 200) + `"}}`,
 	},
 	{
+		name: "text cut inside a character", format: "cloudevents", encoded: 1,
+		input: `{"specversion":"1.0","id":"1","source":"s","type":"T","data":{"t":"a\ud83d"}}`,
+		want:  `s {"id":"1","type":"T","data":"{\"t\":\"a\\ud83d\"}","headers":{"specversion":"1.0","source":"s","_keyload_encoding":"text"}}`,
+	},
+	{
+		name: "the same from the client", format: "kurrentdb", encoded: 1,
+		input: `{"event":{"id":"1","type":"T","streamId":"a-1","isJson":true,"data":"\ud83d","metadata":{"t":"\ude00"}}}`,
+		want:  `a/a-1 {"id":"1","type":"T","data":"\"\\ud83d\"","headers":{"metadata":"{\"t\":\"\\ude00\"}","_keyload_encoding":"text","_keyload_metadata_encoding":"text"}}`,
+	},
+	{
 		name: "two sources", format: "cloudevents",
 		input: `{"specversion":"1.0","id":"1","source":"/a","type":"T","subject":"order-1"}
 {"specversion":"1.0","id":"1","source":"/b","type":"T","subject":"order-1"}
@@ -273,6 +283,8 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		{"", strings.Replace(wide, "\x00?", "\xd8\x3d", 1), "line 3: the file is damaged or cannot be read (its UTF-16 holds half a character)"},
 		{"", good + record("a", "2", `"payload\ud83d"`), "line 2: the record is not valid JSON at byte"},
 		{"", `{"topic":"\ude00","type":"T","data":1}`, "line 1: the record is not valid JSON at byte"},
+		{"cloudevents", `{"specversion":"1.0","data":"\ud83d","id":"\ude00","source":"s","type":"T"}`, "line 1: the record is not valid JSON at byte 43"},
+		{"cloudevents", `{"specversion":"1.0","data":{"k":1,"k":2},"id":"1","id":"2","source":"s","type":"T"}`, "line 1: the record has a duplicate key"},
 		{"kurrentdb", `{"eventId":"1","eventType":"T","streamId":"a","data":"\"\ud83d\""}`, "line 1: the record is not valid JSON at byte"},
 		{"", record("a", "1", `"`+strings.Repeat("x", 1<<20)+`"`), "line 1: data is larger than 1048576 bytes"},
 		{"", good + record("a", "2", `"`+strings.Repeat("x", 33<<20)+`"`), "line 2: the record is longer than 32 MiB"},

@@ -24,6 +24,8 @@ type cloudEvent struct {
 	Others jsontext.Value `json:",embed"` //nolint:staticcheck // The linter predates this option.
 }
 
+func (ce *cloudEvent) payloads() []jsontext.Value { return []jsontext.Value{ce.Data} }
+
 type cloudAttributes struct {
 	SpecVersion  string         `json:"specversion"`
 	Source       string         `json:"source"`
@@ -36,7 +38,7 @@ func parseCloudEvent(text []byte, r *Record) error {
 		ce         cloudEvent
 		attributes cloudAttributes
 	)
-	if err := unmarshalPayloads(text, &ce, "data"); err != nil {
+	if err := unmarshalPayloads(text, &ce, (*cloudEvent).payloads); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(orNull(ce.Others), &attributes); err != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -18,26 +17,34 @@ import (
 
 const null = "null"
 
-var onlyKnownFields = json.RejectUnknownMembers(true)
+var (
+	onlyKnownFields = json.RejectUnknownMembers(true)
+	anyLegalJSON    = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+)
 
 func (f *File) readJSON(parse func([]byte, *Record) error) error {
 	f.records, f.parse = newJSONSplitter(f.text, false).next, parse
 	return nil
 }
 
-// unmarshalPayloads is json.Unmarshal for a record in which the values of the named fields may
-// repeat a key, as JSON allows.
-func unmarshalPayloads[T any](text []byte, into *T, fields ...string) error {
+// unmarshalPayloads is json.Unmarshal for a record whose payloads may repeat a key, or escape half of a
+// surrogate pair, as JSON allows. They keep their bytes.
+func unmarshalPayloads[T any](text []byte, into *T, payloads func(*T) []jsontext.Value) error {
 	err := json.Unmarshal(text, into)
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok && errors.Is(err, jsontext.ErrDuplicateName) {
-		for token := range syntax.JSONPointer.Parent().Tokens() {
-			if slices.Contains(fields, token) {
-				*into = *new(T)
-				return json.Unmarshal(text, into, jsontext.AllowDuplicateNames(true))
-			}
+	if _, isSyntax := errors.AsType[*jsontext.SyntacticError](err); !isSyntax || !utf8.Valid(text) {
+		return err
+	}
+	*into = *new(T)
+	if err := json.Unmarshal(text, into, anyLegalJSON); err != nil {
+		return err
+	}
+	rest := bytes.Clone(text)
+	for _, payload := range payloads(into) {
+		if len(payload) > 0 && !payload.IsValid() { // Blanks of its length keep the offset of another fault.
+			rest = bytes.Replace(rest, payload, append([]byte("0"), bytes.Repeat([]byte(" "), len(payload)-1)...), 1)
 		}
 	}
-	return err
+	return json.Unmarshal(rest, new(jsontext.Value))
 }
 
 // explain puts an error of the json package into words that quote none of the record.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -45,6 +46,18 @@ type kurrentRecord struct {
 	Created  jsontext.Value `json:"created"`
 }
 
+// payloads returns the values in the record that are an event's JSON as it was written.
+func (k *kurrentRecord) payloads() []jsontext.Value {
+	if k == nil {
+		return nil
+	}
+	own := []jsontext.Value{k.Metadata}
+	if k.Data.Kind() != '"' || !k.quotes() && (k.IsJSON == nil || *k.IsJSON) {
+		own = append(own, k.Data)
+	}
+	return slices.Concat(own, k.Event.payloads(), k.Link.payloads(), k.Content.payloads())
+}
+
 func openKurrentDB(f *File) error {
 	split := newJSONSplitter(f.text, true)
 	// A page lists its newest entry first, whichever way it was read.
@@ -54,7 +67,7 @@ func openKurrentDB(f *File) error {
 
 func parseKurrentDB(text []byte, r *Record) error {
 	k := &kurrentRecord{}
-	if err := unmarshalPayloads(text, k, "data", "metadata"); err != nil {
+	if err := unmarshalPayloads(text, k, (*kurrentRecord).payloads); err != nil {
 		return err
 	}
 	switch {

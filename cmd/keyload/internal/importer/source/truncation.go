@@ -69,7 +69,7 @@ func (r *Record) setTruncation(k *kurrentRecord) error {
 		text = raw
 	}
 	var members map[string]jsontext.Value
-	if json.Unmarshal(bytes.TrimPrefix(unquoted(text), byteOrderMark), &members, jsontext.AllowDuplicateNames(true)) != nil {
+	if json.Unmarshal(bytes.TrimPrefix(unquoted(text), byteOrderMark), &members, anyLegalJSON) != nil {
 		return nil
 	}
 	t := *r.Truncation

@@ -55,7 +55,7 @@ func (r *Request) catchUp(ctx context.Context) (now time.Time, err error) {
 	// INVARIANT(reads-pass-barrier): A read sees every write that was acknowledged before it, unless
 	// it asks for the local copy.
 	if r.local() {
-		now, err = s.node.Now(), s.checkLeaderContact()
+		now, err = s.node.Now(), s.checkOwnCopy()
 	} else {
 		now, err = s.node.ReadBarrier(ctx)
 	}

@@ -16,7 +16,7 @@ func (s *Service) await(ctx context.Context, deadline time.Time, look func() (do
 		if ctx.Err() != nil {
 			return false, context.Cause(ctx)
 		}
-		if err := s.checkLeaderContact(); err != nil {
+		if err := s.checkOwnCopy(); err != nil {
 			return false, err
 		}
 		// INVARIANT(subscribe-before-looking): A change that a look just misses still ends the wait.
@@ -43,7 +43,7 @@ func (s *Service) sleep(ctx context.Context, since watch.Ticket, wait fsm.Wait, 
 				return true
 			}
 		}
-		if s.machine.Hub().Wait(ctx, since, wait.Topics, pause) || ctx.Err() != nil || s.checkLeaderContact() != nil {
+		if s.machine.Hub().Wait(ctx, since, wait.Topics, pause) || ctx.Err() != nil || s.checkOwnCopy() != nil {
 			return true
 		}
 	}
@@ -51,11 +51,11 @@ func (s *Service) sleep(ctx context.Context, since watch.Ticket, wait fsm.Wait, 
 
 // INVARIANT(cut-off-node-stops-serving): A node that may have missed a revocation serves its own
 // copy for a bounded time only.
-func (s *Service) checkLeaderContact() error {
+func (s *Service) checkOwnCopy() error {
 	if s.node.Contact() > s.limits.CutOff {
 		return commands.Unavailable.Errorf("the node has lost touch with the cluster's leader; try another")
 	}
-	return nil
+	return s.node.CheckReplica()
 }
 
 // untilDrained returns a context that also ends when the node starts to shut down.

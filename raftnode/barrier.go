@@ -22,7 +22,7 @@ func (n *Node) ReadBarrier(ctx context.Context) (leaderNow time.Time, err error)
 	if err := n.barrier.pass(ctx); err != nil {
 		return time.Time{}, err
 	}
-	return n.Now(), nil
+	return n.Now(), n.CheckReplica()
 }
 
 // WaitApplied returns once this node has applied the entry at index. The error is that of ctx, or

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -22,6 +23,17 @@ const (
 	// firstToCompare is the first version whose keyload answers KindChecksums.
 	firstToCompare = 2
 )
+
+var errOutvoted = fmt.Errorf("%w: this node's data differs from the majority's; use another member, and replace this one's folder", ErrUnavailable)
+
+// CheckReplica returns an error that matches ErrUnavailable if this node's state is known to be wrong.
+func (n *Node) CheckReplica() error {
+	// INVARIANT(outvoted-replica-serves-nothing): A state that a majority contradicts is shown to nobody.
+	if n.divergence.finding().Outvoted {
+		return errOutvoted
+	}
+	return nil
+}
 
 // divergenceCheck compares what this replica has decided with what the others have, outside the log.
 // Each replica judges itself, and by the majority, since the one that is wrong may be the leader.
@@ -89,7 +101,7 @@ func (d *divergenceCheck) compare(ctx context.Context) {
 		case differ-agree <= behind && d.awaitsTieBreak():
 			return
 		default:
-			d.record(raftlog.Divergence{Index: index, Checksum: sum, Dissenters: differ})
+			d.record(raftlog.Divergence{Index: index, Checksum: sum, Dissenters: differ, Outvoted: d.outvoted(witnesses, index, sum)})
 			return
 		}
 	}
@@ -102,14 +114,31 @@ func (d *divergenceCheck) awaitsTieBreak() bool {
 	return time.Since(d.tiedSince) < tieWait
 }
 
-// review withdraws a finding once members that were away at the time have sided with this replica.
+// review settles a finding once members that were away at the time have taken a side.
 func (d *divergenceCheck) review(ctx context.Context) {
 	found := d.finding()
-	if agree, _, _ := tally(d.ask(ctx, found.Index, found.Index+1), found.Index, found.Checksum); agree >= found.Dissenters {
+	witnesses := d.ask(ctx, found.Index, found.Index+1)
+	if agree, _, _ := tally(witnesses, found.Index, found.Checksum); agree >= found.Dissenters {
 		d.next = found.Index + 1
 		d.record(raftlog.Divergence{})
 		d.cluster.Logger.Info("this replica turns out to have decided as the majority did", "entry", found.Index)
+	} else if !found.Outvoted && d.outvoted(witnesses, found.Index, found.Checksum) {
+		found.Outvoted = true
+		d.record(found)
 	}
+}
+
+// outvoted reports whether a majority has one other checksum for an entry. That is never so of a majority
+// itself, so no disagreement stops the cluster's reads.
+func (d *divergenceCheck) outvoted(witnesses []witness, index, own uint64) bool {
+	quorum := membership.Quorum(d.cluster.Members().Voters())
+	return slices.ContainsFunc(witnesses, func(w witness) bool {
+		if index < w.First || index >= w.End() || w.Sums[index-w.First] == own {
+			return false
+		}
+		agree, _, _ := tally(witnesses, index, w.Sums[index-w.First])
+		return agree >= quorum
+	})
 }
 
 func (d *divergenceCheck) record(found raftlog.Divergence) {

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -27,6 +28,16 @@ func (m *member) awaitFindings(want [3]uint64) {
 	}
 }
 
+func (m *member) awaitNoReads() {
+	m.t.Helper()
+	refuses := func() bool {
+		_, err := m.ReadBarrier(m.t.Context())
+		return errors.Is(err, errOutvoted)
+	}
+	same(m.t, watch.Poll(m.t.Context(), patience/3, refuses), true)
+	same(m.t, m.Ready(), false)
+}
+
 // writeOdd writes what a flawed machine gets wrong, and returns the entry.
 func (m *member) writeOdd() uint64 {
 	m.read("")
@@ -49,10 +60,12 @@ func TestAReplicaThatDecidesOtherwiseSaysSo(t *testing.T) {
 			first.awaitFindings([3]uint64{0, 0, entry})
 			same(t, odd.Stats().Diverged, entry)
 			log.awaitLine(t, fmt.Sprintf(`report it as a bug" entry=%d`, entry))
+			odd.awaitNoReads()
 
 			odd.stop()
-			c.start(odd)
+			check(t, odd.open())
 			same(t, odd.Stats().Diverged, entry)
+			odd.awaitNoReads()
 			odd.wipe()
 			odd.flaws = flaws{}
 			c.start(odd)
@@ -85,8 +98,11 @@ func TestATieBlamesBothUntilTheThirdMemberBreaksIt(t *testing.T) {
 	third.stop()
 	entry := first.writeOdd()
 	first.awaitFindings([3]uint64{entry, entry, 0})
+	first.read("")
+	odd.read("")
 	c.start(third)
 	first.awaitFindings([3]uint64{0, entry, 0})
+	odd.awaitNoReads()
 }
 
 func TestReplicasAreComparedBesideAnOlderMember(t *testing.T) {

@@ -81,13 +81,13 @@ func (n *Node) Now() time.Time { return time.Unix(0, n.cluster.Clock.Now()).UTC(
 // AdvanceClock moves the cluster's time forward for good. It is for tests.
 func (n *Node) AdvanceClock(to time.Time) { n.cluster.Clock.Observe(to.UnixNano()) }
 
-// Ready reports whether this node votes, has caught up since it started, and hears from a leader.
+// Ready reports whether this node votes, has caught up since it started, hears from a leader, and has a sound state.
 func (n *Node) Ready() bool {
 	select {
 	case <-n.done:
 		return false
 	default:
-		return n.joiner.Ready() && !n.replica.Held()
+		return n.joiner.Ready() && !n.replica.Held() && n.CheckReplica() == nil
 	}
 }
 

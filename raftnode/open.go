@@ -166,7 +166,7 @@ func (n *Node) run() {
 	n.tasks.Go(n.haltWhenDone)
 	n.every(tickEvery, func() { // None of these waits, not even for the disk.
 		n.proposer.expire()
-		n.gossip.Round(!n.Ready())
+		n.gossip.Round(!n.joiner.Ready() || n.replica.Held())
 		n.cluster.Tick()
 		n.disk.tick()
 		n.archive.followLeader()

@@ -36,6 +36,8 @@ type Divergence struct {
 	Index, Checksum uint64
 	// Dissenters counts the members that had another checksum.
 	Dissenters int
+	// Outvoted says that a majority of the voters agree on another.
+	Outvoted bool `json:",omitzero"`
 }
 
 // Enrollment says which cluster a node belongs to, and since when.

@@ -8,6 +8,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -145,13 +146,34 @@ func TestTheShippedProxyConfiguration(t *testing.T) {
 	check(t, err)
 	startNginx(t, httpAddr, strings.NewReplacer(local...).Replace(string(shipped)))
 
+	web := &http.Transport{TLSClientConfig: cluster.Nodes[0].ClientTLS()}
+	defer web.CloseIdleConnections()
+	// The receive ends at once only on the node that got its cancellation.
+	soon, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	for _, message := range []string{
+		`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`,
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"keyload_receive_queue","arguments":{"queue":"none","wait":"60s"}}}`,
+	} {
+		request, err := http.NewRequestWithContext(soon, http.MethodPost, "https://"+httpAddr+"/mcp", strings.NewReader(message))
+		check(t, err)
+		request.Header = http.Header{
+			"Authorization": {"Bearer " + cluster.AdminKey()}, "Mcp-Session-Id": {"agent"},
+			"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
+		}
+		response, err := web.RoundTrip(request)
+		check(t, err)
+		body, err := io.ReadAll(response.Body)
+		if check(t, errors.Join(err, response.Body.Close())); response.StatusCode >= 300 {
+			t.Fatalf("%s: %s", response.Status, body)
+		}
+	}
+
 	c := cluster.Connect(client.Config{Addresses: []string{grpcAddr}, StayPut: true})
 	check(t, enqueue(ctx, c, 70))
 	cluster.Stop(cluster.Leader())
 	check(t, enqueueTogether(ctx, c, 10, 3))
 
-	web := &http.Transport{TLSClientConfig: cluster.Nodes[0].ClientTLS()}
-	defer web.CloseIdleConnections()
 	message := fmt.Sprintf(`{"enqueue":{"queue":"jobs","data":%q}}`, strings.Repeat("x", 900_000))
 	_, err = localcluster.Fetch(ctx, web, "https://"+httpAddr+"/v1/commit", cluster.AdminKey(), []byte(`{"command_id":"c","mutations":[`+message+","+message+"]}"))
 	check(t, err)

@@ -102,8 +102,8 @@ func Releases(scope *commands.Meta, reply commands.Message) (commits []*commands
 	released := map[[2]string]bool{}
 	add := func(token, partition, key string) {
 		// Releasing the first job of a key releases those after it.
-		if line := [2]string{partition, key}; token != "" && (key == "" || !released[line]) {
-			released[line] = true
+		if scopedKey := [2]string{partition, key}; token != "" && (key == "" || !released[scopedKey]) {
+			released[scopedKey] = true
 			commits = append(commits, &commands.CommitRequest{
 				Meta:      &commands.Meta{Tenant: scope.GetTenant(), Database: scope.GetDatabase(), Partition: cmp.Or(partition, scope.GetPartition())},
 				Mutations: []*commands.Mutation{{Nack: &commands.Nack{Token: token, Release: true}}},

@@ -59,7 +59,7 @@ func (r *Request) write(ctx context.Context) ([]byte, error) {
 func (r *Request) command() (c raftnode.Command, err error) {
 	node, op := r.service.node, r.call.Op
 	if node.LowDisk() && fsm.Grows(r.call) {
-		return c, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge and then run cluster/compact")
+		return c, commands.Unavailable.Errorf("the node or its leader is low on disk, and takes no new data; free some space, or purge")
 	}
 	if err := fsm.Resolve(&r.call); err != nil {
 		return c, err

@@ -134,7 +134,7 @@ func (m *Enqueue) refine() *flaw {
 
 func (m *Nack) refine() *flaw {
 	if m.Final && (m.Delay != nil || m.Release) {
-		return invalid("takes final without delay and release")
+		return invalid("cannot have final together with delay or release")
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ const (
 	firstToCompare = 2
 )
 
-var errOutvoted = fmt.Errorf("%w: this node's data differs from the majority's; use another member, and replace this one's folder", ErrUnavailable)
+var errOutvoted = fmt.Errorf("%w: this node's data differs from the majority's, and it serves none until its folder is replaced", ErrUnavailable)
 
 // CheckReplica returns an error that matches ErrUnavailable if this node's state is known to be wrong.
 func (n *Node) CheckReplica() error {

@@ -30,7 +30,7 @@ type notification struct {
 }
 
 // The kernel's struct seccomp_notif_resp.
-type verdict struct {
+type response struct {
 	id    uint64
 	_     int64
 	errno int32
@@ -92,7 +92,7 @@ func (d *Disk) serve(l listener) {
 	}
 }
 
-func (d *Disk) decide(l listener, n *notification) verdict {
+func (d *Disk) decide(l listener, n *notification) response {
 	c := call{
 		path:    fmt.Sprintf("/proc/%d/fd/%d", n.pid, n.args[0]),
 		pending: func() bool { return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) },
@@ -100,16 +100,16 @@ func (d *Disk) decide(l listener, n *notification) verdict {
 	var offset, length int64
 	switch n.syscall {
 	case unix.SYS_FSYNC, unix.SYS_FDATASYNC:
-		return verdict{id: n.id, errno: -int32(d.sync(c))}
+		return response{id: n.id, errno: -int32(d.sync(c))}
 	case unix.SYS_FSTATFS:
 		return d.describe(n)
 	case unix.SYS_FALLOCATE:
 		if !d.fits(c, int64(n.args[2]+n.args[3])) {
-			return verdict{id: n.id, errno: -int32(syscall.ENOSPC)}
+			return response{id: n.id, errno: -int32(syscall.ENOSPC)}
 		}
 	case unix.SYS_PWRITE64:
 		if offset, length = int64(n.args[3]), int64(n.args[2]); !d.fits(c, offset+length) {
-			return verdict{id: n.id, errno: -int32(syscall.ENOSPC)}
+			return response{id: n.id, errno: -int32(syscall.ENOSPC)}
 		}
 	}
 	content := sync.OnceValue(func() []byte { return readMemory(n.pid, n.args[1], length) })
@@ -123,23 +123,23 @@ func (d *Disk) decide(l listener, n *notification) verdict {
 		refusal = syscall.EIO
 	}
 	if refusal != 0 {
-		return verdict{id: n.id, errno: -int32(refusal)}
+		return response{id: n.id, errno: -int32(refusal)}
 	}
-	return verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	return response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 }
 
 // describe answers fstatfs. As on NFS, the best size for a write is not the unit that space is counted in.
-func (d *Disk) describe(n *notification) verdict {
+func (d *Disk) describe(n *notification) response {
 	capacity, free := d.space()
 	if capacity == 0 {
-		return verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+		return response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 	}
 	stat := unix.Statfs_t{Bsize: 1 << 20, Frsize: sectorSize, Blocks: uint64(capacity / sectorSize), Bavail: uint64(free / sectorSize)}
 	if memory, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", n.pid), os.O_WRONLY, 0); err == nil { // Or else the process is gone.
 		_, _ = memory.WriteAt(unsafe.Slice((*byte)(unsafe.Pointer(&stat)), unsafe.Sizeof(stat)), int64(n.args[1]))
 		_ = memory.Close()
 	}
-	return verdict{id: n.id}
+	return response{id: n.id}
 }
 
 // readMemory gives nil if the process is gone.

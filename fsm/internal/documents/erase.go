@@ -23,7 +23,6 @@ func eraseDocument(tx *kernel.Txn, collection *kernel.Resource, m *commands.Eras
 		return &commands.Result{Revision: new(uint64)}, nil
 	}
 	tx.Modify(collection)
-	tx.Writes.MarkErasure()
 	if d.exists() {
 		if _, err := replaceDocument(tx, d, nil); err != nil {
 			return nil, err

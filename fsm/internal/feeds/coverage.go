@@ -52,7 +52,7 @@ func refreshFeed(tx *kernel.Txn, m *commands.RefreshFeedRequest) (*commands.Feed
 		return coverEveryPair(tx, f, false)
 	}
 	makeSparse(tx, f)
-	changed, err := cover(tx, f, allowed, m.AllowGaps)
+	changed, err := setCoverage(tx, f, allowed, m.AllowGaps)
 	if err != nil {
 		return nil, err
 	} else if !changed {
@@ -64,8 +64,8 @@ func refreshFeed(tx *kernel.Txn, m *commands.RefreshFeedRequest) (*commands.Feed
 	return changeCoverage(tx, f), requireCovered(v, f)
 }
 
-// cover has a feed cover these sources in today's partitions, and reports whether that is a change.
-func cover(tx *kernel.Txn, f *feed, sources []bool, allowGaps bool) (changed bool, err error) {
+// setCoverage has a feed cover these sources in today's partitions, and reports whether that is a change.
+func setCoverage(tx *kernel.Txn, f *feed, sources []bool, allowGaps bool) (changed bool, err error) {
 	v := &tx.View
 	partitions := partitionsOf(v, f)
 	last := lastNumber(partitions)

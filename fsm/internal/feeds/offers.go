@@ -120,7 +120,7 @@ func takeInPartitions(tx *kernel.Txn, f *feed) error {
 	if len(f.Partitions) > 0 || !slices.ContainsFunc(partitionsOf(&tx.View, f), isNew) {
 		return nil
 	}
-	_, err := cover(tx, f, f.Covered, false)
+	_, err := setCoverage(tx, f, f.Covered, false)
 	tx.Save(feedKey(&tx.View, f), &f.Feed)
 	return err
 }

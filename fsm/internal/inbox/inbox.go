@@ -35,10 +35,11 @@ func markInbox(tx *kernel.Txn, _ *kernel.Resource, m *commands.Inbox) (*commands
 	}
 	d := scope.Name(m.Consumer).Last(m.MessageId).Digest()
 	// INVARIANT(inbox-marks-once): The effects of an outside message are committed once for each consumer.
-	if tx.Marked(d) {
+	if tx.Find(kernel.UsedIDRecord, d) != nil {
 		return nil, commands.DuplicateMessage.Errorf("consumer %q has already handled message %q; acknowledge it at its source, and go on", m.Consumer, m.MessageId)
 	}
-	if record := tx.Mark(d); tx.Follows(rule.KeptIDsAreListed) {
+	record := tx.Writes.Append(kernel.Filed(kernel.UsedIDRecord, d.Suffix()))
+	if tx.Writes.Index(d.Hash(), record); tx.Follows(rule.KeptIDsAreListed) {
 		marks := within(marksTable, p).Number(p.Floor)
 		length, _ := kernel.CutNumber(tx.Get(marks))
 		tx.Writes.Extend(marks, length+1, record)

@@ -4,8 +4,8 @@ import (
 	"github.com/keyload/keyload/commands"
 )
 
-// MarkRecord is a filed record that holds nothing.
-var MarkRecord = Records.Claim('m')
+// UsedIDRecord is a filed record that says only that the ID of its digest is taken.
+var UsedIDRecord = Records.Claim('m')
 
 // FiledHeader is the length of what a filed record starts with: its kind, and the suffix of the digest
 // that finds it.
@@ -47,25 +47,15 @@ func (v *View) Find(kind byte, d Digest) (found []byte) {
 
 // IsFiled reports whether a record is of a kind, and filed under a digest.
 func IsFiled(record []byte, kind byte, d Digest) bool {
-	return len(record) >= FiledHeader && record[0] == kind && DigestSuffix(record[1:]) == d.suffix()
+	return len(record) >= FiledHeader && record[0] == kind && DigestSuffix(record[1:]) == d.Suffix()
 }
 
 // EncodeFiled is Encode for a record that Find can find.
 func (tx *Txn) EncodeFiled(kind byte, d Digest, value commands.Message) []byte {
-	return tx.Encode(Filed(kind, d.suffix()), value)
+	return tx.Encode(Filed(kind, d.Suffix()), value)
 }
 
 // Filed starts a record that Find can find.
 func Filed(kind byte, p DigestSuffix) []byte {
 	return append(append(make([]byte, 0, FiledHeader), kind), p[:]...)
-}
-
-// Marked reports whether mark was ever called with this digest.
-func (v *View) Marked(d Digest) bool { return v.Find(MarkRecord, d) != nil }
-
-// Mark remembers a digest for as long as the record that it returns.
-func (tx *Txn) Mark(d Digest) (record uint64) {
-	record = tx.Writes.Append(Filed(MarkRecord, d.suffix()))
-	tx.Writes.Index(d.Hash(), record)
-	return record
 }

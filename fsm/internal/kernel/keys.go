@@ -89,7 +89,8 @@ func (d Digest) Hash() uint64 { return binary.BigEndian.Uint64(d[:]) }
 // DigestSuffix is the other half, which the record holds.
 type DigestSuffix [8]byte
 
-func (d Digest) suffix() DigestSuffix { return DigestSuffix(d[8:]) }
+// Suffix returns that half.
+func (d Digest) Suffix() DigestSuffix { return DigestSuffix(d[8:]) }
 
 // CutNumber splits off a number that key.number added.
 func CutNumber(parts []byte) (n uint64, rest []byte) {

@@ -62,7 +62,7 @@ func findMessage(v *kernel.View, queue *kernel.Resource, id string) (row uint64,
 		if kernel.IsFiled(record, messageRecord, d) {
 			row = number
 		}
-		known = row != 0 || kernel.IsFiled(record, kernel.MarkRecord, d)
+		known = row != 0 || kernel.IsFiled(record, kernel.UsedIDRecord, d)
 		return !known
 	})
 	return row, known

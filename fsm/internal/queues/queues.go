@@ -120,7 +120,7 @@ func FinishMessage(tx *kernel.Txn, queue *kernel.Resource, row uint64) {
 	if m.numbered {
 		tx.Writes.Remove(row)
 	} else {
-		tx.Writes.Rewrite(row, kernel.Filed(kernel.MarkRecord, m.suffix))
+		tx.Writes.Rewrite(row, kernel.Filed(kernel.UsedIDRecord, m.suffix))
 	}
 }
 

@@ -33,6 +33,7 @@ var workloads = []workload{
 	{name: "append-http", counts: "appends", callers: []int{64}, run: runAppendHTTP},
 	{name: "execute", counts: "decisions", callers: []int{64}, lacking: allButPostgres, run: runExecute},
 	{name: "query", counts: "pages", callers: []int{64}, lacking: allButPostgres, run: runQuery},
+	{name: "conditional", counts: "appends", callers: []int{64}, lacking: allButPostgres, run: runConditional},
 	{name: "import", counts: "events", callers: []int{1}, fixed: true, lacking: allButPostgres, run: runImport},
 }
 

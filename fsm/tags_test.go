@@ -160,3 +160,30 @@ func TestRemovedEventsLeaveNoTags(t *testing.T) {
 		})
 	}
 }
+
+// BenchmarkConditionalAppend is BenchmarkAppend with two tags on each event, and a check of each.
+func BenchmarkConditionalAppend(b *testing.B) {
+	r := newReplica(b, b.TempDir())
+	defer r.close()
+	encoded, last := make([][]byte, b.N), map[string]uint64{}
+	for i := range encoded {
+		tags := []string{fmt.Sprint("order:", i*7919%10_000), fmt.Sprint("customer:", i*7919%100_003)}
+		request := &commands.CommitRequest{}
+		for _, tag := range tags {
+			check := &commands.Check{Sets: []string{"orders"}, Query: []*commands.QueryItem{{Tags: []string{tag}}}, After: last[tag]}
+			request.Mutations, last[tag] = append(request.Mutations, &commands.Mutation{Check: check}), uint64(i+1)
+		}
+		request.Mutations = append(request.Mutations, &commands.Mutation{Append: &commands.Append{
+			Set: "orders", Stream: tags[0], Events: []*commands.NewEvent{{Type: "Noted", Data: benchData, Tags: tags}},
+		}})
+		call, err := r.prepare(commands.OpCommit.Operation, request)
+		r.must(err)
+		encoded[i] = r.encode(call, "")
+	}
+	b.ReportAllocs()
+	b.ResetTimer()
+	for entry := range slices.Chunk(encoded, 32) {
+		_, err := r.apply(entry...)
+		r.must(err)
+	}
+}

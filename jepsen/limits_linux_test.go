@@ -326,10 +326,11 @@ func TestAFollowerWithoutRoomSaysSoAndIsSentNoSnapshot(t *testing.T) {
 func TestAnEraseLeavesTheDisksByItselfAndShowsUntilThen(t *testing.T) {
 	b := newBench(t, 3, map[string]int64{"log-bytes": 8 * mebibyte, "sweep-after": int64(3 * time.Second)})
 	away, before := b.Nodes[2], time.Now()
-	b.commit("write", appendText("kept", "lasting")+","+appendText("gone", crashMark))
+	b.commit("write", appendText("kept", "lasting")+","+appendText("gone", crashMark)+
+		`,{"publish":{"topic":"shared","events":[{"type":"T","data":{"by":"`+crashMark+`","seat":1},"tags":["course","`+crashMark+`"]}]}}`)
 	b.await("all have it", func() bool { return holds(away.DataDir, crashMark) })
 	away.Kill()
-	b.commit("erase", eraseStream("gone"))
+	b.commit("erase", eraseStream("gone")+`,{"erase":{"topic":"shared","pointers":["/data/by","/tags/`+crashMark+`"]}}`)
 	b.await("the status shows the erase", func() bool {
 		return b.member(0).OldestUnfinishedErase.AsTime().After(before) && b.metric(b.node, "unfinished_erase_seconds") > 0
 	})

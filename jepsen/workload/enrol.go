@@ -17,16 +17,17 @@ import (
 
 // enrol races transactions that give seats to students. Each writes to one course's stream only, so
 // nothing but its checks keeps a student from too many courses. Documents mirror the seats, under an
-// index that stays and one that is built again and again.
+// index that stays and one that is built again and again. A second set keeps the same limits by tags.
 type enrol struct {
 	Session
 	db      *client.Client
 	events  *client.Set[seating]
+	tagged  *client.Set[seating]
 	courses *client.Aggregate[[]int, seating]
 	seats   *client.Collection[seating]
 
-	mu        sync.Mutex
-	committed []string
+	mu                         sync.Mutex
+	committed, committedByTags []string
 }
 
 const (
@@ -56,6 +57,7 @@ var errNoSeat = errors.New("no seat")
 func (w *enrol) Start(ctx context.Context) ([]Actor, error) {
 	w.db = w.roaming.Database(w.name)
 	w.events, w.seats = client.NewSet[seating](w.db, set), client.NewCollection[seating](w.db, "seats")
+	w.tagged = client.NewSet[seating](w.db, "tagged")
 	w.courses = client.NewAggregate(w.events, client.Reducer[[]int, seating]{Name: "students", SnapshotEvery: 20,
 		Apply: func(students []int, e client.Event[seating]) ([]int, error) {
 			return toggle(students, e.Data.Student), nil
@@ -70,7 +72,7 @@ func (w *enrol) Start(ctx context.Context) ([]Actor, error) {
 		}
 	}
 	err := w.insist(ctx, func(ctx context.Context) error { return w.seats.Index("by_student").Create(ctx, "/Student") })
-	return []Actor{w.change, w.change, w.change, w.rebuild}, err
+	return []Actor{w.change, w.change, w.change, w.rebuild, w.changeByTags, w.changeByTags, w.changeByTags}, err
 }
 
 // insist repeats a call of the Go client until it is decided. Each is cut short, so that some are left in doubt.
@@ -105,7 +107,7 @@ func (w *enrol) coursesOf(tx *client.Tx, index string, student int) (inStreams [
 
 func (w *enrol) change(ctx context.Context, rng *rand.Rand) error {
 	s := seating{w.command().CommandId, rng.IntN(courseCount), rng.IntN(studentCount)}
-	decide := func(tx *client.Tx) error {
+	return w.transact(ctx, s.ID, &w.committed, func(tx *client.Tx) error {
 		course, seatID := w.courses.In(tx, strconv.Itoa(s.Course)), fmt.Sprint(s.Course, "-", s.Student)
 		switch held, err := w.coursesOf(tx, "by_student", s.Student); {
 		case err != nil:
@@ -119,9 +121,13 @@ func (w *enrol) change(ctx context.Context, rng *rand.Rand) error {
 		}
 		course.Append(s)
 		return nil
-	}
+	})
+}
+
+// transact adds the ID to committed, unless there was no seat.
+func (w *enrol) transact(ctx context.Context, id string, committed *[]string, decide func(*client.Tx) error) error {
 	err := w.insist(ctx, func(ctx context.Context) error {
-		_, err := w.db.Transact(ctx, s.ID, decide)
+		_, err := w.db.Transact(ctx, id, decide)
 		return err
 	})
 	if err != nil {
@@ -129,7 +135,7 @@ func (w *enrol) change(ctx context.Context, rng *rand.Rand) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.committed = append(w.committed, s.ID)
+	*committed = append(*committed, id)
 	return nil
 }
 
@@ -155,10 +161,14 @@ func (w *enrol) rebuild(ctx context.Context, rng *rand.Rand) error {
 }
 
 func (w *enrol) Check(ctx context.Context) error {
+	return errors.Join(w.checkSet(ctx, w.events, w.committed), w.checkSet(ctx, w.tagged, w.committedByTags))
+}
+
+func (w *enrol) checkSet(ctx context.Context, set *client.Set[seating], committed []string) error {
 	var events []seating
 	err := w.insist(ctx, func(ctx context.Context) error {
 		events = nil
-		for e, err := range w.events.Events(ctx, 0) {
+		for e, err := range set.Events(ctx, 0) {
 			if err != nil {
 				return err
 			}
@@ -169,7 +179,7 @@ func (w *enrol) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return checkSeatings(events, w.committed)
+	return checkSeatings(events, committed)
 }
 
 // checkSeatings requires the events to be those of the transactions that were acknowledged, and both limits

@@ -52,7 +52,7 @@ func (r *reference) limits() {
 	r.row("a name", fmt.Sprintf("1 to %d bytes of UTF-8, without control characters", commands.MaxNameBytes))
 	r.row("a token, a cursor or a nack's `error`", grouped(commands.MaxTextBytes)+" bytes")
 	r.row("one `data` with its `headers`, or a `state`", fmt.Sprintf("%d MiB, nested %d deep", commands.MaxPayloadBytes>>20, commands.MaxPayloadDepth))
-	r.row("one command", fmt.Sprintf("%d MiB, %s mutations, %s events", commands.MaxCommandBytes>>20, grouped(commands.MaxMutations), grouped(commands.MaxEvents)))
+	r.row("one command", fmt.Sprintf("%d MiB, %s mutations, %s events, %s tags", commands.MaxCommandBytes>>20, grouped(commands.MaxMutations), grouped(commands.MaxEvents), grouped(commands.MaxTags)))
 	r.row("a page or a receive", fmt.Sprintf("%d MiB, %s items", commands.MaxReplyBytes>>20, grouped(commands.MaxPageItems)))
 	r.row("events or rows that one request reads, purges, erases or scans", fmt.Sprintf("%s, and %d MiB", grouped(commands.MaxWork), commands.MaxWorkBytes>>20))
 	r.row("a schedule's data and headers, in bytes", grouped(commands.MaxScheduleBytes))

@@ -117,6 +117,19 @@ func TestAQueryThatSpendsItsBudgetGetsOn(t *testing.T) {
 	}
 }
 
+func TestOlderEventsMatchOnceTheNewestAreGone(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.close()
+	r.publishEach(3000, 1000, func(int) (string, []string) { return "T", []string{"x"} })
+	r.mustSend("commit", `{"mutations":[{"erase":{"topic":"t","from":3}}]}`)
+	for _, direction := range []string{"forward", "backward"} {
+		got, _, err := r.readAll(&commands.ReadEventsRequest{Query: []*commands.QueryItem{{Tags: []string{"x"}}}, Direction: direction})
+		if slices.Sort(got); err != nil || !slices.Equal(got, []uint64{1, 2}) {
+			t.Errorf("%s: got %v and %v", direction, got, err)
+		}
+	}
+}
+
 func TestTagsCountAsWork(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.close()

@@ -48,7 +48,7 @@ func backfill(tx *kernel.Txn, m *statepb.BackfillStep) {
 	Walk(&tx.View, PartitionHistory(p), low, high, true, func(e *Event) bool {
 		defer e.Release()
 		if tx.Spend(e.Size); !e.Purged() {
-			postings.add(e, typeTerm, e.Type)
+			postings.add(tx, e, typeTerm, e.Type)
 		}
 		if size += e.Size; size > backfillBytes {
 			low = e.Sequence - 1

@@ -22,8 +22,12 @@ var queryCondition = kernel.Condition{
 	Test:    checkQuery,
 }
 
+var checkRequests = kernel.PerRequest[commands.ReadEventsRequest]()
+
 func selectChecked(v *kernel.View, m *commands.Check) (*selection, error) {
-	return selectEvents(v, &commands.ReadEventsRequest{Sets: m.Sets, Topics: m.Topics, Query: m.Query})
+	request := checkRequests.New(v)
+	request.Sets, request.Topics, request.Query = m.Sets, m.Topics, m.Query
+	return selectEvents(v, request)
 }
 
 // queryTarget returns the first source, which stands for the domain of all.
@@ -45,7 +49,7 @@ func checkQuery(v *kernel.View, _ *kernel.Resource, m *commands.Check) error {
 	if err != nil {
 		return err
 	}
-	rest := span{low: m.After, high: v.Partition().Sequence}
+	rest := span{low: m.After, high: v.Partition().Sequence, backward: true} // The newest postings are nearest.
 	if rest.low > rest.high {
 		return commands.RevisionConflict.Errorf("the partition is at sequence %d, which is below after; read it again", rest.high)
 	}

@@ -23,7 +23,7 @@ func eraseEvents(tx *kernel.Txn, s *Stream, low, high uint64, fields kernel.Fiel
 		e.Tags = slices.DeleteFunc(e.Tags, func(tag string) bool {
 			erased := fields == nil || fields.HasTag(tag)
 			if erased {
-				dropped.add(e, tagTerm, tag)
+				dropped.add(tx, e, tagTerm, tag)
 			}
 			return erased
 		})

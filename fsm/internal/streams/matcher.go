@@ -1,8 +1,8 @@
 package streams
 
 import (
-	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm/internal/kernel"
@@ -49,76 +49,84 @@ func (some anyOf) at(rank uint64) (bits, next uint64) {
 	return bits, next
 }
 
-// termMatcher reads the postings of one term, several blocks at a time.
+// termMatcher reads the postings of one term, a chunk at a time.
 type termMatcher struct {
+	term
 	v      *kernel.View
 	within *span
-	term   kernel.Key
-	ahead  []rankedBits
-	isLast bool // Nothing follows ahead.
-	buffer [16]rankedBits
+	ahead  chunk  // In the order of the search.
+	until  uint64 // The first rank that is beyond the chunk.
 }
-
-type rankedBits struct{ rank, bits uint64 }
 
 func (t *termMatcher) at(rank uint64) (bits, next uint64) {
-	for len(t.ahead) > 0 && t.ahead[0].rank < rank {
-		t.ahead = t.ahead[1:]
+	if rank >= t.until {
+		t.load(t.within.rank(rank))
 	}
-	if len(t.ahead) == 0 && !t.isLast {
-		t.readAhead(t.within.rank(rank))
+	for ; len(t.ahead) > 0; t.ahead = t.ahead[1:] {
+		switch own := t.within.rank(t.ahead[0].block); {
+		case own == rank:
+			bits = t.ahead[0].bits
+		case own > rank:
+			return bits, own
+		}
 	}
-	if len(t.ahead) > 0 && t.ahead[0].rank == rank {
-		bits, t.ahead = t.ahead[0].bits, t.ahead[1:]
-	}
-	switch {
-	case len(t.ahead) > 0:
-		return bits, t.ahead[0].rank
-	case t.isLast:
-		return bits, noRank
-	}
-	return bits, rank + 1
+	return bits, t.until
 }
 
-func (t *termMatcher) readAhead(block uint64) {
-	keys := kernel.Span{Prefix: t.term, From: appendBlock(nil, block), To: appendBlock(nil, t.within.high/blockLength+1)}
-	if t.within.backward {
-		keys = kernel.Span{Prefix: t.term, From: appendBlock(nil, t.within.low/blockLength), To: appendBlock(nil, block+1), Backward: true}
-	}
-	t.ahead = t.buffer[:0]
+func (t *termMatcher) load(block uint64) {
 	t.v.Spend(0)
-	t.v.ScanSpan(keys, func(block, value []byte) bool {
-		t.ahead = append(t.ahead, rankedBits{t.within.rank(binary.BigEndian.Uint64(block)), decodeBits(t.v, value)})
-		return len(t.ahead) < len(t.buffer)
-	})
-	t.isLast = len(t.ahead) < len(t.buffer)
+	c, bound := t.chunkAt(t.v, block)
+	if t.ahead, t.until = c, noRank; !t.within.backward {
+		if bound != open {
+			t.until = bound + 1
+		}
+		return
+	}
+	if len(c) > 0 && c[0].block > block {
+		t.ahead, _ = t.chunkBefore(t.v, block)
+	}
+	if len(t.ahead) > 0 {
+		t.until = t.within.rank(t.ahead[0].block) + 1
+		slices.Reverse(t.ahead)
+	}
 }
 
 var termMatchers = kernel.PerRequest[termMatcher]()
 
 // matcherOf returns the matcher of a query over sources.
 func matcherOf(v *kernel.View, sources []*kernel.Resource, query []*commands.QueryItem, within *span) matcher {
-	var items anyOf
+	if len(sources) == 1 && len(query) == 1 {
+		return itemMatcher(v, sources[0], query[0], within)
+	}
+	items := make(anyOf, 0, len(sources)*len(query))
 	for _, source := range sources {
-		term := func(kind termKind, term string) matcher {
-			t := termMatchers.New(v)
-			t.v, t.within, t.term = v, within, appendTerm(make(kernel.Key, 0, 16+len(term)), source.Partition.Id, source.Id, kind, term)
-			return t
-		}
 		for _, item := range query {
-			var conditions allOf
-			for _, tag := range item.Tags {
-				conditions = append(conditions, term(tagTerm, tag))
-			}
-			var types anyOf
-			for _, name := range item.Types {
-				types = append(types, alternative{matcher: term(typeTerm, name)})
-			}
-			if types != nil {
-				conditions = append(conditions, types)
-			}
-			items = append(items, alternative{matcher: conditions})
+			items = append(items, alternative{matcher: itemMatcher(v, source, item, within)})
 		}
 	}
 	return items
+}
+
+func itemMatcher(v *kernel.View, source *kernel.Resource, item *commands.QueryItem, within *span) matcher {
+	matcherFor := func(kind termKind, name string) matcher {
+		t := termMatchers.New(v)
+		t.v, t.within = v, within
+		t.name(source.Partition.Id, source.Id, kind, name)
+		return t
+	}
+	if len(item.Tags) == 1 && len(item.Types) == 0 {
+		return matcherFor(tagTerm, item.Tags[0])
+	}
+	conditions := make(allOf, 0, len(item.Tags)+1)
+	for _, tag := range item.Tags {
+		conditions = append(conditions, matcherFor(tagTerm, tag))
+	}
+	if len(item.Types) == 0 {
+		return conditions
+	}
+	types := make(anyOf, len(item.Types))
+	for i, name := range item.Types {
+		types[i].matcher = matcherFor(typeTerm, name)
+	}
+	return append(conditions, types)
 }

@@ -15,7 +15,7 @@ func Truncate(tx *kernel.Txn, s *Stream, last *Event) error {
 	var inPartition, inSource, inStream []uint64
 	err := rewrite(tx, s, s.Head.Purged, through, "purge up to an earlier revision first", func(e *Event) []byte {
 		s.Stats.Count--
-		dropped.addEvent(s.Partition, e)
+		dropped.addEvent(tx, s.Partition, e)
 		// INVARIANT(made-ids-leave-nothing): A purged event whose ID the server made has no record, and no place in a list.
 		if e.sourcePosition != 0 {
 			inPartition, inSource, inStream = append(inPartition, e.Sequence), append(inSource, e.sourcePosition), append(inStream, s.Head.Earlier+e.Revision)

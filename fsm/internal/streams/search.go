@@ -109,7 +109,7 @@ func (q *search) searchRecent(rest *span) {
 	if len(q.named) == 1 && q.Stream != "" {
 		events = min(events, q.history(q.v).Length)
 	}
-	var sources []*kernel.Resource
+	sources := make([]*kernel.Resource, 0, 4)
 	worthwhile, candidates := terms > 0, 0
 	if worthwhile {
 		q.eachCandidate(q.v, func(r *kernel.Resource) bool {

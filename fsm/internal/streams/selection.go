@@ -13,12 +13,20 @@ type selection struct {
 	*commands.ReadEventsRequest
 	named []*kernel.Resource
 	// sources is by number, with nil for one that is not selected. Without named ones, it grows as
-	// they are met.
+	// they are met. A selection of just one has none.
 	sources map[uint64]*kernel.Resource
+	first   [1]*kernel.Resource // Memory for named.
 }
 
+var selections = kernel.PerRequest[selection]()
+
 func selectEvents(v *kernel.View, m *commands.ReadEventsRequest) (*selection, error) {
-	s := &selection{ReadEventsRequest: m, sources: map[uint64]*kernel.Resource{}}
+	s := selections.New(v)
+	if s.ReadEventsRequest = m; len(m.Sets)+len(m.Topics) == 1 {
+		s.named = s.first[:0]
+	} else {
+		s.sources = map[uint64]*kernel.Resource{}
+	}
 	for _, set := range m.Sets {
 		s.named = append(s.named, v.Resource(kernel.SetKind, set))
 	}
@@ -29,7 +37,9 @@ func selectEvents(v *kernel.View, m *commands.ReadEventsRequest) (*selection, er
 		if err := v.Require(r, s.needs(r)); err != nil {
 			return nil, err
 		}
-		s.sources[r.Id] = r
+		if s.sources != nil {
+			s.sources[r.Id] = r
+		}
 	}
 	return s, v.RequirePartition()
 }
@@ -53,6 +63,9 @@ func (s *selection) onlyTagged() bool {
 // source returns the selected source with this number, or nil.
 func (s *selection) source(v *kernel.View, id uint64) *kernel.Resource {
 	r, met := s.sources[id]
+	if s.sources == nil && s.named[0].Id == id {
+		r = s.named[0]
+	}
 	if !met && s.named == nil {
 		// INVARIANT(unfiltered-reads-are-filtered): A read of everything leaves out what the caller may not read.
 		if r = v.Holder(v.Partition(), id); r != nil && !v.Allows(r, kernel.MayRead) {

@@ -12,6 +12,7 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/logentry"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 // readAll returns the sequences in all the pages of a read, and how many pages those were.
@@ -171,6 +172,24 @@ func TestRemovedEventsLeaveNoTags(t *testing.T) {
 				t.Error("the tag is still stored")
 			}
 		})
+	}
+}
+
+// BenchmarkQueryEvents reads and encodes the 20 events of one tag, among 200,000.
+func BenchmarkQueryEvents(b *testing.B) {
+	r := newReplica(b, b.TempDir())
+	defer r.close()
+	r.publishEach(200_000, 1000, func(i int) (string, []string) { return "T", []string{fmt.Sprint(i % 10_000)} })
+	r.must(r.store.Checkpoint())
+	call, err := r.prepare(commands.OpReadEvents.Operation, &commands.ReadEventsRequest{
+		Topics: []string{"t"}, Query: []*commands.QueryItem{{Types: []string{"T"}, Tags: []string{"7"}}},
+	})
+	r.must(err)
+	call.Encoding = wire.Protobuf
+	b.ReportAllocs()
+	for b.Loop() {
+		call.Spare, err = r.machine.Read(b.Context(), call, r.now)
+		r.must(err)
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/keyload/keyload/fsm/internal/kernel"
 )
 
-var cleanup = kernel.Cleanup{Detach: detach, Reclaim: reclaim, Prefixes: []kernel.Key{{snapshotTable}, {postingTable}}, PartitionLists: []byte{partitionList}}
+var cleanup = kernel.Cleanup{Detach: detach, Reclaim: reclaim, Prefixes: []kernel.Key{{snapshotTable}, {postingTable}, {openChunkTable}}, PartitionLists: []byte{partitionList}}
 
 func detach(tx *kernel.Txn, d *kernel.Deletion) error {
 	for _, source := range d.Resources {

@@ -17,16 +17,23 @@ type search struct {
 	full     func() bool
 	take     func(*kernel.Resource, *Event)
 	refusal  error
+
+	old, recent   span // The parts without postings, and with them.
+	searched      []*kernel.Resource
+	firstSearched [1]*kernel.Resource // Memory for searched.
 }
+
+var searches = kernel.PerRequest[search]()
 
 // search hands the selected events to take, until it is full or the budget is spent, and leaves in rest
 // what it has not come to.
 func (s *selection) search(v *kernel.View, rest *span, expected int, full func() bool, take func(*kernel.Resource, *Event)) error {
-	q := search{selection: s, v: v, expected: expected, full: full, take: take}
+	q := searches.New(v)
+	q.selection, q.v, q.expected, q.full, q.take, q.searched = s, v, expected, full, take, q.firstSearched[:0]
 	// INVARIANT(old-events-match-too): Events that have no postings yet are found by a scan.
 	border := unindexed(v.Partition())
-	old, recent := span{rest.low, min(rest.high, border), rest.backward}, span{max(rest.low, border), rest.high, rest.backward}
-	parts := []*span{&old, &recent}
+	q.old, q.recent = span{rest.low, min(rest.high, border), rest.backward}, span{max(rest.low, border), rest.high, rest.backward}
+	parts := []*span{&q.old, &q.recent}
 	if rest.backward {
 		slices.Reverse(parts)
 	}
@@ -34,7 +41,7 @@ func (s *selection) search(v *kernel.View, rest *span, expected int, full func()
 		if part.empty() {
 			continue
 		}
-		if part == &recent {
+		if part == &q.recent {
 			q.searchRecent(part)
 		} else if s.onlyTagged() {
 			part.passAll() // They are older than tags.
@@ -109,26 +116,29 @@ func (q *search) searchRecent(rest *span) {
 	if len(q.named) == 1 && q.Stream != "" {
 		events = min(events, q.history(q.v).Length)
 	}
-	sources := make([]*kernel.Resource, 0, 4)
-	worthwhile, candidates := terms > 0, 0
-	if worthwhile {
-		q.eachCandidate(q.v, func(r *kernel.Resource) bool {
-			if r.Stats.Sequence > rest.low && q.source(q.v, r.Id) != nil && q.maySearch(r) {
-				sources = append(sources, r)
-			}
-			candidates++
-			lookups := terms * len(sources)
-			worthwhile = lookups <= maxTerms && uint64(max(lookups, candidates-len(q.named))) <= events
-			return worthwhile && q.refusal == nil
-		})
-	}
-	switch {
+	switch worthwhile := terms > 0 && q.findSources(rest, terms, events); {
 	case q.refusal != nil:
 	case worthwhile:
-		q.seek(rest, matcherOf(q.v, sources, query, rest), terms*len(sources))
+		q.seek(rest, matcherOf(q.v, q.searched, query, rest), terms*len(q.searched))
 	default:
 		q.scan(rest)
 	}
+}
+
+// findSources gathers those with events in a span, for as long as looking so many terms up in each is
+// less work than a scan of so many events.
+func (q *search) findSources(within *span, terms int, events uint64) (worthwhile bool) {
+	worthwhile, candidates := true, 0
+	q.eachCandidate(q.v, func(r *kernel.Resource) bool {
+		if r.Stats.Sequence > within.low && q.source(q.v, r.Id) != nil && q.maySearch(r) {
+			q.searched = append(q.searched, r)
+		}
+		candidates++
+		lookups := terms * len(q.searched)
+		worthwhile = lookups <= maxTerms && uint64(max(lookups, candidates-len(q.named))) <= events
+		return worthwhile && q.refusal == nil
+	})
+	return worthwhile
 }
 
 // termsPerRow is how many terms a matcher can combine for the work of one event.
@@ -143,12 +153,14 @@ func (q *search) seek(rest *span, m matcher, terms int) {
 			rest.passBefore(rank)
 		}
 		found, next := m.at(rank)
-		batch = q.locate(batch, rest, rest.rank(rank)*blockLength, found)
+		if base := rest.rank(rank) * blockLength; found&rest.bitsFrom(base) != 0 {
+			batch = q.locate(batch, base, found&rest.bitsFrom(base), rest.backward)
+		}
 		q.v.Work += (combined + terms) / termsPerRow
 		rank, combined = next, (combined+terms)%termsPerRow
 		// Events are fetched together, but before the next block could spend what that takes.
 		if len(batch) >= min(q.expected, largestBatch) || rank > last || q.v.Work+2*terms+len(batch) > commands.MaxWork {
-			if !q.fetch(rest, batch) {
+			if len(batch) > 0 && !q.fetch(rest, batch) {
 				return
 			}
 			batch = batch[:0]
@@ -164,22 +176,13 @@ func (q *search) seek(rest *span, m matcher, terms int) {
 // located is where an event is.
 type located struct{ sequence, record uint64 }
 
-// locate adds the events of a block that were found within a span, in its order.
-func (q *search) locate(batch []located, within *span, base, found uint64) []located {
-	if within.low >= base {
-		found &^= 2<<(within.low-base) - 1
-	}
-	if within.high-base < blockLength {
-		found &= 2<<(within.high-base) - 1
-	}
-	if found == 0 {
-		return batch
-	}
+// locate adds the events of a block that were found.
+func (q *search) locate(batch []located, base, found uint64, backward bool) []located {
 	start := base + uint64(bits.TrailingZeros64(found))
-	if within.backward {
+	if backward {
 		start = base + uint64(bits.Len64(found)) - 1
 	}
-	q.v.Fail(q.v.Store.List(partitionListOf(q.v.Partition()), start, within.backward, func(sequence, record uint64) bool {
+	q.v.Fail(q.v.Store.List(partitionListOf(q.v.Partition()), start, backward, func(sequence, record uint64) bool {
 		if sequence-base >= blockLength {
 			return false
 		}

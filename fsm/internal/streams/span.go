@@ -52,3 +52,14 @@ func (s *span) passBefore(rank uint64) {
 		s.pass(max(base, 1) - 1)
 	}
 }
+
+// bitsFrom returns those of a block's sequences that lie in the span, which must reach into the block.
+func (s *span) bitsFrom(base uint64) (bits uint64) {
+	if bits = math.MaxUint64; s.low >= base {
+		bits &^= 2<<(s.low-base) - 1
+	}
+	if s.high-base < blockLength {
+		bits &= 2<<(s.high-base) - 1
+	}
+	return bits
+}

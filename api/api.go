@@ -185,7 +185,7 @@ func (r *Request) Route() Route {
 	switch op, meta := r.call.Op, r.call.Request.GetMeta(); {
 	case op.Kind == commands.KindWrite && !op.Dispatch:
 		return Submitted
-	case op.Kind == commands.KindRead && meta.MinPosition == 0 && !r.local():
+	case op.Kind == commands.KindRead && meta.MinPosition == 0 && !r.local() && wire.WaitOf(r.call.Request) == 0:
 		return Batched
 	}
 	return Blocking

@@ -8,16 +8,30 @@ import (
 	"github.com/keyload/keyload/commands"
 	"github.com/keyload/keyload/fsm"
 	"github.com/keyload/keyload/internal/watch"
+	"github.com/keyload/keyload/internal/wire"
 )
 
 func (r *Request) local() bool { return r.call.Request.GetMeta().Consistency == "local" }
 
 func (r *Request) read(ctx context.Context) ([]byte, error) {
 	now, err := r.catchUp(ctx)
+	if wait := wire.WaitOf(r.call.Request); wait > 0 && err == nil {
+		err = r.awaitAnswer(ctx, r.started.Add(wait))
+		now = r.service.node.Now()
+	}
 	if err != nil {
 		return nil, err
 	}
 	return r.readAt(ctx, now)
+}
+
+// awaitAnswer returns once the read's answer is final, or at the deadline.
+func (r *Request) awaitAnswer(ctx context.Context, deadline time.Time) error {
+	s := r.service
+	ctx, stop := s.untilDrained(ctx)
+	defer stop()
+	_, err := s.await(ctx, deadline, func() (bool, fsm.Wait, error) { return s.machine.PeekReady(ctx, r.call, s.node.Now()) })
+	return err
 }
 
 func (r *Request) readAt(ctx context.Context, now time.Time) ([]byte, error) {

@@ -101,6 +101,8 @@ var (
 	OpListGroupEvents = declare[ListGroupEventsRequest, PendingEventList]("ListGroupEvents")
 	// Shows how one event stands in a group: its state, its last errors, and what it waits behind.
 	OpInspectEvent = declare[InspectEventRequest, InspectedEvent]("InspectEvent")
+	// Waits until a group has finished the events of a receipt, so that what it made of them can be read.
+	OpWaitForGroup = declare[WaitForGroupRequest, GroupProgress]("WaitForGroup")
 	// Makes a group's events that are backing off or snoozed due now.
 	OpRetryEvents = declare[RetryEventsRequest, Count]("RetryEvents")
 	// Counts the unfinished work of each queue and group, in every partition of a database.

@@ -2245,6 +2245,40 @@ func (m *InspectEventRequest) check() *flaw {
 	return refine(m)
 }
 
+func (m *WaitForGroupRequest) check() *flaw {
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta == nil {
+		m.Meta = new(Meta)
+	}
+	if f := m.Meta.check(); f != nil {
+		return f
+	}
+	if !(len(m.Group) != 0) {
+		return missing().at("group")
+	}
+	if len(m.Group) != 0 {
+		if f := checkName(m.Group); f != nil {
+			return f.at("group")
+		}
+	}
+	if f := checkLength(len(m.Sequences), 1000); f != nil {
+		return f.at("sequences")
+	}
+	if m.Wait != nil {
+		if f := checkDuration(m.Wait, 60); f != nil {
+			return f.at("wait")
+		}
+	}
+	if m.Time != nil {
+		if f := checkTime(m.Time); f != nil {
+			return f.at("time")
+		}
+	}
+	return refine(m)
+}
+
 func (m *RetryEventsRequest) check() *flaw {
 	if len(m.unknownFields) > 0 {
 		return unknownField(m.unknownFields)

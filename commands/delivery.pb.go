@@ -3016,6 +3016,166 @@ func (x *InspectedEvent) GetErrors() []*FailedAttempt {
 	return nil
 }
 
+type WaitForGroupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// The sequences in a receipt. The group must finish these events, and all earlier ones but those
+	// that a failure of another key holds up.
+	Sequences []uint64 `protobuf:"varint,3,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
+	// Instead: the group must finish every event up to this sequence. Default: the partition's last.
+	Through uint64 `protobuf:"varint,4,opt,name=through,proto3" json:"through,omitempty"`
+	// Waits this long for that. Default: no wait.
+	Wait *durationpb.Duration `protobuf:"bytes,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The time of the receipt. It guards against one of another partition.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WaitForGroupRequest) Reset() {
+	*x = WaitForGroupRequest{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WaitForGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WaitForGroupRequest) ProtoMessage() {}
+
+func (x *WaitForGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WaitForGroupRequest.ProtoReflect.Descriptor instead.
+func (*WaitForGroupRequest) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *WaitForGroupRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *WaitForGroupRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *WaitForGroupRequest) GetSequences() []uint64 {
+	if x != nil {
+		return x.Sequences
+	}
+	return nil
+}
+
+func (x *WaitForGroupRequest) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+func (x *WaitForGroupRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *WaitForGroupRequest) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+type GroupProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cut   *Cut                   `protobuf:"bytes,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	// The group has finished what was asked for.
+	Passed bool `protobuf:"varint,2,opt,name=passed,proto3" json:"passed,omitempty"`
+	// The last sequence that was asked for.
+	Through uint64 `protobuf:"varint,3,opt,name=through,proto3" json:"through,omitempty"`
+	// The sequence of a dead event that keeps it from passing.
+	Dead          *uint64 `protobuf:"varint,4,opt,name=dead,proto3,oneof" json:"dead,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupProgress) Reset() {
+	*x = GroupProgress{}
+	mi := &file_keyload_v1_delivery_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupProgress) ProtoMessage() {}
+
+func (x *GroupProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_keyload_v1_delivery_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupProgress.ProtoReflect.Descriptor instead.
+func (*GroupProgress) Descriptor() ([]byte, []int) {
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *GroupProgress) GetCut() *Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *GroupProgress) GetPassed() bool {
+	if x != nil {
+		return x.Passed
+	}
+	return false
+}
+
+func (x *GroupProgress) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+func (x *GroupProgress) GetDead() uint64 {
+	if x != nil && x.Dead != nil {
+		return *x.Dead
+	}
+	return 0
+}
+
 type RetryEventsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -3027,7 +3187,7 @@ type RetryEventsRequest struct {
 
 func (x *RetryEventsRequest) Reset() {
 	*x = RetryEventsRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[38]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3039,7 +3199,7 @@ func (x *RetryEventsRequest) String() string {
 func (*RetryEventsRequest) ProtoMessage() {}
 
 func (x *RetryEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[38]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3052,7 +3212,7 @@ func (x *RetryEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryEventsRequest.ProtoReflect.Descriptor instead.
 func (*RetryEventsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{38}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RetryEventsRequest) GetMeta() *Meta {
@@ -3093,7 +3253,7 @@ type ListBacklogsRequest struct {
 
 func (x *ListBacklogsRequest) Reset() {
 	*x = ListBacklogsRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[39]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3105,7 +3265,7 @@ func (x *ListBacklogsRequest) String() string {
 func (*ListBacklogsRequest) ProtoMessage() {}
 
 func (x *ListBacklogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[39]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3118,7 +3278,7 @@ func (x *ListBacklogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBacklogsRequest.ProtoReflect.Descriptor instead.
 func (*ListBacklogsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{39}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListBacklogsRequest) GetMeta() *Meta {
@@ -3174,7 +3334,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[40]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3186,7 +3346,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[40]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3199,7 +3359,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{40}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Tally) GetReady() uint64 {
@@ -3259,7 +3419,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[41]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3271,7 +3431,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[41]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3284,7 +3444,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{41}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Backlog) GetPartition() string {
@@ -3335,7 +3495,7 @@ type BacklogList struct {
 
 func (x *BacklogList) Reset() {
 	*x = BacklogList{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[42]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3347,7 +3507,7 @@ func (x *BacklogList) String() string {
 func (*BacklogList) ProtoMessage() {}
 
 func (x *BacklogList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[42]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3360,7 +3520,7 @@ func (x *BacklogList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BacklogList.ProtoReflect.Descriptor instead.
 func (*BacklogList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{42}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *BacklogList) GetCut() *Cut {
@@ -3405,7 +3565,7 @@ type ListPinsRequest struct {
 
 func (x *ListPinsRequest) Reset() {
 	*x = ListPinsRequest{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[43]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3417,7 +3577,7 @@ func (x *ListPinsRequest) String() string {
 func (*ListPinsRequest) ProtoMessage() {}
 
 func (x *ListPinsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[43]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3430,7 +3590,7 @@ func (x *ListPinsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPinsRequest.ProtoReflect.Descriptor instead.
 func (*ListPinsRequest) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{43}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListPinsRequest) GetMeta() *Meta {
@@ -3477,7 +3637,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[44]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3489,7 +3649,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[44]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3502,7 +3662,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{44}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Pin) GetGroup() string {
@@ -3544,7 +3704,7 @@ type PinList struct {
 
 func (x *PinList) Reset() {
 	*x = PinList{}
-	mi := &file_keyload_v1_delivery_proto_msgTypes[45]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3556,7 +3716,7 @@ func (x *PinList) String() string {
 func (*PinList) ProtoMessage() {}
 
 func (x *PinList) ProtoReflect() protoreflect.Message {
-	mi := &file_keyload_v1_delivery_proto_msgTypes[45]
+	mi := &file_keyload_v1_delivery_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3569,7 +3729,7 @@ func (x *PinList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PinList.ProtoReflect.Descriptor instead.
 func (*PinList) Descriptor() ([]byte, []int) {
-	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{45}
+	return file_keyload_v1_delivery_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *PinList) GetCut() *Cut {
@@ -3852,7 +4012,20 @@ const file_keyload_v1_delivery_proto_rawDesc = "" +
 	"\apending\x18\x03 \x01(\v2\x18.keyload.v1.PendingEventB\x06\u0083\x1c\x02(\x01R\apending\x12\x1b\n" +
 	"\x06behind\x18\x04 \x01(\x04H\x00R\x06behind\x88\x01\x01\x121\n" +
 	"\x06errors\x18\x05 \x03(\v2\x19.keyload.v1.FailedAttemptR\x06errorsB\t\n" +
-	"\a_behind\"\x89\x01\n" +
+	"\a_behind\"\x89\x02\n" +
+	"\x13WaitForGroupRequest\x12,\n" +
+	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
+	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12%\n" +
+	"\tsequences\x18\x03 \x03(\x04B\a\u0083\x1c\x03 \xe8\aR\tsequences\x12\x18\n" +
+	"\athrough\x18\x04 \x01(\x04R\athrough\x125\n" +
+	"\x04wait\x18\x05 \x01(\v2\x19.google.protobuf.DurationB\x06\u0083\x1c\x02 <R\x04wait\x12.\n" +
+	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x8e\x01\n" +
+	"\rGroupProgress\x12)\n" +
+	"\x03cut\x18\x01 \x01(\v2\x0f.keyload.v1.CutB\x06\u0083\x1c\x02(\x01R\x03cut\x12\x16\n" +
+	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x18\n" +
+	"\athrough\x18\x03 \x01(\x04R\athrough\x12\x17\n" +
+	"\x04dead\x18\x04 \x01(\x04H\x00R\x04dead\x88\x01\x01B\a\n" +
+	"\x05_dead\"\x89\x01\n" +
 	"\x12RetryEventsRequest\x12,\n" +
 	"\x04meta\x18\x01 \x01(\v2\x10.keyload.v1.MetaB\x06\u0083\x1c\x02(\x01R\x04meta\x12\x1c\n" +
 	"\x05group\x18\x02 \x01(\tB\x06\u0083\x1c\x02\b\x01R\x05group\x12'\n" +
@@ -3909,7 +4082,7 @@ func file_keyload_v1_delivery_proto_rawDescGZIP() []byte {
 	return file_keyload_v1_delivery_proto_rawDescData
 }
 
-var file_keyload_v1_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_keyload_v1_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_keyload_v1_delivery_proto_goTypes = []any{
 	(*Claiming)(nil),               // 0: keyload.v1.Claiming
 	(*ReceiveRequest)(nil),         // 1: keyload.v1.ReceiveRequest
@@ -3949,120 +4122,126 @@ var file_keyload_v1_delivery_proto_goTypes = []any{
 	(*PendingEventList)(nil),       // 35: keyload.v1.PendingEventList
 	(*InspectEventRequest)(nil),    // 36: keyload.v1.InspectEventRequest
 	(*InspectedEvent)(nil),         // 37: keyload.v1.InspectedEvent
-	(*RetryEventsRequest)(nil),     // 38: keyload.v1.RetryEventsRequest
-	(*ListBacklogsRequest)(nil),    // 39: keyload.v1.ListBacklogsRequest
-	(*Tally)(nil),                  // 40: keyload.v1.Tally
-	(*Backlog)(nil),                // 41: keyload.v1.Backlog
-	(*BacklogList)(nil),            // 42: keyload.v1.BacklogList
-	(*ListPinsRequest)(nil),        // 43: keyload.v1.ListPinsRequest
-	(*Pin)(nil),                    // 44: keyload.v1.Pin
-	(*PinList)(nil),                // 45: keyload.v1.PinList
-	(*durationpb.Duration)(nil),    // 46: google.protobuf.Duration
-	(*Meta)(nil),                   // 47: keyload.v1.Meta
-	(*Stamp)(nil),                  // 48: keyload.v1.Stamp
-	(*Cut)(nil),                    // 49: keyload.v1.Cut
-	(*timestamppb.Timestamp)(nil),  // 50: google.protobuf.Timestamp
-	(*More)(nil),                   // 51: keyload.v1.More
-	(*Retry)(nil),                  // 52: keyload.v1.Retry
-	(*Limits)(nil),                 // 53: keyload.v1.Limits
-	(*Event)(nil),                  // 54: keyload.v1.Event
-	(*Paging)(nil),                 // 55: keyload.v1.Paging
+	(*WaitForGroupRequest)(nil),    // 38: keyload.v1.WaitForGroupRequest
+	(*GroupProgress)(nil),          // 39: keyload.v1.GroupProgress
+	(*RetryEventsRequest)(nil),     // 40: keyload.v1.RetryEventsRequest
+	(*ListBacklogsRequest)(nil),    // 41: keyload.v1.ListBacklogsRequest
+	(*Tally)(nil),                  // 42: keyload.v1.Tally
+	(*Backlog)(nil),                // 43: keyload.v1.Backlog
+	(*BacklogList)(nil),            // 44: keyload.v1.BacklogList
+	(*ListPinsRequest)(nil),        // 45: keyload.v1.ListPinsRequest
+	(*Pin)(nil),                    // 46: keyload.v1.Pin
+	(*PinList)(nil),                // 47: keyload.v1.PinList
+	(*durationpb.Duration)(nil),    // 48: google.protobuf.Duration
+	(*Meta)(nil),                   // 49: keyload.v1.Meta
+	(*Stamp)(nil),                  // 50: keyload.v1.Stamp
+	(*Cut)(nil),                    // 51: keyload.v1.Cut
+	(*timestamppb.Timestamp)(nil),  // 52: google.protobuf.Timestamp
+	(*More)(nil),                   // 53: keyload.v1.More
+	(*Retry)(nil),                  // 54: keyload.v1.Retry
+	(*Limits)(nil),                 // 55: keyload.v1.Limits
+	(*Event)(nil),                  // 56: keyload.v1.Event
+	(*Paging)(nil),                 // 57: keyload.v1.Paging
 }
 var file_keyload_v1_delivery_proto_depIdxs = []int32{
-	46, // 0: keyload.v1.Claiming.wait:type_name -> google.protobuf.Duration
-	46, // 1: keyload.v1.Claiming.lease:type_name -> google.protobuf.Duration
-	47, // 2: keyload.v1.ReceiveRequest.meta:type_name -> keyload.v1.Meta
+	48, // 0: keyload.v1.Claiming.wait:type_name -> google.protobuf.Duration
+	48, // 1: keyload.v1.Claiming.lease:type_name -> google.protobuf.Duration
+	49, // 2: keyload.v1.ReceiveRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 3: keyload.v1.ReceiveRequest.claiming:type_name -> keyload.v1.Claiming
-	48, // 4: keyload.v1.Deliveries.stamp:type_name -> keyload.v1.Stamp
+	50, // 4: keyload.v1.Deliveries.stamp:type_name -> keyload.v1.Stamp
 	2,  // 5: keyload.v1.Deliveries.deliveries:type_name -> keyload.v1.Delivery
-	46, // 6: keyload.v1.Deliveries.lease:type_name -> google.protobuf.Duration
-	47, // 7: keyload.v1.QueueRequest.meta:type_name -> keyload.v1.Meta
-	49, // 8: keyload.v1.QueueInfo.cut:type_name -> keyload.v1.Cut
-	46, // 9: keyload.v1.QueueInfo.oldest:type_name -> google.protobuf.Duration
-	47, // 10: keyload.v1.ListMessagesRequest.meta:type_name -> keyload.v1.Meta
-	50, // 11: keyload.v1.QueuedMessage.due:type_name -> google.protobuf.Timestamp
-	50, // 12: keyload.v1.QueuedMessage.died:type_name -> google.protobuf.Timestamp
-	47, // 13: keyload.v1.InspectMessageRequest.meta:type_name -> keyload.v1.Meta
-	50, // 14: keyload.v1.FailedAttempt.time:type_name -> google.protobuf.Timestamp
-	49, // 15: keyload.v1.InspectedMessage.cut:type_name -> keyload.v1.Cut
+	48, // 6: keyload.v1.Deliveries.lease:type_name -> google.protobuf.Duration
+	49, // 7: keyload.v1.QueueRequest.meta:type_name -> keyload.v1.Meta
+	51, // 8: keyload.v1.QueueInfo.cut:type_name -> keyload.v1.Cut
+	48, // 9: keyload.v1.QueueInfo.oldest:type_name -> google.protobuf.Duration
+	49, // 10: keyload.v1.ListMessagesRequest.meta:type_name -> keyload.v1.Meta
+	52, // 11: keyload.v1.QueuedMessage.due:type_name -> google.protobuf.Timestamp
+	52, // 12: keyload.v1.QueuedMessage.died:type_name -> google.protobuf.Timestamp
+	49, // 13: keyload.v1.InspectMessageRequest.meta:type_name -> keyload.v1.Meta
+	52, // 14: keyload.v1.FailedAttempt.time:type_name -> google.protobuf.Timestamp
+	51, // 15: keyload.v1.InspectedMessage.cut:type_name -> keyload.v1.Cut
 	7,  // 16: keyload.v1.InspectedMessage.message:type_name -> keyload.v1.QueuedMessage
 	9,  // 17: keyload.v1.InspectedMessage.errors:type_name -> keyload.v1.FailedAttempt
-	47, // 18: keyload.v1.RetryMessagesRequest.meta:type_name -> keyload.v1.Meta
-	49, // 19: keyload.v1.MessageList.cut:type_name -> keyload.v1.Cut
+	49, // 18: keyload.v1.RetryMessagesRequest.meta:type_name -> keyload.v1.Meta
+	51, // 19: keyload.v1.MessageList.cut:type_name -> keyload.v1.Cut
 	7,  // 20: keyload.v1.MessageList.messages:type_name -> keyload.v1.QueuedMessage
-	51, // 21: keyload.v1.MessageList.more:type_name -> keyload.v1.More
-	47, // 22: keyload.v1.ClaimRequest.meta:type_name -> keyload.v1.Meta
-	50, // 23: keyload.v1.ClaimRequest.due:type_name -> google.protobuf.Timestamp
-	46, // 24: keyload.v1.ClaimRequest.lease:type_name -> google.protobuf.Duration
-	48, // 25: keyload.v1.Claim.stamp:type_name -> keyload.v1.Stamp
+	53, // 21: keyload.v1.MessageList.more:type_name -> keyload.v1.More
+	49, // 22: keyload.v1.ClaimRequest.meta:type_name -> keyload.v1.Meta
+	52, // 23: keyload.v1.ClaimRequest.due:type_name -> google.protobuf.Timestamp
+	48, // 24: keyload.v1.ClaimRequest.lease:type_name -> google.protobuf.Duration
+	50, // 25: keyload.v1.Claim.stamp:type_name -> keyload.v1.Stamp
 	2,  // 26: keyload.v1.Claim.delivery:type_name -> keyload.v1.Delivery
-	46, // 27: keyload.v1.Claim.lease:type_name -> google.protobuf.Duration
-	47, // 28: keyload.v1.DeadMessagesRequest.meta:type_name -> keyload.v1.Meta
-	50, // 29: keyload.v1.DeadMessagesRequest.died_by:type_name -> google.protobuf.Timestamp
-	48, // 30: keyload.v1.Count.stamp:type_name -> keyload.v1.Stamp
-	50, // 31: keyload.v1.Count.died_by:type_name -> google.protobuf.Timestamp
-	47, // 32: keyload.v1.CreateGroupRequest.meta:type_name -> keyload.v1.Meta
+	48, // 27: keyload.v1.Claim.lease:type_name -> google.protobuf.Duration
+	49, // 28: keyload.v1.DeadMessagesRequest.meta:type_name -> keyload.v1.Meta
+	52, // 29: keyload.v1.DeadMessagesRequest.died_by:type_name -> google.protobuf.Timestamp
+	50, // 30: keyload.v1.Count.stamp:type_name -> keyload.v1.Stamp
+	52, // 31: keyload.v1.Count.died_by:type_name -> google.protobuf.Timestamp
+	49, // 32: keyload.v1.CreateGroupRequest.meta:type_name -> keyload.v1.Meta
 	17, // 33: keyload.v1.CreateGroupRequest.source:type_name -> keyload.v1.GroupSource
-	52, // 34: keyload.v1.CreateGroupRequest.retry:type_name -> keyload.v1.Retry
-	53, // 35: keyload.v1.CreateGroupRequest.limits:type_name -> keyload.v1.Limits
-	52, // 36: keyload.v1.GroupSettings.retry:type_name -> keyload.v1.Retry
-	53, // 37: keyload.v1.GroupSettings.limits:type_name -> keyload.v1.Limits
-	47, // 38: keyload.v1.UpdateGroupRequest.meta:type_name -> keyload.v1.Meta
+	54, // 34: keyload.v1.CreateGroupRequest.retry:type_name -> keyload.v1.Retry
+	55, // 35: keyload.v1.CreateGroupRequest.limits:type_name -> keyload.v1.Limits
+	54, // 36: keyload.v1.GroupSettings.retry:type_name -> keyload.v1.Retry
+	55, // 37: keyload.v1.GroupSettings.limits:type_name -> keyload.v1.Limits
+	49, // 38: keyload.v1.UpdateGroupRequest.meta:type_name -> keyload.v1.Meta
 	19, // 39: keyload.v1.UpdateGroupRequest.settings:type_name -> keyload.v1.GroupSettings
-	47, // 40: keyload.v1.GroupRequest.meta:type_name -> keyload.v1.Meta
-	47, // 41: keyload.v1.GroupReceiveRequest.meta:type_name -> keyload.v1.Meta
+	49, // 40: keyload.v1.GroupRequest.meta:type_name -> keyload.v1.Meta
+	49, // 41: keyload.v1.GroupReceiveRequest.meta:type_name -> keyload.v1.Meta
 	0,  // 42: keyload.v1.GroupReceiveRequest.claiming:type_name -> keyload.v1.Claiming
-	54, // 43: keyload.v1.EventDelivery.event:type_name -> keyload.v1.Event
-	48, // 44: keyload.v1.EventDeliveries.stamp:type_name -> keyload.v1.Stamp
+	56, // 43: keyload.v1.EventDelivery.event:type_name -> keyload.v1.Event
+	50, // 44: keyload.v1.EventDeliveries.stamp:type_name -> keyload.v1.Stamp
 	23, // 45: keyload.v1.EventDeliveries.deliveries:type_name -> keyload.v1.EventDelivery
-	46, // 46: keyload.v1.EventDeliveries.lease:type_name -> google.protobuf.Duration
+	48, // 46: keyload.v1.EventDeliveries.lease:type_name -> google.protobuf.Duration
 	17, // 47: keyload.v1.Group.source:type_name -> keyload.v1.GroupSource
-	52, // 48: keyload.v1.Group.retry:type_name -> keyload.v1.Retry
-	53, // 49: keyload.v1.Group.limits:type_name -> keyload.v1.Limits
-	46, // 50: keyload.v1.Group.oldest:type_name -> google.protobuf.Duration
-	49, // 51: keyload.v1.FoundGroup.cut:type_name -> keyload.v1.Cut
+	54, // 48: keyload.v1.Group.retry:type_name -> keyload.v1.Retry
+	55, // 49: keyload.v1.Group.limits:type_name -> keyload.v1.Limits
+	48, // 50: keyload.v1.Group.oldest:type_name -> google.protobuf.Duration
+	51, // 51: keyload.v1.FoundGroup.cut:type_name -> keyload.v1.Cut
 	25, // 52: keyload.v1.FoundGroup.info:type_name -> keyload.v1.Group
-	49, // 53: keyload.v1.GroupList.cut:type_name -> keyload.v1.Cut
+	51, // 53: keyload.v1.GroupList.cut:type_name -> keyload.v1.Cut
 	25, // 54: keyload.v1.GroupList.groups:type_name -> keyload.v1.Group
-	51, // 55: keyload.v1.GroupList.more:type_name -> keyload.v1.More
-	47, // 56: keyload.v1.SeekRequest.meta:type_name -> keyload.v1.Meta
-	47, // 57: keyload.v1.ListDeadEventsRequest.meta:type_name -> keyload.v1.Meta
-	54, // 58: keyload.v1.DeadEvent.event:type_name -> keyload.v1.Event
-	50, // 59: keyload.v1.DeadEvent.died:type_name -> google.protobuf.Timestamp
-	49, // 60: keyload.v1.DeadEventList.cut:type_name -> keyload.v1.Cut
+	53, // 55: keyload.v1.GroupList.more:type_name -> keyload.v1.More
+	49, // 56: keyload.v1.SeekRequest.meta:type_name -> keyload.v1.Meta
+	49, // 57: keyload.v1.ListDeadEventsRequest.meta:type_name -> keyload.v1.Meta
+	56, // 58: keyload.v1.DeadEvent.event:type_name -> keyload.v1.Event
+	52, // 59: keyload.v1.DeadEvent.died:type_name -> google.protobuf.Timestamp
+	51, // 60: keyload.v1.DeadEventList.cut:type_name -> keyload.v1.Cut
 	30, // 61: keyload.v1.DeadEventList.dead:type_name -> keyload.v1.DeadEvent
-	51, // 62: keyload.v1.DeadEventList.more:type_name -> keyload.v1.More
-	47, // 63: keyload.v1.DeadEventsRequest.meta:type_name -> keyload.v1.Meta
-	50, // 64: keyload.v1.DeadEventsRequest.died_by:type_name -> google.protobuf.Timestamp
-	47, // 65: keyload.v1.ListGroupEventsRequest.meta:type_name -> keyload.v1.Meta
-	54, // 66: keyload.v1.PendingEvent.event:type_name -> keyload.v1.Event
-	50, // 67: keyload.v1.PendingEvent.due:type_name -> google.protobuf.Timestamp
-	50, // 68: keyload.v1.PendingEvent.died:type_name -> google.protobuf.Timestamp
-	49, // 69: keyload.v1.PendingEventList.cut:type_name -> keyload.v1.Cut
+	53, // 62: keyload.v1.DeadEventList.more:type_name -> keyload.v1.More
+	49, // 63: keyload.v1.DeadEventsRequest.meta:type_name -> keyload.v1.Meta
+	52, // 64: keyload.v1.DeadEventsRequest.died_by:type_name -> google.protobuf.Timestamp
+	49, // 65: keyload.v1.ListGroupEventsRequest.meta:type_name -> keyload.v1.Meta
+	56, // 66: keyload.v1.PendingEvent.event:type_name -> keyload.v1.Event
+	52, // 67: keyload.v1.PendingEvent.due:type_name -> google.protobuf.Timestamp
+	52, // 68: keyload.v1.PendingEvent.died:type_name -> google.protobuf.Timestamp
+	51, // 69: keyload.v1.PendingEventList.cut:type_name -> keyload.v1.Cut
 	34, // 70: keyload.v1.PendingEventList.events:type_name -> keyload.v1.PendingEvent
-	51, // 71: keyload.v1.PendingEventList.more:type_name -> keyload.v1.More
-	47, // 72: keyload.v1.InspectEventRequest.meta:type_name -> keyload.v1.Meta
-	49, // 73: keyload.v1.InspectedEvent.cut:type_name -> keyload.v1.Cut
+	53, // 71: keyload.v1.PendingEventList.more:type_name -> keyload.v1.More
+	49, // 72: keyload.v1.InspectEventRequest.meta:type_name -> keyload.v1.Meta
+	51, // 73: keyload.v1.InspectedEvent.cut:type_name -> keyload.v1.Cut
 	34, // 74: keyload.v1.InspectedEvent.pending:type_name -> keyload.v1.PendingEvent
 	9,  // 75: keyload.v1.InspectedEvent.errors:type_name -> keyload.v1.FailedAttempt
-	47, // 76: keyload.v1.RetryEventsRequest.meta:type_name -> keyload.v1.Meta
-	47, // 77: keyload.v1.ListBacklogsRequest.meta:type_name -> keyload.v1.Meta
-	46, // 78: keyload.v1.ListBacklogsRequest.stuck_for:type_name -> google.protobuf.Duration
-	55, // 79: keyload.v1.ListBacklogsRequest.paging:type_name -> keyload.v1.Paging
-	46, // 80: keyload.v1.Tally.oldest:type_name -> google.protobuf.Duration
-	40, // 81: keyload.v1.Backlog.tally:type_name -> keyload.v1.Tally
-	49, // 82: keyload.v1.BacklogList.cut:type_name -> keyload.v1.Cut
-	41, // 83: keyload.v1.BacklogList.backlogs:type_name -> keyload.v1.Backlog
-	40, // 84: keyload.v1.BacklogList.total:type_name -> keyload.v1.Tally
-	51, // 85: keyload.v1.BacklogList.more:type_name -> keyload.v1.More
-	47, // 86: keyload.v1.ListPinsRequest.meta:type_name -> keyload.v1.Meta
-	49, // 87: keyload.v1.PinList.cut:type_name -> keyload.v1.Cut
-	44, // 88: keyload.v1.PinList.pins:type_name -> keyload.v1.Pin
-	89, // [89:89] is the sub-list for method output_type
-	89, // [89:89] is the sub-list for method input_type
-	89, // [89:89] is the sub-list for extension type_name
-	89, // [89:89] is the sub-list for extension extendee
-	0,  // [0:89] is the sub-list for field type_name
+	49, // 76: keyload.v1.WaitForGroupRequest.meta:type_name -> keyload.v1.Meta
+	48, // 77: keyload.v1.WaitForGroupRequest.wait:type_name -> google.protobuf.Duration
+	52, // 78: keyload.v1.WaitForGroupRequest.time:type_name -> google.protobuf.Timestamp
+	51, // 79: keyload.v1.GroupProgress.cut:type_name -> keyload.v1.Cut
+	49, // 80: keyload.v1.RetryEventsRequest.meta:type_name -> keyload.v1.Meta
+	49, // 81: keyload.v1.ListBacklogsRequest.meta:type_name -> keyload.v1.Meta
+	48, // 82: keyload.v1.ListBacklogsRequest.stuck_for:type_name -> google.protobuf.Duration
+	57, // 83: keyload.v1.ListBacklogsRequest.paging:type_name -> keyload.v1.Paging
+	48, // 84: keyload.v1.Tally.oldest:type_name -> google.protobuf.Duration
+	42, // 85: keyload.v1.Backlog.tally:type_name -> keyload.v1.Tally
+	51, // 86: keyload.v1.BacklogList.cut:type_name -> keyload.v1.Cut
+	43, // 87: keyload.v1.BacklogList.backlogs:type_name -> keyload.v1.Backlog
+	42, // 88: keyload.v1.BacklogList.total:type_name -> keyload.v1.Tally
+	53, // 89: keyload.v1.BacklogList.more:type_name -> keyload.v1.More
+	49, // 90: keyload.v1.ListPinsRequest.meta:type_name -> keyload.v1.Meta
+	51, // 91: keyload.v1.PinList.cut:type_name -> keyload.v1.Cut
+	46, // 92: keyload.v1.PinList.pins:type_name -> keyload.v1.Pin
+	93, // [93:93] is the sub-list for method output_type
+	93, // [93:93] is the sub-list for method input_type
+	93, // [93:93] is the sub-list for extension type_name
+	93, // [93:93] is the sub-list for extension extendee
+	0,  // [0:93] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_delivery_proto_init() }
@@ -4078,13 +4257,14 @@ func file_keyload_v1_delivery_proto_init() {
 	file_keyload_v1_delivery_proto_msgTypes[28].OneofWrappers = []any{}
 	file_keyload_v1_delivery_proto_msgTypes[34].OneofWrappers = []any{}
 	file_keyload_v1_delivery_proto_msgTypes[37].OneofWrappers = []any{}
+	file_keyload_v1_delivery_proto_msgTypes[39].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keyload_v1_delivery_proto_rawDesc), len(file_keyload_v1_delivery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   46,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

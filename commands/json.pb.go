@@ -5022,6 +5022,94 @@ func (m *InspectedEvent) readMember(d *jsontext.Decoder, name []byte) error {
 	return unknownMember(d)
 }
 
+func (m *WaitForGroupRequest) appendMembers(b []byte) []byte {
+	if m.Meta != nil {
+		b = m.Meta.appendMembers(b)
+	}
+	b = append(appendString(append(b, `"group":`...), m.Group), ',')
+	b = append(appendList(append(b, `"sequences":`...), m.Sequences, appendUint), ',')
+	b = append(appendUint(append(b, `"through":`...), m.Through), ',')
+	if m.Wait != nil {
+		b = append(appendDuration(append(b, `"wait":`...), m.Wait), ',')
+	}
+	if m.Time != nil {
+		b = append(appendTime(append(b, `"time":`...), m.Time), ',')
+	}
+	return b
+}
+
+func (m *WaitForGroupRequest) sizeMembers() (n int) {
+	if m.Meta != nil {
+		n += m.Meta.sizeMembers()
+	}
+	n += 9 + sizeString(m.Group)
+	n += 13 + sizeList(m.Sequences, sizeUint)
+	n += 11 + sizeUint(m.Through)
+	if m.Wait != nil {
+		n += 8 + sizeDuration(m.Wait)
+	}
+	if m.Time != nil {
+		n += 8 + sizeTime(m.Time)
+	}
+	return n
+}
+
+func (m *WaitForGroupRequest) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "tenant", "database", "partition", "incarnation", "command_id", "consistency", "min_position", "intent":
+		return allocated(&m.Meta).readMember(d, name)
+	case "group":
+		return readString(d, &m.Group)
+	case "sequences":
+		return readList(d, &m.Sequences, readUint)
+	case "through":
+		return readUint(d, &m.Through)
+	case "wait":
+		return readDuration(d, &m.Wait)
+	case "time":
+		return readTime(d, &m.Time)
+	}
+	return unknownMember(d)
+}
+
+func (m *GroupProgress) appendMembers(b []byte) []byte {
+	if m.Cut != nil {
+		b = m.Cut.appendMembers(b)
+	}
+	b = append(appendBool(append(b, `"passed":`...), m.Passed), ',')
+	b = append(appendUint(append(b, `"through":`...), m.Through), ',')
+	if m.Dead != nil {
+		b = append(appendUint(append(b, `"dead":`...), *m.Dead), ',')
+	}
+	return b
+}
+
+func (m *GroupProgress) sizeMembers() (n int) {
+	if m.Cut != nil {
+		n += m.Cut.sizeMembers()
+	}
+	n += 10 + sizeBool(m.Passed)
+	n += 11 + sizeUint(m.Through)
+	if m.Dead != nil {
+		n += 8 + sizeUint(*m.Dead)
+	}
+	return n
+}
+
+func (m *GroupProgress) readMember(d *jsontext.Decoder, name []byte) error {
+	switch string(name) {
+	case "incarnation", "position":
+		return allocated(&m.Cut).readMember(d, name)
+	case "passed":
+		return readBool(d, &m.Passed)
+	case "through":
+		return readUint(d, &m.Through)
+	case "dead":
+		return readOptional(d, &m.Dead, readUint)
+	}
+	return unknownMember(d)
+}
+
 func (m *RetryEventsRequest) appendMembers(b []byte) []byte {
 	if m.Meta != nil {
 		b = m.Meta.appendMembers(b)

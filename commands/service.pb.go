@@ -26,7 +26,7 @@ var File_keyload_v1_service_proto protoreflect.FileDescriptor
 const file_keyload_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18keyload/v1/service.proto\x12\n" +
-	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/deletion.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\xa7:\n" +
+	"keyload.v1\x1a\x16keyload/v1/admin.proto\x1a\x17keyload/v1/commit.proto\x1a\x17keyload/v1/common.proto\x1a\x19keyload/v1/deletion.proto\x1a\x19keyload/v1/delivery.proto\x1a\x1akeyload/v1/documents.proto\x1a\x16keyload/v1/feeds.proto\x1a\x18keyload/v1/options.proto\x1a\x16keyload/v1/reads.proto\x1a\x1akeyload/v1/schedules.proto2\x91;\n" +
 	"\aKeyload\x12Q\n" +
 	"\x06Commit\x12\x19.keyload.v1.CommitRequest\x1a\x13.keyload.v1.Receipt\"\x17\u0083\x1c\x13\n" +
 	"\x06commit\x10\x01\x1a\x05write \x01\x12]\n" +
@@ -126,7 +126,9 @@ const file_keyload_v1_service_proto_rawDesc = "" +
 	"\x0fListGroupEvents\x12\".keyload.v1.ListGroupEventsRequest\x1a\x1c.keyload.v1.PendingEventList\"\x1d\u0083\x1c\x19\n" +
 	"\rgroups/events\x10A\x1a\x04read8\x02\x12k\n" +
 	"\fInspectEvent\x12\x1f.keyload.v1.InspectEventRequest\x1a\x1a.keyload.v1.InspectedEvent\"\x1e\u0083\x1c\x1a\n" +
-	"\x0egroups/inspect\x10B\x1a\x04read8\x02\x12_\n" +
+	"\x0egroups/inspect\x10B\x1a\x04read8\x02\x12h\n" +
+	"\fWaitForGroup\x12\x1f.keyload.v1.WaitForGroupRequest\x1a\x19.keyload.v1.GroupProgress\"\x1c\u0083\x1c\x18\n" +
+	"\vgroups/wait\x10\x8c\x01\x1a\x04read8\x02\x12_\n" +
 	"\vRetryEvents\x12\x1e.keyload.v1.RetryEventsRequest\x1a\x11.keyload.v1.Count\"\x1d\u0083\x1c\x19\n" +
 	"\fgroups/retry\x10C\x1a\x05write8\x02\x12g\n" +
 	"\fListBacklogs\x12\x1f.keyload.v1.ListBacklogsRequest\x1a\x17.keyload.v1.BacklogList\"\x1d\u0083\x1c\x19\n" +
@@ -222,226 +224,230 @@ var file_keyload_v1_service_proto_goTypes = []any{
 	(*UpdateGroupRequest)(nil),     // 32: keyload.v1.UpdateGroupRequest
 	(*ListGroupEventsRequest)(nil), // 33: keyload.v1.ListGroupEventsRequest
 	(*InspectEventRequest)(nil),    // 34: keyload.v1.InspectEventRequest
-	(*RetryEventsRequest)(nil),     // 35: keyload.v1.RetryEventsRequest
-	(*ListBacklogsRequest)(nil),    // 36: keyload.v1.ListBacklogsRequest
-	(*ListPinsRequest)(nil),        // 37: keyload.v1.ListPinsRequest
-	(*PutScheduleRequest)(nil),     // 38: keyload.v1.PutScheduleRequest
-	(*ScheduleRequest)(nil),        // 39: keyload.v1.ScheduleRequest
-	(*ListSchedulesRequest)(nil),   // 40: keyload.v1.ListSchedulesRequest
-	(*EraseScheduleRequest)(nil),   // 41: keyload.v1.EraseScheduleRequest
-	(*OpenFeedRequest)(nil),        // 42: keyload.v1.OpenFeedRequest
-	(*OfferRequest)(nil),           // 43: keyload.v1.OfferRequest
-	(*AckFeedRequest)(nil),         // 44: keyload.v1.AckFeedRequest
-	(*RefreshFeedRequest)(nil),     // 45: keyload.v1.RefreshFeedRequest
-	(*ReleaseFeedRequest)(nil),     // 46: keyload.v1.ReleaseFeedRequest
-	(*GetFeedRequest)(nil),         // 47: keyload.v1.GetFeedRequest
-	(*TailRequest)(nil),            // 48: keyload.v1.TailRequest
-	(*PutPrincipalRequest)(nil),    // 49: keyload.v1.PutPrincipalRequest
-	(*CreateKeyRequest)(nil),       // 50: keyload.v1.CreateKeyRequest
-	(*RevokeKeyRequest)(nil),       // 51: keyload.v1.RevokeKeyRequest
-	(*ListKeysRequest)(nil),        // 52: keyload.v1.ListKeysRequest
-	(*RemoveMemberRequest)(nil),    // 53: keyload.v1.RemoveMemberRequest
-	(*TransferRequest)(nil),        // 54: keyload.v1.TransferRequest
-	(*Receipt)(nil),                // 55: keyload.v1.Receipt
-	(*StoredOutcome)(nil),          // 56: keyload.v1.StoredOutcome
-	(*VerifiedChecks)(nil),         // 57: keyload.v1.VerifiedChecks
-	(*StreamPage)(nil),             // 58: keyload.v1.StreamPage
-	(*StreamList)(nil),             // 59: keyload.v1.StreamList
-	(*Replay)(nil),                 // 60: keyload.v1.Replay
-	(*EventPage)(nil),              // 61: keyload.v1.EventPage
-	(*FollowMessage)(nil),          // 62: keyload.v1.FollowMessage
-	(*FoundDocument)(nil),          // 63: keyload.v1.FoundDocument
-	(*FoundDocuments)(nil),         // 64: keyload.v1.FoundDocuments
-	(*DocumentList)(nil),           // 65: keyload.v1.DocumentList
-	(*DocumentCount)(nil),          // 66: keyload.v1.DocumentCount
-	(*Done)(nil),                   // 67: keyload.v1.Done
-	(*FoundResource)(nil),          // 68: keyload.v1.FoundResource
-	(*ResourceList)(nil),           // 69: keyload.v1.ResourceList
-	(*PartitionList)(nil),          // 70: keyload.v1.PartitionList
-	(*DatabaseList)(nil),           // 71: keyload.v1.DatabaseList
-	(*Deliveries)(nil),             // 72: keyload.v1.Deliveries
-	(*QueueInfo)(nil),              // 73: keyload.v1.QueueInfo
-	(*MessageList)(nil),            // 74: keyload.v1.MessageList
-	(*Claim)(nil),                  // 75: keyload.v1.Claim
-	(*Count)(nil),                  // 76: keyload.v1.Count
-	(*InspectedMessage)(nil),       // 77: keyload.v1.InspectedMessage
-	(*EventDeliveries)(nil),        // 78: keyload.v1.EventDeliveries
-	(*FoundGroup)(nil),             // 79: keyload.v1.FoundGroup
-	(*GroupList)(nil),              // 80: keyload.v1.GroupList
-	(*DeadEventList)(nil),          // 81: keyload.v1.DeadEventList
-	(*PendingEventList)(nil),       // 82: keyload.v1.PendingEventList
-	(*InspectedEvent)(nil),         // 83: keyload.v1.InspectedEvent
-	(*BacklogList)(nil),            // 84: keyload.v1.BacklogList
-	(*PinList)(nil),                // 85: keyload.v1.PinList
-	(*FoundSchedule)(nil),          // 86: keyload.v1.FoundSchedule
-	(*ScheduleList)(nil),           // 87: keyload.v1.ScheduleList
-	(*FeedCoverage)(nil),           // 88: keyload.v1.FeedCoverage
-	(*Offer)(nil),                  // 89: keyload.v1.Offer
-	(*FeedChange)(nil),             // 90: keyload.v1.FeedChange
-	(*FoundFeed)(nil),              // 91: keyload.v1.FoundFeed
-	(*FeedList)(nil),               // 92: keyload.v1.FeedList
-	(*TailMessage)(nil),            // 93: keyload.v1.TailMessage
-	(*PrincipalList)(nil),          // 94: keyload.v1.PrincipalList
-	(*CreatedKey)(nil),             // 95: keyload.v1.CreatedKey
-	(*KeyList)(nil),                // 96: keyload.v1.KeyList
-	(*ClusterStatus)(nil),          // 97: keyload.v1.ClusterStatus
-	(*Verification)(nil),           // 98: keyload.v1.Verification
-	(*Compaction)(nil),             // 99: keyload.v1.Compaction
+	(*WaitForGroupRequest)(nil),    // 35: keyload.v1.WaitForGroupRequest
+	(*RetryEventsRequest)(nil),     // 36: keyload.v1.RetryEventsRequest
+	(*ListBacklogsRequest)(nil),    // 37: keyload.v1.ListBacklogsRequest
+	(*ListPinsRequest)(nil),        // 38: keyload.v1.ListPinsRequest
+	(*PutScheduleRequest)(nil),     // 39: keyload.v1.PutScheduleRequest
+	(*ScheduleRequest)(nil),        // 40: keyload.v1.ScheduleRequest
+	(*ListSchedulesRequest)(nil),   // 41: keyload.v1.ListSchedulesRequest
+	(*EraseScheduleRequest)(nil),   // 42: keyload.v1.EraseScheduleRequest
+	(*OpenFeedRequest)(nil),        // 43: keyload.v1.OpenFeedRequest
+	(*OfferRequest)(nil),           // 44: keyload.v1.OfferRequest
+	(*AckFeedRequest)(nil),         // 45: keyload.v1.AckFeedRequest
+	(*RefreshFeedRequest)(nil),     // 46: keyload.v1.RefreshFeedRequest
+	(*ReleaseFeedRequest)(nil),     // 47: keyload.v1.ReleaseFeedRequest
+	(*GetFeedRequest)(nil),         // 48: keyload.v1.GetFeedRequest
+	(*TailRequest)(nil),            // 49: keyload.v1.TailRequest
+	(*PutPrincipalRequest)(nil),    // 50: keyload.v1.PutPrincipalRequest
+	(*CreateKeyRequest)(nil),       // 51: keyload.v1.CreateKeyRequest
+	(*RevokeKeyRequest)(nil),       // 52: keyload.v1.RevokeKeyRequest
+	(*ListKeysRequest)(nil),        // 53: keyload.v1.ListKeysRequest
+	(*RemoveMemberRequest)(nil),    // 54: keyload.v1.RemoveMemberRequest
+	(*TransferRequest)(nil),        // 55: keyload.v1.TransferRequest
+	(*Receipt)(nil),                // 56: keyload.v1.Receipt
+	(*StoredOutcome)(nil),          // 57: keyload.v1.StoredOutcome
+	(*VerifiedChecks)(nil),         // 58: keyload.v1.VerifiedChecks
+	(*StreamPage)(nil),             // 59: keyload.v1.StreamPage
+	(*StreamList)(nil),             // 60: keyload.v1.StreamList
+	(*Replay)(nil),                 // 61: keyload.v1.Replay
+	(*EventPage)(nil),              // 62: keyload.v1.EventPage
+	(*FollowMessage)(nil),          // 63: keyload.v1.FollowMessage
+	(*FoundDocument)(nil),          // 64: keyload.v1.FoundDocument
+	(*FoundDocuments)(nil),         // 65: keyload.v1.FoundDocuments
+	(*DocumentList)(nil),           // 66: keyload.v1.DocumentList
+	(*DocumentCount)(nil),          // 67: keyload.v1.DocumentCount
+	(*Done)(nil),                   // 68: keyload.v1.Done
+	(*FoundResource)(nil),          // 69: keyload.v1.FoundResource
+	(*ResourceList)(nil),           // 70: keyload.v1.ResourceList
+	(*PartitionList)(nil),          // 71: keyload.v1.PartitionList
+	(*DatabaseList)(nil),           // 72: keyload.v1.DatabaseList
+	(*Deliveries)(nil),             // 73: keyload.v1.Deliveries
+	(*QueueInfo)(nil),              // 74: keyload.v1.QueueInfo
+	(*MessageList)(nil),            // 75: keyload.v1.MessageList
+	(*Claim)(nil),                  // 76: keyload.v1.Claim
+	(*Count)(nil),                  // 77: keyload.v1.Count
+	(*InspectedMessage)(nil),       // 78: keyload.v1.InspectedMessage
+	(*EventDeliveries)(nil),        // 79: keyload.v1.EventDeliveries
+	(*FoundGroup)(nil),             // 80: keyload.v1.FoundGroup
+	(*GroupList)(nil),              // 81: keyload.v1.GroupList
+	(*DeadEventList)(nil),          // 82: keyload.v1.DeadEventList
+	(*PendingEventList)(nil),       // 83: keyload.v1.PendingEventList
+	(*InspectedEvent)(nil),         // 84: keyload.v1.InspectedEvent
+	(*GroupProgress)(nil),          // 85: keyload.v1.GroupProgress
+	(*BacklogList)(nil),            // 86: keyload.v1.BacklogList
+	(*PinList)(nil),                // 87: keyload.v1.PinList
+	(*FoundSchedule)(nil),          // 88: keyload.v1.FoundSchedule
+	(*ScheduleList)(nil),           // 89: keyload.v1.ScheduleList
+	(*FeedCoverage)(nil),           // 90: keyload.v1.FeedCoverage
+	(*Offer)(nil),                  // 91: keyload.v1.Offer
+	(*FeedChange)(nil),             // 92: keyload.v1.FeedChange
+	(*FoundFeed)(nil),              // 93: keyload.v1.FoundFeed
+	(*FeedList)(nil),               // 94: keyload.v1.FeedList
+	(*TailMessage)(nil),            // 95: keyload.v1.TailMessage
+	(*PrincipalList)(nil),          // 96: keyload.v1.PrincipalList
+	(*CreatedKey)(nil),             // 97: keyload.v1.CreatedKey
+	(*KeyList)(nil),                // 98: keyload.v1.KeyList
+	(*ClusterStatus)(nil),          // 99: keyload.v1.ClusterStatus
+	(*Verification)(nil),           // 100: keyload.v1.Verification
+	(*Compaction)(nil),             // 101: keyload.v1.Compaction
 }
 var file_keyload_v1_service_proto_depIdxs = []int32{
-	0,  // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
-	1,  // 1: keyload.v1.Keyload.GetReceipt:input_type -> keyload.v1.PlainRequest
-	2,  // 2: keyload.v1.Keyload.VerifyChecks:input_type -> keyload.v1.VerifyChecksRequest
-	3,  // 3: keyload.v1.Keyload.ReadStream:input_type -> keyload.v1.ReadStreamRequest
-	4,  // 4: keyload.v1.Keyload.ListStreams:input_type -> keyload.v1.ListStreamsRequest
-	5,  // 5: keyload.v1.Keyload.ReplayStream:input_type -> keyload.v1.ReplayRequest
-	6,  // 6: keyload.v1.Keyload.ReadEvents:input_type -> keyload.v1.ReadEventsRequest
-	6,  // 7: keyload.v1.Keyload.FollowEvents:input_type -> keyload.v1.ReadEventsRequest
-	7,  // 8: keyload.v1.Keyload.GetDocument:input_type -> keyload.v1.GetDocumentRequest
-	8,  // 9: keyload.v1.Keyload.GetDocuments:input_type -> keyload.v1.GetDocumentsRequest
-	9,  // 10: keyload.v1.Keyload.ListDocuments:input_type -> keyload.v1.ListDocumentsRequest
-	10, // 11: keyload.v1.Keyload.QueryDocuments:input_type -> keyload.v1.QueryDocumentsRequest
-	11, // 12: keyload.v1.Keyload.CountDocuments:input_type -> keyload.v1.CountDocumentsRequest
-	12, // 13: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
-	13, // 14: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
-	14, // 15: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
-	15, // 16: keyload.v1.Keyload.DeleteResource:input_type -> keyload.v1.DeleteResourceRequest
-	16, // 17: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
-	17, // 18: keyload.v1.Keyload.DeletePartition:input_type -> keyload.v1.DeletePartitionRequest
-	16, // 19: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
-	18, // 20: keyload.v1.Keyload.DeleteDatabase:input_type -> keyload.v1.DeleteDatabaseRequest
-	19, // 21: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
-	20, // 22: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
-	21, // 23: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
-	22, // 24: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
-	23, // 25: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
-	23, // 26: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
-	24, // 27: keyload.v1.Keyload.InspectMessage:input_type -> keyload.v1.InspectMessageRequest
-	25, // 28: keyload.v1.Keyload.RetryMessages:input_type -> keyload.v1.RetryMessagesRequest
-	20, // 29: keyload.v1.Keyload.PauseQueue:input_type -> keyload.v1.QueueRequest
-	20, // 30: keyload.v1.Keyload.ResumeQueue:input_type -> keyload.v1.QueueRequest
-	26, // 31: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
-	27, // 32: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
-	28, // 33: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
-	16, // 34: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
-	29, // 35: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
-	28, // 36: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
-	28, // 37: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
-	28, // 38: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
-	30, // 39: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
-	31, // 40: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
-	31, // 41: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
-	32, // 42: keyload.v1.Keyload.UpdateGroup:input_type -> keyload.v1.UpdateGroupRequest
-	33, // 43: keyload.v1.Keyload.ListGroupEvents:input_type -> keyload.v1.ListGroupEventsRequest
-	34, // 44: keyload.v1.Keyload.InspectEvent:input_type -> keyload.v1.InspectEventRequest
-	35, // 45: keyload.v1.Keyload.RetryEvents:input_type -> keyload.v1.RetryEventsRequest
-	36, // 46: keyload.v1.Keyload.ListBacklogs:input_type -> keyload.v1.ListBacklogsRequest
-	37, // 47: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
-	38, // 48: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
-	39, // 49: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
-	40, // 50: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
-	39, // 51: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
-	39, // 52: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
-	39, // 53: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
-	41, // 54: keyload.v1.Keyload.EraseSchedule:input_type -> keyload.v1.EraseScheduleRequest
-	42, // 55: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
-	43, // 56: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
-	44, // 57: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
-	45, // 58: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
-	46, // 59: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
-	47, // 60: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
-	16, // 61: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
-	48, // 62: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
-	49, // 63: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
-	16, // 64: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
-	50, // 65: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
-	51, // 66: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
-	52, // 67: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
-	1,  // 68: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
-	53, // 69: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
-	54, // 70: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
-	1,  // 71: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 72: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
-	1,  // 73: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
-	55, // 74: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
-	56, // 75: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
-	57, // 76: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
-	58, // 77: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
-	59, // 78: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
-	60, // 79: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
-	61, // 80: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
-	62, // 81: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
-	63, // 82: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
-	64, // 83: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
-	65, // 84: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
-	65, // 85: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
-	66, // 86: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
-	67, // 87: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
-	68, // 88: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
-	69, // 89: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
-	67, // 90: keyload.v1.Keyload.DeleteResource:output_type -> keyload.v1.Done
-	70, // 91: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
-	67, // 92: keyload.v1.Keyload.DeletePartition:output_type -> keyload.v1.Done
-	71, // 93: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
-	67, // 94: keyload.v1.Keyload.DeleteDatabase:output_type -> keyload.v1.Done
-	72, // 95: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
-	73, // 96: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
-	74, // 97: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
-	75, // 98: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
-	76, // 99: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
-	76, // 100: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
-	77, // 101: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
-	76, // 102: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
-	67, // 103: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
-	67, // 104: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
-	67, // 105: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
-	78, // 106: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
-	79, // 107: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
-	80, // 108: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
-	67, // 109: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
-	67, // 110: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
-	67, // 111: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
-	67, // 112: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
-	81, // 113: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
-	76, // 114: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
-	76, // 115: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
-	67, // 116: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
-	82, // 117: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
-	83, // 118: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
-	76, // 119: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
-	84, // 120: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
-	85, // 121: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
-	67, // 122: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
-	86, // 123: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
-	87, // 124: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
-	67, // 125: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
-	67, // 126: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
-	67, // 127: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
-	67, // 128: keyload.v1.Keyload.EraseSchedule:output_type -> keyload.v1.Done
-	88, // 129: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
-	89, // 130: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
-	90, // 131: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
-	88, // 132: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
-	90, // 133: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
-	91, // 134: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
-	92, // 135: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
-	93, // 136: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
-	67, // 137: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
-	94, // 138: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
-	95, // 139: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
-	67, // 140: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
-	96, // 141: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
-	97, // 142: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
-	97, // 143: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
-	97, // 144: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
-	98, // 145: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
-	99, // 146: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
-	67, // 147: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
-	74, // [74:148] is the sub-list for method output_type
-	0,  // [0:74] is the sub-list for method input_type
-	0,  // [0:0] is the sub-list for extension type_name
-	0,  // [0:0] is the sub-list for extension extendee
-	0,  // [0:0] is the sub-list for field type_name
+	0,   // 0: keyload.v1.Keyload.Commit:input_type -> keyload.v1.CommitRequest
+	1,   // 1: keyload.v1.Keyload.GetReceipt:input_type -> keyload.v1.PlainRequest
+	2,   // 2: keyload.v1.Keyload.VerifyChecks:input_type -> keyload.v1.VerifyChecksRequest
+	3,   // 3: keyload.v1.Keyload.ReadStream:input_type -> keyload.v1.ReadStreamRequest
+	4,   // 4: keyload.v1.Keyload.ListStreams:input_type -> keyload.v1.ListStreamsRequest
+	5,   // 5: keyload.v1.Keyload.ReplayStream:input_type -> keyload.v1.ReplayRequest
+	6,   // 6: keyload.v1.Keyload.ReadEvents:input_type -> keyload.v1.ReadEventsRequest
+	6,   // 7: keyload.v1.Keyload.FollowEvents:input_type -> keyload.v1.ReadEventsRequest
+	7,   // 8: keyload.v1.Keyload.GetDocument:input_type -> keyload.v1.GetDocumentRequest
+	8,   // 9: keyload.v1.Keyload.GetDocuments:input_type -> keyload.v1.GetDocumentsRequest
+	9,   // 10: keyload.v1.Keyload.ListDocuments:input_type -> keyload.v1.ListDocumentsRequest
+	10,  // 11: keyload.v1.Keyload.QueryDocuments:input_type -> keyload.v1.QueryDocumentsRequest
+	11,  // 12: keyload.v1.Keyload.CountDocuments:input_type -> keyload.v1.CountDocumentsRequest
+	12,  // 13: keyload.v1.Keyload.PutResource:input_type -> keyload.v1.PutResourceRequest
+	13,  // 14: keyload.v1.Keyload.GetResource:input_type -> keyload.v1.GetResourceRequest
+	14,  // 15: keyload.v1.Keyload.ListResources:input_type -> keyload.v1.ListResourcesRequest
+	15,  // 16: keyload.v1.Keyload.DeleteResource:input_type -> keyload.v1.DeleteResourceRequest
+	16,  // 17: keyload.v1.Keyload.ListPartitions:input_type -> keyload.v1.ListRequest
+	17,  // 18: keyload.v1.Keyload.DeletePartition:input_type -> keyload.v1.DeletePartitionRequest
+	16,  // 19: keyload.v1.Keyload.ListDatabases:input_type -> keyload.v1.ListRequest
+	18,  // 20: keyload.v1.Keyload.DeleteDatabase:input_type -> keyload.v1.DeleteDatabaseRequest
+	19,  // 21: keyload.v1.Keyload.ReceiveQueue:input_type -> keyload.v1.ReceiveRequest
+	20,  // 22: keyload.v1.Keyload.GetQueue:input_type -> keyload.v1.QueueRequest
+	21,  // 23: keyload.v1.Keyload.ListMessages:input_type -> keyload.v1.ListMessagesRequest
+	22,  // 24: keyload.v1.Keyload.ClaimMessage:input_type -> keyload.v1.ClaimRequest
+	23,  // 25: keyload.v1.Keyload.RedriveQueue:input_type -> keyload.v1.DeadMessagesRequest
+	23,  // 26: keyload.v1.Keyload.DiscardQueue:input_type -> keyload.v1.DeadMessagesRequest
+	24,  // 27: keyload.v1.Keyload.InspectMessage:input_type -> keyload.v1.InspectMessageRequest
+	25,  // 28: keyload.v1.Keyload.RetryMessages:input_type -> keyload.v1.RetryMessagesRequest
+	20,  // 29: keyload.v1.Keyload.PauseQueue:input_type -> keyload.v1.QueueRequest
+	20,  // 30: keyload.v1.Keyload.ResumeQueue:input_type -> keyload.v1.QueueRequest
+	26,  // 31: keyload.v1.Keyload.CreateGroup:input_type -> keyload.v1.CreateGroupRequest
+	27,  // 32: keyload.v1.Keyload.ReceiveGroup:input_type -> keyload.v1.GroupReceiveRequest
+	28,  // 33: keyload.v1.Keyload.GetGroup:input_type -> keyload.v1.GroupRequest
+	16,  // 34: keyload.v1.Keyload.ListGroups:input_type -> keyload.v1.ListRequest
+	29,  // 35: keyload.v1.Keyload.SeekGroup:input_type -> keyload.v1.SeekRequest
+	28,  // 36: keyload.v1.Keyload.PauseGroup:input_type -> keyload.v1.GroupRequest
+	28,  // 37: keyload.v1.Keyload.ResumeGroup:input_type -> keyload.v1.GroupRequest
+	28,  // 38: keyload.v1.Keyload.DeleteGroup:input_type -> keyload.v1.GroupRequest
+	30,  // 39: keyload.v1.Keyload.ListDeadEvents:input_type -> keyload.v1.ListDeadEventsRequest
+	31,  // 40: keyload.v1.Keyload.RedriveGroup:input_type -> keyload.v1.DeadEventsRequest
+	31,  // 41: keyload.v1.Keyload.DiscardGroup:input_type -> keyload.v1.DeadEventsRequest
+	32,  // 42: keyload.v1.Keyload.UpdateGroup:input_type -> keyload.v1.UpdateGroupRequest
+	33,  // 43: keyload.v1.Keyload.ListGroupEvents:input_type -> keyload.v1.ListGroupEventsRequest
+	34,  // 44: keyload.v1.Keyload.InspectEvent:input_type -> keyload.v1.InspectEventRequest
+	35,  // 45: keyload.v1.Keyload.WaitForGroup:input_type -> keyload.v1.WaitForGroupRequest
+	36,  // 46: keyload.v1.Keyload.RetryEvents:input_type -> keyload.v1.RetryEventsRequest
+	37,  // 47: keyload.v1.Keyload.ListBacklogs:input_type -> keyload.v1.ListBacklogsRequest
+	38,  // 48: keyload.v1.Keyload.ListPins:input_type -> keyload.v1.ListPinsRequest
+	39,  // 49: keyload.v1.Keyload.PutSchedule:input_type -> keyload.v1.PutScheduleRequest
+	40,  // 50: keyload.v1.Keyload.GetSchedule:input_type -> keyload.v1.ScheduleRequest
+	41,  // 51: keyload.v1.Keyload.ListSchedules:input_type -> keyload.v1.ListSchedulesRequest
+	40,  // 52: keyload.v1.Keyload.PauseSchedule:input_type -> keyload.v1.ScheduleRequest
+	40,  // 53: keyload.v1.Keyload.ResumeSchedule:input_type -> keyload.v1.ScheduleRequest
+	40,  // 54: keyload.v1.Keyload.DeleteSchedule:input_type -> keyload.v1.ScheduleRequest
+	42,  // 55: keyload.v1.Keyload.EraseSchedule:input_type -> keyload.v1.EraseScheduleRequest
+	43,  // 56: keyload.v1.Keyload.OpenEventFeed:input_type -> keyload.v1.OpenFeedRequest
+	44,  // 57: keyload.v1.Keyload.OfferEventFeed:input_type -> keyload.v1.OfferRequest
+	45,  // 58: keyload.v1.Keyload.AckEventFeed:input_type -> keyload.v1.AckFeedRequest
+	46,  // 59: keyload.v1.Keyload.RefreshEventFeed:input_type -> keyload.v1.RefreshFeedRequest
+	47,  // 60: keyload.v1.Keyload.ReleaseEventFeed:input_type -> keyload.v1.ReleaseFeedRequest
+	48,  // 61: keyload.v1.Keyload.GetEventFeed:input_type -> keyload.v1.GetFeedRequest
+	16,  // 62: keyload.v1.Keyload.ListEventFeeds:input_type -> keyload.v1.ListRequest
+	49,  // 63: keyload.v1.Keyload.TailEventFeed:input_type -> keyload.v1.TailRequest
+	50,  // 64: keyload.v1.Keyload.PutPrincipal:input_type -> keyload.v1.PutPrincipalRequest
+	16,  // 65: keyload.v1.Keyload.ListPrincipals:input_type -> keyload.v1.ListRequest
+	51,  // 66: keyload.v1.Keyload.CreateKey:input_type -> keyload.v1.CreateKeyRequest
+	52,  // 67: keyload.v1.Keyload.RevokeKey:input_type -> keyload.v1.RevokeKeyRequest
+	53,  // 68: keyload.v1.Keyload.ListKeys:input_type -> keyload.v1.ListKeysRequest
+	1,   // 69: keyload.v1.Keyload.GetClusterStatus:input_type -> keyload.v1.PlainRequest
+	54,  // 70: keyload.v1.Keyload.RemoveMember:input_type -> keyload.v1.RemoveMemberRequest
+	55,  // 71: keyload.v1.Keyload.TransferLeadership:input_type -> keyload.v1.TransferRequest
+	1,   // 72: keyload.v1.Keyload.VerifyCluster:input_type -> keyload.v1.PlainRequest
+	1,   // 73: keyload.v1.Keyload.CompactCluster:input_type -> keyload.v1.PlainRequest
+	1,   // 74: keyload.v1.Keyload.ResumeCluster:input_type -> keyload.v1.PlainRequest
+	56,  // 75: keyload.v1.Keyload.Commit:output_type -> keyload.v1.Receipt
+	57,  // 76: keyload.v1.Keyload.GetReceipt:output_type -> keyload.v1.StoredOutcome
+	58,  // 77: keyload.v1.Keyload.VerifyChecks:output_type -> keyload.v1.VerifiedChecks
+	59,  // 78: keyload.v1.Keyload.ReadStream:output_type -> keyload.v1.StreamPage
+	60,  // 79: keyload.v1.Keyload.ListStreams:output_type -> keyload.v1.StreamList
+	61,  // 80: keyload.v1.Keyload.ReplayStream:output_type -> keyload.v1.Replay
+	62,  // 81: keyload.v1.Keyload.ReadEvents:output_type -> keyload.v1.EventPage
+	63,  // 82: keyload.v1.Keyload.FollowEvents:output_type -> keyload.v1.FollowMessage
+	64,  // 83: keyload.v1.Keyload.GetDocument:output_type -> keyload.v1.FoundDocument
+	65,  // 84: keyload.v1.Keyload.GetDocuments:output_type -> keyload.v1.FoundDocuments
+	66,  // 85: keyload.v1.Keyload.ListDocuments:output_type -> keyload.v1.DocumentList
+	66,  // 86: keyload.v1.Keyload.QueryDocuments:output_type -> keyload.v1.DocumentList
+	67,  // 87: keyload.v1.Keyload.CountDocuments:output_type -> keyload.v1.DocumentCount
+	68,  // 88: keyload.v1.Keyload.PutResource:output_type -> keyload.v1.Done
+	69,  // 89: keyload.v1.Keyload.GetResource:output_type -> keyload.v1.FoundResource
+	70,  // 90: keyload.v1.Keyload.ListResources:output_type -> keyload.v1.ResourceList
+	68,  // 91: keyload.v1.Keyload.DeleteResource:output_type -> keyload.v1.Done
+	71,  // 92: keyload.v1.Keyload.ListPartitions:output_type -> keyload.v1.PartitionList
+	68,  // 93: keyload.v1.Keyload.DeletePartition:output_type -> keyload.v1.Done
+	72,  // 94: keyload.v1.Keyload.ListDatabases:output_type -> keyload.v1.DatabaseList
+	68,  // 95: keyload.v1.Keyload.DeleteDatabase:output_type -> keyload.v1.Done
+	73,  // 96: keyload.v1.Keyload.ReceiveQueue:output_type -> keyload.v1.Deliveries
+	74,  // 97: keyload.v1.Keyload.GetQueue:output_type -> keyload.v1.QueueInfo
+	75,  // 98: keyload.v1.Keyload.ListMessages:output_type -> keyload.v1.MessageList
+	76,  // 99: keyload.v1.Keyload.ClaimMessage:output_type -> keyload.v1.Claim
+	77,  // 100: keyload.v1.Keyload.RedriveQueue:output_type -> keyload.v1.Count
+	77,  // 101: keyload.v1.Keyload.DiscardQueue:output_type -> keyload.v1.Count
+	78,  // 102: keyload.v1.Keyload.InspectMessage:output_type -> keyload.v1.InspectedMessage
+	77,  // 103: keyload.v1.Keyload.RetryMessages:output_type -> keyload.v1.Count
+	68,  // 104: keyload.v1.Keyload.PauseQueue:output_type -> keyload.v1.Done
+	68,  // 105: keyload.v1.Keyload.ResumeQueue:output_type -> keyload.v1.Done
+	68,  // 106: keyload.v1.Keyload.CreateGroup:output_type -> keyload.v1.Done
+	79,  // 107: keyload.v1.Keyload.ReceiveGroup:output_type -> keyload.v1.EventDeliveries
+	80,  // 108: keyload.v1.Keyload.GetGroup:output_type -> keyload.v1.FoundGroup
+	81,  // 109: keyload.v1.Keyload.ListGroups:output_type -> keyload.v1.GroupList
+	68,  // 110: keyload.v1.Keyload.SeekGroup:output_type -> keyload.v1.Done
+	68,  // 111: keyload.v1.Keyload.PauseGroup:output_type -> keyload.v1.Done
+	68,  // 112: keyload.v1.Keyload.ResumeGroup:output_type -> keyload.v1.Done
+	68,  // 113: keyload.v1.Keyload.DeleteGroup:output_type -> keyload.v1.Done
+	82,  // 114: keyload.v1.Keyload.ListDeadEvents:output_type -> keyload.v1.DeadEventList
+	77,  // 115: keyload.v1.Keyload.RedriveGroup:output_type -> keyload.v1.Count
+	77,  // 116: keyload.v1.Keyload.DiscardGroup:output_type -> keyload.v1.Count
+	68,  // 117: keyload.v1.Keyload.UpdateGroup:output_type -> keyload.v1.Done
+	83,  // 118: keyload.v1.Keyload.ListGroupEvents:output_type -> keyload.v1.PendingEventList
+	84,  // 119: keyload.v1.Keyload.InspectEvent:output_type -> keyload.v1.InspectedEvent
+	85,  // 120: keyload.v1.Keyload.WaitForGroup:output_type -> keyload.v1.GroupProgress
+	77,  // 121: keyload.v1.Keyload.RetryEvents:output_type -> keyload.v1.Count
+	86,  // 122: keyload.v1.Keyload.ListBacklogs:output_type -> keyload.v1.BacklogList
+	87,  // 123: keyload.v1.Keyload.ListPins:output_type -> keyload.v1.PinList
+	68,  // 124: keyload.v1.Keyload.PutSchedule:output_type -> keyload.v1.Done
+	88,  // 125: keyload.v1.Keyload.GetSchedule:output_type -> keyload.v1.FoundSchedule
+	89,  // 126: keyload.v1.Keyload.ListSchedules:output_type -> keyload.v1.ScheduleList
+	68,  // 127: keyload.v1.Keyload.PauseSchedule:output_type -> keyload.v1.Done
+	68,  // 128: keyload.v1.Keyload.ResumeSchedule:output_type -> keyload.v1.Done
+	68,  // 129: keyload.v1.Keyload.DeleteSchedule:output_type -> keyload.v1.Done
+	68,  // 130: keyload.v1.Keyload.EraseSchedule:output_type -> keyload.v1.Done
+	90,  // 131: keyload.v1.Keyload.OpenEventFeed:output_type -> keyload.v1.FeedCoverage
+	91,  // 132: keyload.v1.Keyload.OfferEventFeed:output_type -> keyload.v1.Offer
+	92,  // 133: keyload.v1.Keyload.AckEventFeed:output_type -> keyload.v1.FeedChange
+	90,  // 134: keyload.v1.Keyload.RefreshEventFeed:output_type -> keyload.v1.FeedCoverage
+	92,  // 135: keyload.v1.Keyload.ReleaseEventFeed:output_type -> keyload.v1.FeedChange
+	93,  // 136: keyload.v1.Keyload.GetEventFeed:output_type -> keyload.v1.FoundFeed
+	94,  // 137: keyload.v1.Keyload.ListEventFeeds:output_type -> keyload.v1.FeedList
+	95,  // 138: keyload.v1.Keyload.TailEventFeed:output_type -> keyload.v1.TailMessage
+	68,  // 139: keyload.v1.Keyload.PutPrincipal:output_type -> keyload.v1.Done
+	96,  // 140: keyload.v1.Keyload.ListPrincipals:output_type -> keyload.v1.PrincipalList
+	97,  // 141: keyload.v1.Keyload.CreateKey:output_type -> keyload.v1.CreatedKey
+	68,  // 142: keyload.v1.Keyload.RevokeKey:output_type -> keyload.v1.Done
+	98,  // 143: keyload.v1.Keyload.ListKeys:output_type -> keyload.v1.KeyList
+	99,  // 144: keyload.v1.Keyload.GetClusterStatus:output_type -> keyload.v1.ClusterStatus
+	99,  // 145: keyload.v1.Keyload.RemoveMember:output_type -> keyload.v1.ClusterStatus
+	99,  // 146: keyload.v1.Keyload.TransferLeadership:output_type -> keyload.v1.ClusterStatus
+	100, // 147: keyload.v1.Keyload.VerifyCluster:output_type -> keyload.v1.Verification
+	101, // 148: keyload.v1.Keyload.CompactCluster:output_type -> keyload.v1.Compaction
+	68,  // 149: keyload.v1.Keyload.ResumeCluster:output_type -> keyload.v1.Done
+	75,  // [75:150] is the sub-list for method output_type
+	0,   // [0:75] is the sub-list for method input_type
+	0,   // [0:0] is the sub-list for extension type_name
+	0,   // [0:0] is the sub-list for extension extendee
+	0,   // [0:0] is the sub-list for field type_name
 }
 
 func init() { file_keyload_v1_service_proto_init() }

@@ -75,6 +75,8 @@ func scanRequest(s *versionScan, request Request) *flaw {
 		return m.scanVersions(s)
 	case *InspectEventRequest:
 		return m.scanVersions(s)
+	case *WaitForGroupRequest:
+		return m.scanVersions(s)
 	case *RetryEventsRequest:
 		return m.scanVersions(s)
 	case *ListBacklogsRequest:
@@ -1719,6 +1721,21 @@ func (m *ListGroupEventsRequest) scanVersions(s *versionScan) *flaw {
 }
 
 func (m *InspectEventRequest) scanVersions(s *versionScan) *flaw {
+	if m == nil {
+		return nil
+	}
+	if len(m.unknownFields) > 0 {
+		return unknownField(m.unknownFields)
+	}
+	if m.Meta != nil {
+		if f := m.Meta.scanVersions(s); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (m *WaitForGroupRequest) scanVersions(s *versionScan) *flaw {
 	if m == nil {
 		return nil
 	}

@@ -104,11 +104,14 @@ func (m *Machine) Read(ctx context.Context, call Call, now time.Time) ([]byte, e
 	})
 }
 
-// PeekReady reports whether proposing a receive now would have an outcome or an effect, and otherwise
-// what to wait for.
+// PeekReady reports whether proposing a receive now would have an outcome or an effect, or whether
+// an awaited read has its final answer, and otherwise what to wait for.
 func (m *Machine) PeekReady(ctx context.Context, call Call, now time.Time) (ready bool, wait Wait, err error) {
 	ready, err = query(ctx, m, call, now, func(v *kernel.View) (ready bool, err error) {
-		if ready, err = receipts.HasOutcome(v); ready || err != nil {
+		if call.Op.Kind == commands.KindWrite {
+			ready, err = receipts.HasOutcome(v)
+		}
+		if ready || err != nil {
 			return ready, err
 		}
 		if err = v.CheckIncarnation(); err == nil {

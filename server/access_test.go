@@ -115,6 +115,7 @@ var accessCases = []accessCase{
 	{op: "groups/update", fields: `"group":"g","max_attempts":3`, needs: need("set manage")},
 	{op: "groups/events", fields: `"group":"g","state":"ready"`, needs: need("set read")},
 	{op: "groups/inspect", fields: `"group":"g","sequence":2`, needs: need("set read")},
+	{op: "groups/wait", fields: `"group":"g"`, needs: need("set read manage consume")},
 	{op: "groups/retry", fields: `"group":"g","sequences":[2]`, needs: need("set manage")},
 	{op: "groups/redrive", fields: `"group":"g","all":true`, needs: need("set manage")},
 	{op: "groups/discard", fields: `"group":"g","all":true`, needs: need("set manage")},

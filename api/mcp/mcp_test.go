@@ -57,7 +57,7 @@ func TestReadOnlyServerCannotWrite(t *testing.T) {
 	g := goCaller{t, keyloadtest.Start(t)}
 	a := overStdio(t, g.Client, mcp.Options{ReadOnly: true})
 	for _, name := range gjson.Get(tools(t, a), "#.name").Array() {
-		if verb := strings.Split(name.Str, "_")[1]; !slices.Contains([]string{"get", "inspect", "list", "read", "replay", "follow", "tail", "verify", "query", "count"}, verb) {
+		if verb := strings.Split(name.Str, "_")[1]; !slices.Contains([]string{"get", "inspect", "list", "read", "replay", "follow", "tail", "verify", "query", "count", "wait"}, verb) {
 			t.Errorf("a read-only server offers %s", name)
 		}
 	}

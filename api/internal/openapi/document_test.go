@@ -243,6 +243,7 @@ func (s *session) groups() {
 	s.call("groups/update", `{"group":"g","rate_limit":{"count":10,"per":"1s"}}`)
 	sequence := s.call("groups/events", `{"group":"g","state":"dead"}`).Get("events.0.event.sequence").Raw
 	s.call("groups/inspect", `{"group":"g","sequence":`+sequence+`}`)
+	s.call("groups/wait", `{"group":"g","sequences":[`+sequence+`],"wait":"1s"}`)
 	s.call("groups/retry", `{"group":"g","sequences":[1]}`)
 	s.call("pins/list", `{"topic":"t"}`)
 	s.call("schedules/put", `{"schedule":"s","cron":"@yearly","queue":"q","data":1}`)

@@ -31,6 +31,7 @@ var Subject = kernel.Subject{
 		kernel.OnRead(commands.OpListDeadEvents, listDeadEvents),
 		kernel.OnRead(commands.OpListGroupEvents, listEvents),
 		kernel.OnRead(commands.OpInspectEvent, inspectEvent),
+		kernel.OnAwaitedRead(commands.OpWaitForGroup, progress),
 	},
 	Chores:   []kernel.Chore{kernel.OnChore(1002, sweep, dueSweeps)},
 	Restored: endGroupLeases,

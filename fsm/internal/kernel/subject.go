@@ -31,7 +31,7 @@ type Operation struct {
 	Resolve func(commands.Request) (commands.Message, error)
 	// Grows says that the write adds data, and so is refused while the disk is nearly full.
 	Grows bool
-	// For a write that hands out work: see OnDispatch.
+	// For a write that hands out work: see OnDispatch. An awaited read has PeekReady too.
 	PeekReady  func(*View, commands.Request) (bool, Wait, error)
 	LoadBodies func(*View, commands.Request, commands.Message) error
 }
@@ -49,6 +49,19 @@ type ItemSource interface {
 // OnRead serves a read.
 func OnRead[Q commands.Request, R commands.Message](op commands.Op[Q, R], read func(*View, Q) (R, error)) Operation {
 	return Operation{Number: op.Number, Read: func(v *View, q commands.Request) (commands.Message, error) { return read(v, q.(Q)) }}
+}
+
+// OnAwaitedRead serves a read whose caller can wait for a better answer. It gives no topics with one that is final.
+func OnAwaitedRead[Q commands.Request, R commands.Message](op commands.Op[Q, R], read func(*View, Q) (R, Wait, error)) Operation {
+	o := OnRead(op, func(v *View, q Q) (R, error) {
+		reply, _, err := read(v, q)
+		return reply, err
+	})
+	o.PeekReady = func(v *View, q commands.Request) (bool, Wait, error) {
+		_, wait, err := read(v, q.(Q))
+		return len(wait.Topics) == 0, wait, err
+	}
+	return o
 }
 
 // OnOpen serves a stream.

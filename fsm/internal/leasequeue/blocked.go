@@ -91,3 +91,37 @@ func (t *Table) blockedBy(row *Row) (int64, error) {
 	f, err := t.keyHead(row.Key)
 	return int64(f.length()) - 1, err
 }
+
+// MovingThrough reports whether an item up to an ID is with a worker or can go to one. The other
+// unfinished ones are dead, back off, or wait behind such a one. If the budget ends it reports true.
+func (t *Table) MovingThrough(id uint64) (moving bool, err error) {
+	for _, b := range t.totals.Batches {
+		p, err := t.packOf(b)
+		if err != nil {
+			return false, err
+		}
+		for first := range b.eachOpen {
+			moving = moving || p.id(first) <= id
+			break
+		}
+	}
+	heads := []span{{index: dueLast, from: Position{Time: t.now + 1}, before: Never}}
+	for _, index := range t.withPriorities(dueOpen) {
+		heads = append(heads, dueBy(index, t.now))
+	}
+	for _, index := range t.withPriorities(dueLeased, dueSuspect) {
+		heads = append(heads, span{index: index, before: Never})
+	}
+	seen := 0
+	for _, s := range heads {
+		if moving || err != nil || t.totals.Rows == 0 {
+			break
+		}
+		err = t.scan(s, func(at Position) bool {
+			seen++
+			moving = at.ID <= id || seen > t.budget
+			return !moving
+		})
+	}
+	return moving, err
+}

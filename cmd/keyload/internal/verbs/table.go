@@ -112,6 +112,7 @@ emails '{"cart": "cart-7"}' --delay 1h --unique-key cart-7 --on-duplicate replac
 	"groups/dead":    {"", "billing"},
 	"groups/events":  {"", "billing scheduled"},
 	"groups/inspect": {"", "billing 17"},
+	"groups/wait":    {"group sequences", "billing 17 --wait 10s"},
 	"groups/retry":   {"", "billing 17"},
 	"backlogs/list":  {"", "--all\n--stuck-for 10m --all"},
 	"groups/redrive": {"group sequences", "billing 17 18\nbilling --all"},

@@ -71,7 +71,7 @@ func (c *Client) decide(ctx context.Context, id string, d decision) (*commands.R
 func (d *decider) keyOf(i item) string { return fmt.Sprint(d.client.conn.Scope.OrDefault(), i) }
 
 func (d *decider) try(ctx context.Context) (*commands.Receipt, *lostRace, error) {
-	tx := &Tx{ctx: ctx, client: d.client, reader: d.reader}
+	tx := &Tx{ctx: ctx, client: d.client, reader: d.reader, handles: d.client}
 	err := tx.run(d.run)
 	if lost, ok := errors.AsType[*lostRace](err); ok {
 		return nil, lost, nil

@@ -74,6 +74,30 @@ type Booked struct{ Seats int }
 
 func (Booked) EventType() string { return "Booked" }
 
+func ExampleProjection() {
+	c, stop := exampleClient()
+	defer stop()
+	ctx, flights, seats := context.Background(), client.NewSet[Booked](c, "flights"), client.NewCollection[int](c, "seats")
+	projection := flights.Projection("seats", func(tx *client.Tx, e client.Event[Booked]) error {
+		for _, sold := range seats.ManyIn(tx, e.Stream, "all") {
+			sold.Put(sold.Data + e.Data.Seats)
+		}
+		return nil
+	})
+
+	_, err := c.Commit(ctx, "", flights.Stream("LH-1").Append(Booked{2}), flights.Stream("LH-2").Append(Booked{3}))
+	if err := errors.Join(err, projection.Create(ctx, client.GroupConfig{}), projection.Work(ctx, client.UntilIdle())); err != nil {
+		fmt.Println(err)
+	}
+	for sold, err := range seats.List(ctx, "") {
+		fmt.Println(sold.ID, sold.Data, err)
+	}
+	// Output:
+	// LH-1 2 <nil>
+	// LH-2 3 <nil>
+	// all 5 <nil>
+}
+
 func ExampleAggregate_Execute() {
 	c, stop := exampleClient()
 	defer stop()

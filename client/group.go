@@ -61,6 +61,12 @@ func (g *Group[E]) Resume(ctx context.Context) error {
 	return err
 }
 
+// Delete removes the group and its pin, and so stops its workers. What it wrote stays.
+func (g *Group[E]) Delete(ctx context.Context) error {
+	_, err := Call(ctx, g.log.client, commands.OpDeleteGroup, &commands.GroupRequest{Group: g.name})
+	return err
+}
+
 // GroupInfo is where a group stands.
 type GroupInfo struct {
 	// Checkpoint is the sequence up to which every event is finished.
@@ -177,10 +183,14 @@ func (g *Group[E]) Work(ctx context.Context, handle Handler[E], options ...WorkO
 		event, err := g.log.types.decode(j.Event)
 		return event.Data, err
 	}
+	return work(ctx, g.log.client, g.workConfig(ctx, options), worker.Group(g.name), decode, handle)
+}
+
+func (g *Group[E]) workConfig(ctx context.Context, options []WorkOption) worker.Config {
 	config := collectWork(options, slog.String("group", g.name)).Config
 	if !config.AllPartitions && g.log.client.conn.Scope.Partition == "" {
 		info, _ := g.infoFrom(ctx, g.log.client.linearizable()) // The first receive meets the same error.
 		config.AllPartitions = info.Config.AllPartitions
 	}
-	return work(ctx, g.log.client, config, worker.Group(g.name), decode, handle)
+	return config
 }

@@ -81,13 +81,20 @@ func (j *Job[T]) commitEffects(ctx context.Context, delivered *worker.Job) error
 	return err
 }
 
-// work runs a worker whose jobs are decoded for handle.
-func work[T any](ctx context.Context, c *Client, config worker.Config, source worker.Source, decode func(*worker.Job) (T, error), handle Handler[T]) error {
+func checkWork(config worker.Config) error {
 	switch {
 	case config.Concurrency < 1:
 		return commands.Validation.Errorf("the concurrency is %d; it must be at least 1", config.Concurrency)
 	case config.Lease < 0 || config.Grace < 0:
 		return commands.Validation.Errorf("the lease and the grace must not be negative")
+	}
+	return nil
+}
+
+// work runs a worker whose jobs are decoded for handle.
+func work[T any](ctx context.Context, c *Client, config worker.Config, source worker.Source, decode func(*worker.Job) (T, error), handle Handler[T]) error {
+	if err := checkWork(config); err != nil {
+		return err
 	}
 	own := c.conn
 	own.IDLifetime = min(own.IDLifetime, conn.WorkerIDLifetime)

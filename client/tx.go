@@ -37,6 +37,8 @@ func (c *Client) Transact(ctx context.Context, id string, decide func(tx *Tx) er
 type Tx struct {
 	ctx            context.Context
 	client, reader *Client
+	handles        *Client // Its scope is that of the handles that can be used.
+	steps          *steps  // Of a projection.
 
 	checks []*commands.Check
 	writes []*commands.Mutation
@@ -60,6 +62,11 @@ type itemState struct {
 	document *commands.Document
 	writes   []*commands.Mutation
 	handles  []txHandle
+
+	// Of the steps that have succeeded: whether one wrote the item, the put that a later one may replace, and
+	// the put that can do the work of check. Those two count tx.writes from 1.
+	written              bool
+	replaceable, carrier int
 }
 
 // A txHandle shows an item as the transaction's writes have left it.
@@ -95,7 +102,7 @@ func itemOf(m *commands.Mutation) item {
 // Add has mutations committed with the transaction, in order.
 func (tx *Tx) Add(mutations ...Mutation) {
 	tx.enter(nil)
-	unwrapped, err := tx.client.unwrap(mutations)
+	unwrapped, err := tx.handles.unwrap(mutations)
 	tx.must(err)
 	for _, m := range unwrapped {
 		if m == nil {
@@ -130,7 +137,9 @@ func (tx *Tx) hold(state *itemState, handle txHandle) {
 	for _, m := range state.writes {
 		tx.must(handle.follow(m))
 	}
-	state.handles = append(state.handles, handle)
+	if state.handles = append(state.handles, handle); tx.steps != nil {
+		tx.steps.holding = append(tx.steps.holding, state)
+	}
 }
 
 // enter comes before each use of the transaction, by a handle that was made from a client.
@@ -139,7 +148,7 @@ func (tx *Tx) enter(from *Client) {
 		panic("keyload client: a transaction is used after its function has returned")
 	}
 	tx.must(tx.err)
-	if err := tx.client.checkScope(from); err != nil {
+	if err := tx.handles.checkScope(from); err != nil {
 		tx.must(commands.Validation.Errorf("a read of the transaction: %v", err))
 	}
 }
@@ -204,6 +213,9 @@ func (tx *Tx) verify() error {
 // mutations returns the commit, whose first mutations stand for the reads. So a stale read is a
 // lost race, and never the cause of a refusal that would be the ID's outcome.
 func (tx *Tx) mutations() (mutations []*commands.Mutation, reads int) {
+	if tx.steps != nil && tx.steps.taken > 1 {
+		return tx.mutationsOfSteps(), len(tx.checks)
+	}
 	writes, carried := tx.writes, (*commands.Check)(nil)
 	var first *commands.Mutation
 	if state := tx.items[itemOf(writes[0])]; state != nil && state.check != nil {
@@ -227,8 +239,8 @@ func (tx *Tx) mutations() (mutations []*commands.Mutation, reads int) {
 func expecting(write *commands.Mutation, check *commands.Check) *commands.Mutation {
 	switch {
 	case write.PutDocument != nil && write.PutDocument.ExpectedRevision == nil:
-		write = proto.CloneOf(write)
-		write.PutDocument.ExpectedRevision = check.ExpectedRevision
+		put := write.PutDocument // A clone would cost a projection more than all else that it does with a put.
+		write = &commands.Mutation{PutDocument: &commands.PutDocument{Collection: put.Collection, Id: put.Id, Data: put.Data, ExpectedRevision: check.ExpectedRevision}}
 	case write.Append != nil && write.Append.ExpectedRevision == nil && write.Append.Generation == nil:
 		write = proto.CloneOf(write)
 		write.Append.ExpectedRevision, write.Append.Generation = check.ExpectedRevision, check.Generation

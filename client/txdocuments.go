@@ -16,10 +16,15 @@ type TxDocument[T any] struct {
 
 	tx         *Tx
 	collection *Collection[T]
+	ownPut     *commands.Mutation // The latest, whose value Data has already.
 }
 
 // Put creates or replaces the document.
-func (d *TxDocument[T]) Put(value T) { d.tx.Add(d.collection.Put(d.ID, value)) }
+func (d *TxDocument[T]) Put(value T) {
+	put := d.collection.Put(d.ID, value)
+	d.Data, d.Exists, d.ownPut = value, true, put.wire
+	d.tx.Add(put)
+}
 
 // Delete removes the document, if it exists.
 func (d *TxDocument[T]) Delete() {
@@ -29,6 +34,9 @@ func (d *TxDocument[T]) Delete() {
 }
 
 func (d *TxDocument[T]) follow(m *commands.Mutation) (err error) {
+	if m == d.ownPut {
+		return nil
+	}
 	var none T
 	if d.Data, d.Exists = none, m.PutDocument != nil; d.Exists {
 		d.Data, err = decode[T](d.collection.client.codec(), m.PutDocument.Data)
@@ -38,7 +46,14 @@ func (d *TxDocument[T]) follow(m *commands.Mutation) (err error) {
 
 // In reads a document within a transaction, which then depends on it, or on its absence. Asked
 // again, it returns the same TxDocument.
-func (c *Collection[T]) In(tx *Tx, id string) *TxDocument[T] { return c.ManyIn(tx, id)[0] }
+func (c *Collection[T]) In(tx *Tx, id string) *TxDocument[T] {
+	tx.enter(c.client)
+	state := c.stateIn(tx, id)
+	if state.document == nil {
+		c.fetch(tx, []string{id})
+	}
+	return c.handleOf(tx, state)
+}
 
 // ManyIn is In for several documents, with one read.
 func (c *Collection[T]) ManyIn(tx *Tx, ids ...string) []*TxDocument[T] {
@@ -135,7 +150,10 @@ func (c *Collection[T]) stateIn(tx *Tx, id string) *itemState {
 }
 
 func (c *Collection[T]) fetch(tx *Tx, ids []string) {
-	if len(ids) == 0 {
+	if len(ids) == 0 || tx.steps != nil {
+		for _, id := range ids {
+			tx.noteRead(nil, c.keep(tx, tx.steps.documents.document(tx, c.name, id)))
+		}
 		return
 	}
 	found, err := Call(tx.ctx, tx.reader, commands.OpGetDocuments, &commands.GetDocumentsRequest{Collection: c.name, Ids: ids})
@@ -162,13 +180,20 @@ func (c *Collection[T]) keep(tx *Tx, d *commands.Document) *commands.Check {
 }
 
 func (c *Collection[T]) handleIn(tx *Tx, id string) *TxDocument[T] {
-	state := c.stateIn(tx, id)
+	return c.handleOf(tx, c.stateIn(tx, id))
+}
+
+func (c *Collection[T]) handleOf(tx *Tx, state *itemState) *TxDocument[T] {
 	for _, handle := range state.handles {
 		if same, ok := handle.(*TxDocument[T]); ok {
 			return same
 		}
 	}
-	read, err := c.decode(state.document)
+	stored := state.document
+	if len(state.writes) > 0 { // Its data is of no more use.
+		stored = &commands.Document{Id: stored.Id, Revision: stored.Revision, Time: stored.Time, Redacted: stored.Redacted}
+	}
+	read, err := c.decode(stored)
 	tx.must(err)
 	handle := &TxDocument[T]{Document: read, Exists: read.Revision > 0, tx: tx, collection: c}
 	tx.hold(state, handle)

@@ -53,7 +53,9 @@ func (a *Aggregate[S, E]) keepSnapshot(tx *Tx, stream string, state State[S]) er
 	if a.reducer.SnapshotEvery == 0 || state.applied < a.reducer.SnapshotEvery {
 		return nil
 	}
-	_, err := tx.client.Commit(tx.ctx, "", a.StoreSnapshot(stream, state))
+	store := a.StoreSnapshot(stream, state)
+	store.from = nil // A projection's handles act in the partition of its event.
+	_, err := tx.client.Commit(tx.ctx, "", store)
 	switch {
 	case commands.AsProblem(err).GetStored():
 		return nil // The stream or its snapshot has moved on.

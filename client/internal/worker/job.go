@@ -20,7 +20,7 @@ type Job struct {
 	// token may stand for a whole batch of a group's events.
 	token, partition string
 	run              *run
-	acked            bool
+	acked, abandoned bool
 }
 
 func (j *Job) id() string { return j.Message.GetId() + j.Event.GetId() }

@@ -31,6 +31,8 @@ type supply struct {
 	exclusive bool
 	// plenty is set while replies are full.
 	plenty bool
+	// restUntil puts off the next receive for a batch handler, unless a batch ends sooner.
+	restUntil time.Time
 
 	// The worker drains until drainUntil. If a long job is in the way, it works for as long again, and
 	// then tries for twice as long.
@@ -110,7 +112,7 @@ func (w *worker) mayReceive(first bool) bool {
 		return true
 	}
 	// INVARIANT(worker-runs-suspects-alone): While a job that may kill the process runs, the worker holds no other.
-	return !w.exclusive && !w.draining() && w.capacity() > 0
+	return !w.exclusive && !w.draining() && w.capacity() > 0 && (w.batchHandler == nil || w.mayReceiveBatch())
 }
 
 func (w *worker) draining() bool {
@@ -154,6 +156,9 @@ func (w *worker) received(claiming *commands.Claiming, b batch) {
 	}
 	if len(b.jobs) > 0 {
 		w.adaptLease(time.Since(b.since))
+	}
+	if w.batchHandler != nil && len(claims) == 1 && claims[0].repeatsItsKeys(b.jobs) {
+		w.restUntil = time.Now().Add(prefetchWindow)
 	}
 	for _, c := range claims {
 		w.add(c)

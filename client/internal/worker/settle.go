@@ -18,7 +18,8 @@ type partition struct {
 	name    string
 	conn    *conn.Conn
 	handler Handler
-	claims  int // guarded by the worker's lock
+	// The worker's lock guards these.
+	claims, batches int
 
 	mu       sync.Mutex
 	backlog  []settlement

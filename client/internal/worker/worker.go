@@ -46,6 +46,8 @@ type worker struct {
 	conn       *conn.Conn
 	source     Source
 	handlerFor func(partition *conn.Conn) Handler
+	// batchHandler, unless nil, takes the place of those.
+	batchHandler BatchHandler
 
 	// A stop ends these in turn.
 	receiving context.Context
@@ -73,7 +75,12 @@ type worker struct {
 // Run works on the source's jobs until ctx ends or the cluster refuses it, and then settles what it
 // holds. handlerFor gives the handler of the jobs of a partition.
 func Run(ctx context.Context, c *conn.Conn, config Config, source Source, handlerFor func(partition *conn.Conn) Handler) error {
-	w := &worker{Config: config, conn: c, source: source, handlerFor: handlerFor, partitions: map[string]*partition{}}
+	w := &worker{Config: config, conn: c, source: source, handlerFor: handlerFor}
+	return w.work(ctx)
+}
+
+func (w *worker) work(ctx context.Context) error {
+	w.partitions = map[string]*partition{}
 	// Until the handlers have shown their speed, nothing is claimed ahead.
 	w.jobDuration, w.lease = w.timesConcurrency(prefetchWindow), w.Lease
 	w.changed.L = &w.mu
@@ -148,9 +155,13 @@ func (w *worker) add(c *claim) {
 		w.waiting, w.held, w.bytes = w.waiting+len(r.jobs), w.held+len(r.jobs), w.bytes+sizeOf(r.jobs)
 	}
 	c.startClock()
-	for spare := len(c.runs); spare > 0 && w.running < w.Concurrency && w.receiving.Err() == nil; spare-- {
+	spare, handler := len(c.runs), w.runQueue
+	if w.batchHandler != nil {
+		spare, handler = 1, w.runBatches
+	}
+	for ; spare > 0 && w.running < w.Concurrency && w.receiving.Err() == nil; spare-- {
 		w.running++
-		w.handlers.Go(w.runQueue)
+		w.handlers.Go(handler)
 	}
 }
 

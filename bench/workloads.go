@@ -34,6 +34,8 @@ var workloads = []workload{
 	{name: "execute", counts: "decisions", callers: []int{64}, lacking: allButPostgres, run: runExecute},
 	{name: "query", counts: "pages", callers: []int{64}, lacking: allButPostgres, run: runQuery},
 	{name: "conditional", counts: "appends", callers: []int{64}, lacking: allButPostgres, run: runConditional},
+	{name: "project", counts: "events", callers: []int{1}, fixed: true, lacking: allButPostgres, run: runProject},
+	{name: "project-hot", counts: "events", callers: []int{1}, fixed: true, lacking: allButPostgres, run: runProjectHot},
 	{name: "import", counts: "events", callers: []int{1}, fixed: true, lacking: allButPostgres, run: runImport},
 }
 

@@ -68,6 +68,10 @@ func TestRacingTransactionsBreakNoRule(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 5 * time.Second, workloads: []string{"enrol"}, faults: []string{"kill"}})
 }
 
+func TestAProjectionEqualsACount(t *testing.T) {
+	hold(t, trial{seed: 1, duration: 3 * time.Second, workloads: []string{"project"}, faults: []string{"kill"}})
+}
+
 func TestCutOffNodeServesNoStaleRead(t *testing.T) {
 	hold(t, trial{seed: 1, duration: time.Second, workloads: []string{"linearizable"}, faults: []string{"partition"}})
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/keyload/keyload/client"
 	"github.com/keyload/keyload/commands"
-	"github.com/keyload/keyload/jepsen/history"
 )
 
 // enrol races transactions that give seats to students. Each writes to one course's stream only, so
@@ -73,22 +72,6 @@ func (w *enrol) Start(ctx context.Context) ([]Actor, error) {
 	}
 	err := w.insist(ctx, func(ctx context.Context) error { return w.seats.Index("by_student").Create(ctx, "/Student") })
 	return []Actor{w.change, w.change, w.change, w.rebuild, w.changeByTags, w.changeByTags, w.changeByTags}, err
-}
-
-// insist repeats a call of the Go client until it is decided. Each is cut short, so that some are left in doubt.
-func (w *enrol) insist(ctx context.Context, call func(context.Context) error) error {
-	for timeout := firstTimeout; ; timeout = min(timeout*3/2, lastTimeout) {
-		attempt, cancel := context.WithTimeout(ctx, timeout)
-		noted := history.Call{Start: w.history.Now(), Workload: w.name, Node: "any node", Via: viaClient.name, Operation: "several"}
-		err := call(attempt)
-		cancel()
-		noted.End, noted.Err, noted.Outcome = w.history.Now(), err, outcomeOf(err)
-		w.history.AddCall(noted)
-		again := undecided(err) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, commands.Corruption) && w.damaged()
-		if !again || Sleep(ctx, 50*time.Millisecond) != nil {
-			return err
-		}
-	}
 }
 
 // coursesOf fails unless the streams and an index agree on a student.

@@ -23,17 +23,20 @@ type Client struct {
 	history   *history.History
 	endpoints []*endpoint
 	roaming   *client.Client
+	second    *client.Client // Like roaming, as another program would have it.
 	ledger    ledger
 	commands  atomic.Uint64
 }
 
 // NewClient connects to a cluster.
 func NewClient(r *rig.Rig, h *history.History) (*Client, error) {
-	roaming, err := client.New(client.Config{Addresses: r.GRPCAddrs(), Key: r.AdminKey, IDLifetime: 10 * time.Second})
-	if err != nil {
+	config := client.Config{Addresses: r.GRPCAddrs(), Key: r.AdminKey, IDLifetime: 10 * time.Second}
+	roaming, err := client.New(config)
+	second, secondErr := client.New(config)
+	if err := errors.Join(err, secondErr); err != nil {
 		return nil, err
 	}
-	c := &Client{rig: r, history: h, roaming: roaming}
+	c := &Client{rig: r, history: h, roaming: roaming, second: second}
 	for _, n := range r.Nodes {
 		e, err := newEndpoint(n)
 		if err != nil {
@@ -46,7 +49,7 @@ func NewClient(r *rig.Rig, h *history.History) (*Client, error) {
 
 // Close ends the client's connections.
 func (c *Client) Close() {
-	_ = c.roaming.Close()
+	_, _ = c.roaming.Close(), c.second.Close()
 	for _, e := range c.endpoints {
 		e.close()
 	}
@@ -150,6 +153,22 @@ func (s Session) persist(ctx context.Context, op *commands.Operation, request co
 		}
 		if Sleep(ctx, 50*time.Millisecond) != nil {
 			return x, fmt.Errorf("%s %s was never decided (%w); last: %s", op.Name, request.GetMeta().GetCommandId(), ctx.Err(), err.Error())
+		}
+	}
+}
+
+// insist repeats a call of the Go client until it is decided. Each is cut short, so that some are left in doubt.
+func (s Session) insist(ctx context.Context, call func(context.Context) error) error {
+	for timeout := firstTimeout; ; timeout = min(timeout*3/2, lastTimeout) {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		noted := history.Call{Start: s.history.Now(), Workload: s.name, Node: "any node", Via: viaClient.name, Operation: "several"}
+		err := call(attempt)
+		cancel()
+		noted.End, noted.Err, noted.Outcome = s.history.Now(), err, outcomeOf(err)
+		s.history.AddCall(noted)
+		again := undecided(err) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, commands.Corruption) && s.damaged()
+		if !again || Sleep(ctx, 50*time.Millisecond) != nil {
+			return err
 		}
 	}
 }

@@ -27,6 +27,7 @@ var All = map[string]func(Session) Workload{
 	"linearizable": func(s Session) Workload { return &linearizable{Session: s} },
 	"transfer":     func(s Session) Workload { return &bank{Session: s} },
 	"enrol":        func(s Session) Workload { return &enrol{Session: s} },
+	"project":      func(s Session) Workload { return &project{Session: s} },
 	"retry":        func(s Session) Workload { return &retry{Session: s} },
 	expiringName:   func(s Session) Workload { return &expiring{Session: s} },
 	"queue":        func(s Session) Workload { return &delivery{Session: s, source: queue{s}} },

@@ -121,12 +121,14 @@ func TestAFailingEventStopsOnlyItsKey(t *testing.T) {
 			})
 			all := depositInTurns(t, c, 3, 4)
 			other := commit(t, c, accountsIn(c).Stream("2").Append(deposited{100}))
-			startProjection(t, p, client.GroupConfig{Retry: &commands.Retry{MaxAttempts: new(uint32(2)), Backoff: durationpb.New(time.Millisecond)}})
+			startProjection(t, p, client.GroupConfig{Retry: &commands.Retry{MaxAttempts: new(uint32(2)), Backoff: durationpb.New(5 * time.Minute)}})
 
 			check(t, p.Wait(ctx, other))
+			same(t, countsOf(t, c, "0", "1", "2", "total"), []int{10, 1, 110, 121})
+			_, err := p.RetryNow(ctx, 5)
+			check(t, err)
 			wantError(t, p.Wait(ctx, all), client.ErrDeadEvent)
 			wantError(t, p.CatchUp(ctx), client.ErrDeadEvent)
-			same(t, countsOf(t, c, "0", "1", "2", "total"), []int{10, 1, 110, 121})
 			same(t, collect(t, p.Dead(ctx), func(e client.PendingEvent[accountEvent]) string {
 				if !strings.Contains(e.Error, test.want) {
 					t.Errorf("the event died of %q", e.Error)
@@ -135,7 +137,7 @@ func TestAFailingEventStopsOnlyItsKey(t *testing.T) {
 			}), []string{"5 after 2"})
 
 			mended.Store(true)
-			_, err := p.RedriveAll(ctx)
+			_, err = p.RedriveAll(ctx)
 			check(t, errors.Join(err, p.Wait(ctx, all)))
 			same(t, countsOf(t, c, "0", "1", "2", "total"), []int{10, 10, 110, 130})
 		})
@@ -299,6 +301,7 @@ func TestAProjectionIsRebuiltBesideTheLiveOneInAllPartitions(t *testing.T) {
 	same(t, documentsOf(t, counters(c)), map[string]int{})
 
 	stopLive()
-	check(t, live.Delete(ctx))
+	check(t, errors.Join(live.Delete(ctx), client.NewCollection[int](c, "old").Drop(ctx)))
+	same(t, documentsOf(t, client.NewCollection[int](south, "old")), map[string]int{})
 	wantError(t, live.Work(ctx, quiet), commands.NotFound)
 }

@@ -137,7 +137,8 @@ func (tx *Tx) hold(state *itemState, handle txHandle) {
 	for _, m := range state.writes {
 		tx.must(handle.follow(m))
 	}
-	if state.handles = append(state.handles, handle); tx.steps != nil {
+	state.handles = append(state.handles, handle)
+	if tx.steps != nil {
 		tx.steps.holding = append(tx.steps.holding, state)
 	}
 }

@@ -111,8 +111,11 @@ func (w *worker) mayReceive(first bool) bool {
 		w.drainUntil, w.drainFor = time.Time{}, 0
 		return true
 	}
+	if w.batchHandler != nil && !w.mayReceiveBatch() {
+		return false
+	}
 	// INVARIANT(worker-runs-suspects-alone): While a job that may kill the process runs, the worker holds no other.
-	return !w.exclusive && !w.draining() && w.capacity() > 0 && (w.batchHandler == nil || w.mayReceiveBatch())
+	return !w.exclusive && !w.draining() && w.capacity() > 0
 }
 
 func (w *worker) draining() bool {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -174,5 +176,29 @@ func TestErrorsOfTheStateMachineAreWorded(t *testing.T) {
 		if got := s.problem(err).Error(); !strings.HasPrefix(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestAWaitingCommitHoldsLittleMoreThanItsBytes(t *testing.T) {
+	s, machine, admin := serve(t)
+	body, err := (&commands.CommitRequest{Meta: &commands.Meta{CommandId: "c"}, Mutations: slices.Repeat([]*commands.Mutation{{Ack: &commands.Ack{Token: "t"}}}, 1000)}).MarshalVT()
+	check(t, err)
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	measured := make(chan struct{})
+	machine.before.Store(new(func() { <-measured }))
+	defer close(measured)
+	before := heap()
+	for range 200 {
+		request, err := s.Accept(Call{Op: commands.OpCommit.Operation, Caller: admin, Body: body})
+		check(t, err)
+		request.Submit(Sender{}, func([]byte, error) {})
+	}
+	if each := (heap() - before) / 200; each > 8*len(body) {
+		t.Errorf("a commit of %d bytes holds %d", len(body), each)
 	}
 }

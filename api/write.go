@@ -34,7 +34,7 @@ func (s *Service) NewSession() uint64 { return s.node.NewSession() }
 // Submit serves a request whose route is Submitted. It calls done once, perhaps before it returns;
 // done must not block.
 func (r *Request) Submit(from Sender, done func(reply []byte, err error)) {
-	command, err := r.command()
+	command, riders, err := r.proposal()
 	if err != nil {
 		done(r.finish(nil, err))
 		return
@@ -44,15 +44,28 @@ func (r *Request) Submit(from Sender, done func(reply []byte, err error)) {
 	}
 	r.service.node.Submit(command, func(result raftnode.Result, err error) {
 		done(r.finish(r.receipt(result, err)))
-	}, r.riders()...)
+	}, riders...)
 }
 
 func (r *Request) write(ctx context.Context) ([]byte, error) {
-	command, err := r.command()
+	command, riders, err := r.proposal()
 	if err != nil {
 		return nil, err
 	}
-	return r.receipt(r.service.node.Propose(ctx, command, r.riders()...))
+	return r.receipt(r.service.node.Propose(ctx, command, riders...))
+}
+
+// proposal is command for a request that goes to the log once.
+func (r *Request) proposal() (command raftnode.Command, riders []raftnode.Rider, err error) {
+	if command, err = r.command(); err != nil {
+		return command, nil, err
+	}
+	riders = r.riders()
+	// Decoded, small mutations take thirty times the bytes that the memory budget counts for them.
+	if commit, ok := r.call.Request.(*commands.CommitRequest); ok {
+		commit.Mutations = nil
+	}
+	return command, riders, nil
 }
 
 // command prepares the request for the log.

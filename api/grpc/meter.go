@@ -12,7 +12,8 @@ import (
 	"github.com/keyload/keyload/internal/connlimit"
 )
 
-const smallIntake = membudget.Floor / 2
+// smallIntake, with one more read and a call, stays below the floor of an account.
+const smallIntake = membudget.Floor / 4
 
 // meteredCredentials put a meter on each connection, inside its TLS.
 type meteredCredentials struct {

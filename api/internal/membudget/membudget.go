@@ -132,7 +132,7 @@ func (a *Account) AwaitOverdraft(ctx context.Context, n int) bool {
 
 // Await waits until the account is within its bounds, and reports false if it is closed first.
 func (a *Account) Await() bool {
-	for !a.Fits(0) {
+	for !a.withinBounds() {
 		if a.isClosed() {
 			return false
 		}
@@ -149,12 +149,24 @@ func (a *Account) AwaitIntake(messageBytes int) bool {
 	for b.Used() > b.size-min(messageBytes, b.size/2) {
 		if a.isClosed() {
 			return false
-		} else if first := a.takeTurn(); a.Fits(0) && first {
+		} else if first := a.takeTurn(); a.withinBounds() && first {
 			break
 		}
 		time.Sleep(turnPoll)
 	}
 	return true
+}
+
+// withinBounds leaves out the floors, which many connections can fill at any time, since what is under way must finish.
+func (a *Account) withinBounds() bool {
+	if a.Fits(0) {
+		return true
+	}
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, open := b.accounts[a]
+	return open && b.Used() <= b.size+Floor*len(b.accounts)
 }
 
 // takeTurn reports whether the account goes first. Waiting for others who get on is no stall of its own.

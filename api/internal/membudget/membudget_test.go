@@ -72,12 +72,17 @@ func TestAwaitEndsWithRoomOrEviction(t *testing.T) {
 func TestLargeMessagesThatArriveTogetherAllFinish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := membudget.New(32 * mib)
+		time.AfterFunc(time.Second, func() {
+			for range 100 {
+				r.Open(func() {}).Add(50 << 10)
+			}
+		})
 		var senders sync.WaitGroup
 		for range 20 {
 			a := r.Open(func() { t.Error("a sender was evicted") })
 			senders.Go(func() {
 				for piece := 0; piece < 128 && a.AwaitIntake(9*mib); piece++ {
-					if a.Add(64 << 10); r.Used() > 34*mib {
+					if a.Add(64 << 10); r.Used() > 40*mib {
 						t.Errorf("%d bytes are held", r.Used())
 					}
 					time.Sleep(2 * time.Millisecond)

@@ -149,6 +149,11 @@ a/a-1 {"id":"2","type":"T","data":"[2]","headers":{}}`,
 		want:  `a/a-1 {"id":"1","type":"T","data":"42"}`,
 	},
 	{
+		name: "an empty type", format: "message-db",
+		input: `{"id":"1","stream_name":"a-1","type":"","data":1}`,
+		want:  `a/a-1 {"id":"1","type":"untyped","data":1,"headers":{"_keyload_original_type":""}}`,
+	},
+	{
 		name: "through COPY", format: "message-db",
 		input: `{"id":"1","stream_name":"a-1","type":"T","data":"one\\ntwo C:\\\\temp"}
 {"id":"2","stream_name":"a-1","type":"T","data":"say \\"hi\\""}`,

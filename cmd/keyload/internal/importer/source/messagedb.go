@@ -2,6 +2,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"slices"
@@ -16,7 +17,7 @@ import (
 type messageRow struct {
 	ID             string         `json:"id"`
 	StreamName     string         `json:"stream_name,case:ignore"`
-	Type           string         `json:"type"`
+	Type           *string        `json:"type"`
 	Position       *counter       `json:"position"`
 	GlobalPosition *counter       `json:"global_position,case:ignore"`
 	Data           jsontext.Value `json:"data"`
@@ -82,11 +83,16 @@ func (d messageDump) parse(text []byte, r *Record) error {
 		return errors.New("the row's stream_name is missing or empty; select every column, and name every stream")
 	case row.Data == nil:
 		return errors.New("the row lacks data; select every column")
-	case row.Type == "Recorded" && isBookkeeping(beforeHyphen(row.StreamName)):
+	case row.Type == nil:
+		return errors.New("the row lacks a type; select every column")
+	case *row.Type == "Recorded" && isBookkeeping(beforeHyphen(row.StreamName)):
 		return nil
 	}
 	r.inStream(row.StreamName)
-	r.Number, r.event.Id, r.event.Type = (*uint64)(row.Position), row.ID, row.Type
+	r.Number, r.event.Id, r.event.Type = (*uint64)(row.Position), row.ID, cmp.Or(*row.Type, "untyped")
+	if *row.Type == "" {
+		r.addHeader(originalPrefix+"type", "")
+	}
 	former := body{d.formerColumn(row.Data), unlessNull(d.formerColumn(row.Metadata))}
 	if d.quoted {
 		row.Data, row.Metadata = unquoted(row.Data), unquoted(row.Metadata)

@@ -167,6 +167,7 @@ func (s *Service) gaugeBacklogs(ctx context.Context, g gauges) {
 		return
 	}
 	g.set("pins", "Groups and feeds that keep events from being purged.", float64(found.Pins), nil)
+	g.set("deletions_unreclaimed", "Deletions whose data is still being reclaimed.", float64(found.Unreclaimed), nil)
 	g.set("schedules_overdue_seconds", "The longest that a schedule has been waiting for its turn.", found.SchedulesOverdue.Seconds(), nil)
 	for name, partitions := range found.FailingSchedules {
 		labels := prometheus.Labels{"tenant": name[0], "database": name[1], "schedule": name[2]}

@@ -37,20 +37,7 @@ func measureIndexes(ctx context.Context, c *cluster, count int) error {
 		{"drop", func() error { return byCustomer.Drop(ctx) }},
 		{"build/unique", func() error { return orders.Configure(ctx, &commands.Settings{Unique: []string{"/number"}}) }},
 	} {
-		var beside sample
-		_, err := c.profiled(ctx, step.name, func() (_ sample, err error) {
-			beside, err = c.writeBeside(ctx, written, step.do)
-			return beside, err
-		})
-		if err == nil {
-			err = emit(struct {
-				Beside  string  `json:"writes_beside"`
-				Seconds float64 `json:"seconds"`
-				speed
-				Longest float64 `json:"longest_ms"`
-			}{step.name, round(beside.elapsed.Seconds()), beside.speed(), millis(quantile(beside.latencies, 1))})
-		}
-		if err != nil {
+		if err := c.reportBeside(ctx, step.name, written, step.do); err != nil {
 			return err
 		}
 	}
@@ -65,6 +52,24 @@ func measureIndexes(ctx context.Context, c *cluster, count int) error {
 		Counted int `json:"counted"`
 		speed
 	}{count, counting.speed()})
+}
+
+// reportBeside prints how long do takes, and how a writer fares meanwhile.
+func (c *cluster) reportBeside(ctx context.Context, name string, written streamHeads, do func() error) error {
+	var beside sample
+	_, err := c.profiled(ctx, name, func() (_ sample, err error) {
+		beside, err = c.writeBeside(ctx, written, do)
+		return beside, err
+	})
+	if err != nil {
+		return err
+	}
+	return emit(struct {
+		Beside  string  `json:"writes_beside"`
+		Seconds float64 `json:"seconds"`
+		speed
+		Longest float64 `json:"longest_ms"`
+	}{name, round(beside.elapsed.Seconds()), beside.speed(), millis(quantile(beside.latencies, 1))})
 }
 
 // writeBeside has one caller append for as long as do takes.

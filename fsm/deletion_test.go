@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -198,14 +199,15 @@ func TestReclaimingGoesInStepsAndSparesTheRest(t *testing.T) {
 	for name, c := range map[string]struct {
 		scope, names string
 		deletions    [][2]string
+		unreclaimed  uint64
 		alsoChanged  []string
 	}{
 		"resources": {`"partition":"default"`, "gone", [][2]string{
 			{"resources/delete", `{"kind":"collection","name":"gone"}`}, {"resources/delete", `{"kind":"set","name":"gone"}`},
 			{"resources/delete", `{"kind":"topic","name":"gone"}`}, {"resources/delete", `{"kind":"queue","name":"gone"}`},
-		}, []string{`key "pdefault`, `list "p\x05" 3600`}}, // The partition's sequence has moved on.
-		"partition": {`"partition":"gone"`, "kept", [][2]string{{"partitions/delete", `{"name":"gone"}`}}, []string{`key "D\x03\x02"`}}, // A directory counts turns.
-		"database":  {`"database":"gone"`, "kept", [][2]string{{"databases/delete", `{"name":"gone"}`}}, nil},
+		}, 4, []string{`key "pdefault`, `list "p\x05" 3600`}}, // The partition's sequence has moved on.
+		"partition": {`"partition":"gone"`, "kept", [][2]string{{"partitions/delete", `{"name":"gone"}`}}, 1, []string{`key "D\x03\x02"`}}, // A directory counts turns.
+		"database":  {`"database":"gone"`, "kept", [][2]string{{"databases/delete", `{"name":"gone"}`}}, 2, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newReplica(t, t.TempDir())
@@ -216,8 +218,9 @@ func TestReclaimingGoesInStepsAndSparesTheRest(t *testing.T) {
 			for _, deletion := range c.deletions {
 				r.mustSend(deletion[0], deletion[1])
 			}
-			if now := r.gauges(); now != gauges {
-				t.Errorf("the gauges were %s, and are %s", gauges, now)
+			gauges.Unreclaimed = c.unreclaimed
+			if now := r.gauges(); !reflect.DeepEqual(now, gauges) {
+				t.Errorf("the gauges are %+v, want %+v", now, gauges)
 			}
 			if census := r.census(); census.Documents != 99 || census.Events != 296 || census.Messages != 199 {
 				t.Errorf("a backup is said to hold %+v", census)
@@ -230,10 +233,10 @@ func TestReclaimingGoesInStepsAndSparesTheRest(t *testing.T) {
 	}
 }
 
-func (r *replica) gauges() string {
+func (r *replica) gauges() fsm.Gauges {
 	gauges, err := r.machine.Gauges(context.Background(), r.now)
 	r.must(err)
-	return fmt.Sprintf("%+v", gauges)
+	return gauges
 }
 
 func (r *replica) census() (census fsm.Census) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/deletion"
 	"github.com/keyload/keyload/fsm/internal/delivery"
 	"github.com/keyload/keyload/fsm/internal/feeds"
 	"github.com/keyload/keyload/fsm/internal/groups"
@@ -32,6 +33,8 @@ type Backlog struct {
 type Gauges struct {
 	Queues, Groups []Backlog
 	Pins           uint64
+	// Unreclaimed counts what deletions have left to do.
+	Unreclaimed uint64
 	// FailingSchedules counts, by tenant, database and name, the partitions in which a schedule has an error.
 	FailingSchedules map[[3]string]uint64
 	SchedulesOverdue time.Duration
@@ -51,6 +54,7 @@ func (m *Machine) Gauges(ctx context.Context, now time.Time) (gauges Gauges, err
 			gauges.Pins++
 		})
 		gauges.Pins += feeds.CountPins(v)
+		gauges.Unreclaimed = deletion.CountUnreclaimed(v)
 		gauges.FailingSchedules, gauges.SchedulesOverdue = failingSchedules(v), schedules.Overdue(v)
 		gauges.Queues, gauges.Groups = ofQueues.largest(), ofGroups.largest()
 		return nil

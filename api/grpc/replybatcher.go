@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/keyload/keyload/api"
@@ -106,6 +107,9 @@ func (b *replyBatcher) answer(t openCall, reply []byte, err error) {
 	if last < 0 || len(b.messages[last])+size > messageBytes {
 		b.messages = append(b.messages, make([]byte, 0, max(size, b.lastSize)))
 		last++
+	}
+	if m := b.messages[last]; cap(m)-len(m) < size { // A large slice would grow by only a quarter.
+		b.messages[last] = slices.Grow(m, max(size, min(len(m), messageBytes-len(m))))
 	}
 	b.messages[last] = wire.AppendMessage(b.messages[last], &b.single)
 	b.open--

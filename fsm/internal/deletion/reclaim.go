@@ -31,6 +31,15 @@ func planReclaiming(v *kernel.View, _ bool) ([]commands.Message, kernel.Wait) {
 	return steps[turn : turn+1], kernel.Wait{Unhurried: true}
 }
 
+// CountUnreclaimed counts the garbage of all tenants.
+func CountUnreclaimed(v *kernel.View) (count uint64) {
+	v.Scan(kernel.Key{kernel.GarbageTable}, func(_, _ []byte) bool {
+		count++
+		return true
+	})
+	return count
+}
+
 // reclaim takes one step. All its progress is in the state, so any leader can propose the next.
 func (c *Cleanups) reclaim(tx *kernel.Txn, number *statepb.Counter) {
 	key, garbage := kernel.GarbageKey(number.Value), new(statepb.Garbage)

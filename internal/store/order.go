@@ -165,3 +165,19 @@ func (o *overlay) cellsBetween(from, to []byte) (cells []int32) {
 	})
 	return cells
 }
+
+// unorder takes a range of so many keys out of the writer's order, before they are deleted. If they are a
+// good part of it, loading the rest anew is many times quicker than deleting each.
+func (o *overlay) unorder(from, to []byte, count int) {
+	if reached, _ := tablesBetween(from, to); !o.live.covers(reached) || count <= o.live.keys.Len()/8 {
+		return
+	}
+	rest := newOrder(o.live.tables)
+	load := func(key string, c int32) bool {
+		rest.keys.Load(key, c)
+		return true
+	}
+	o.live.keys.Scan(func(key string, c int32) bool { return key < string(from) && load(key, c) })
+	o.live.keys.Ascend(asString(to), load)
+	*o.live, o.reordered = *rest, true
+}

@@ -26,7 +26,9 @@ func TestAFirstScanSeesEarlierWrites(t *testing.T) {
 			defer tx.Abort()
 			for i := range 12 {
 				key := fmt.Sprint(string([]byte{firstBytes.Draw(t, "first byte")}), rapid.IntRange(0, 5).Draw(t, "key"))
-				if i%3 == 0 {
+				if tx.RareScans = i%2 == 0; i == 7 {
+					both{tx, &staged}.deleteRange(key, key[:1]+"4")
+				} else if i%3 == 0 {
 					both{tx, &staged}.delete(key)
 				} else {
 					both{tx, &staged}.put(key, fmt.Sprint(m.index))

@@ -25,6 +25,10 @@ const (
 // A write that breaks its method's rule does nothing. If it is kept and published, the store
 // fails, and none of the Txn becomes visible.
 type Txn struct {
+	// RareScans says that scans are no reason to keep their tables in order past the next checkpoint, which
+	// would make every write to those dearer.
+	RareScans bool
+
 	reader
 	store         *Store
 	started       time.Time
@@ -76,7 +80,11 @@ func (t *Txn) ScanBackward(from, to []byte, visit func(key, value []byte) bool) 
 }
 
 func (t *Txn) order(from, to []byte) {
-	if reached, _ := tablesBetween(from, to); !t.active.live.covers(reached) {
+	switch reached, _ := tablesBetween(from, to); {
+	case t.active.live.covers(reached):
+	case t.RareScans:
+		t.active.keepOrdered(reached)
+	default:
 		t.active.ask(reached)
 	}
 }
@@ -108,6 +116,7 @@ func (t *Txn) DeleteRange(from, to []byte) {
 	}
 	o := t.active
 	cells := o.cellsBetween(from, to)
+	o.unorder(from, to, len(cells))
 	o.mu.Lock()
 	for _, c := range cells {
 		o.set(c, cutOut)

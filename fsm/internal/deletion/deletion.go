@@ -100,6 +100,8 @@ func permitAll(tx *kernel.Txn, d *kernel.Deletion) error {
 }
 
 func (c *Cleanups) delete(tx *kernel.Txn, d *kernel.Deletion, number uint64, garbage *statepb.Garbage) (*commands.Done, error) {
+	tx.Writes.RareScans = true
+	defer func() { tx.Writes.RareScans = false }()
 	for _, cleanup := range *c {
 		if cleanup.Detach == nil {
 			continue

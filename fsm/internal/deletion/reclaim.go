@@ -13,8 +13,14 @@ import (
 // sideBySide is how many deletions take turns. Others wait.
 const sideBySide = 64
 
-// remainsWork is what the keys and lists of one resource in one partition cost to drop, in rows.
+// remainsWork is what the keys of one resource in one partition cost to drop, in rows.
 const remainsWork = 16
+
+// Keys go as ranges, unseen, since a look at them would sort all that was written lately. But very many ranges
+// cost more, so only the first few of a step's small remains go that way.
+const rangesPerStep, smallRemains = 4, 1000
+
+var droppedInStep = kernel.PerRequest[int]()
 
 // planReclaiming proposes one step at a time. It makes room, so a low disk does not stop it.
 func planReclaiming(v *kernel.View, _ bool) ([]commands.Message, kernel.Wait) {
@@ -46,6 +52,8 @@ func (c *Cleanups) reclaim(tx *kernel.Txn, number *statepb.Counter) {
 	if !tx.Load(key, garbage) {
 		return
 	}
+	tx.Writes.RareScans = true
+	defer func() { tx.Writes.RareScans = false }()
 	tx.Tenant, tx.Database = garbage.Tenant, garbage.Database
 	c.sweep(tx, garbage)
 	c.reclaimResource(tx, garbage)
@@ -103,7 +111,7 @@ func (c *Cleanups) reclaimResource(tx *kernel.Txn, garbage *statepb.Garbage) {
 	for _, name := range names {
 		p := tx.PartitionNamed(name)
 		remains := kernel.Remains{PartitionID: p.Id, ResourceID: garbage.Resource, Partition: p}
-		if tx.StepLeft() == 0 || tx.Get(remains.Under(kernel.StatsTable)) != nil && !c.reclaimRemains(tx, remains) {
+		if tx.StepLeft() == 0 || !c.reclaimRemains(tx, remains) {
 			return
 		}
 		garbage.AfterPartition = name
@@ -139,6 +147,10 @@ func (c *Cleanups) reclaimPartition(tx *kernel.Txn, partition uint64) bool {
 
 // reclaimRemains reports whether it has finished.
 func (c *Cleanups) reclaimRemains(tx *kernel.Txn, remains kernel.Remains) bool {
+	remains.Stats = new(statepb.Stats)
+	if !tx.Load(remains.Under(kernel.StatsTable), remains.Stats) {
+		return true
+	}
 	for _, cleanup := range *c {
 		if cleanup.Reclaim != nil {
 			cleanup.Reclaim(tx, remains)
@@ -148,9 +160,13 @@ func (c *Cleanups) reclaimRemains(tx *kernel.Txn, remains kernel.Remains) bool {
 			return false
 		}
 	}
+	drop, dropped := tx.DeleteAllUnder, droppedInStep.Shared(&tx.View)
+	if *dropped++; *dropped > rangesPerStep && remains.Stats.Count < smallRemains {
+		drop = tx.Clear
+	}
 	for _, cleanup := range *c {
 		for _, prefix := range cleanup.Prefixes {
-			tx.Clear(remains.Under(prefix...))
+			drop(remains.Under(prefix...))
 		}
 	}
 	tx.Writes.Delete(remains.Under(kernel.StatsTable))

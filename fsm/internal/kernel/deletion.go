@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/keyload/keyload/commands"
+	"github.com/keyload/keyload/fsm/internal/statepb"
 )
 
 // Cleanup is how a subject's data goes when a resource, a partition or a database is deleted. Each
@@ -71,6 +72,7 @@ type Remains struct {
 	PartitionID, ResourceID uint64
 	// Partition is nil if that was deleted.
 	Partition *Partition
+	Stats     *statepb.Stats
 }
 
 // Under is Resource.Within for remains.

@@ -39,6 +39,9 @@ func detach(tx *kernel.Txn, d *kernel.Deletion) error {
 }
 
 func reclaim(tx *kernel.Txn, remains kernel.Remains) {
+	if remains.Stats.Events != 0 { // It was a set or a topic.
+		return
+	}
 	pages := kernel.Key(leasequeue.PagesUnder(remains.Under(delivery.QueueRowsTable)))
 	var keys []kernel.Key
 	var messages []uint64

@@ -8,7 +8,7 @@ import (
 	"github.com/keyload/keyload/fsm/internal/kernel"
 )
 
-var cleanup = kernel.Cleanup{Detach: detach, Reclaim: reclaim, Prefixes: []kernel.Key{{snapshotTable}, {postingTable}, {openChunkTable}}, PartitionLists: []byte{partitionList}}
+var cleanup = kernel.Cleanup{Detach: detach, Reclaim: reclaim, Prefixes: []kernel.Key{{headTable}, {snapshotTable}, {postingTable}, {openChunkTable}}, PartitionLists: []byte{partitionList}}
 
 func detach(tx *kernel.Txn, d *kernel.Deletion) error {
 	for _, source := range d.Resources {
@@ -24,6 +24,9 @@ func detach(tx *kernel.Txn, d *kernel.Deletion) error {
 }
 
 func reclaim(tx *kernel.Txn, remains kernel.Remains) {
+	if remains.Stats.Events == 0 { // Then it has no lists.
+		return
+	}
 	if reclaimEvents(tx, remains); tx.StepLeft() == 0 {
 		return
 	}

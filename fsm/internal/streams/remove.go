@@ -76,7 +76,12 @@ func NextGeneration(tx *kernel.Txn, s *Stream) {
 }
 
 func eraseTarget(tx *kernel.Txn, m *commands.Erase) (*kernel.Resource, error) {
-	return tx.OpenSource(m.Log.Set, m.Log.Topic, kernel.MayPurge)
+	source, wanted := tx.Source(m.Log.Set, m.Log.Topic), kernel.MayPurge
+	// INVARIANT(pointers-need-raw): Whether an event lost something would confirm a guess at a hidden tag or key.
+	if len(m.Pointers) > 0 && len(source.Settings.GetProtected()) > 0 {
+		wanted |= kernel.MayRaw
+	}
+	return source, tx.Require(source, wanted)
 }
 
 func erase(tx *kernel.Txn, source *kernel.Resource, m *commands.Erase) (*commands.Result, error) {

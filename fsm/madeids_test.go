@@ -75,6 +75,24 @@ func TestAnIDOfAnotherLifeIsNew(t *testing.T) {
 	}
 }
 
+func TestADeletionFreesMadeIDsAndRepeatsNone(t *testing.T) {
+	for _, deletions := range [][][2]string{
+		{{"resources/delete", `{"kind":"queue","name":"q"}`}, {"resources/delete", `{"kind":"set","name":"s"}`}},
+		{{"partitions/delete", `{"name":"default"}`}},
+	} {
+		o := newOffice(t)
+		message, event := o.enqueueUnnamed(), o.appendUnnamed()
+		for _, d := range deletions {
+			o.ask(d[0], "%s", d[1])
+		}
+		if o.enqueueUnnamed() == message || o.appendUnnamed() == event {
+			t.Errorf("an ID was made again after %s", deletions[0][0])
+		}
+		o.ask("commit", enqueueNamed, message)
+		o.ask("commit", appendNamed, event, 1)
+	}
+}
+
 func TestLookingUpMadeIDsHasABudget(t *testing.T) {
 	o := newOffice(t)
 	publishMany(o.replica, 1, `"`+strings.Repeat("x", commands.MaxPayloadBytes-2)+`"`)

@@ -153,6 +153,7 @@ func (s *Store) removeRetired() (err error) {
 			s.fail(err)
 			return err
 		}
+		s.disk.tree.Evict(u.Number)
 	}
 	if len(free) > 0 {
 		s.mu.Lock()

@@ -178,6 +178,18 @@ func (t *Tree) Root() Ref { return t.root }
 // In returns the same tree, to be read from a later generation.
 func (t *Tree) In(segments *segment.Set) Tree { return Tree{segments, t.root, t.cache} }
 
+// Evict frees the memory of the nodes that were read from a segment.
+func (t *Tree) Evict(segment uint32) {
+	for i := range t.cache {
+		for j := range t.cache[i] {
+			place := &t.cache[i][j].node
+			if n := place.Load(); n != nil && n.ref.Segment == segment {
+				place.CompareAndSwap(n, nil)
+			}
+		}
+	}
+}
+
 // read returns what a reference leads to, in the memory of spare if that will do. It returns nil if
 // it may not wait for the disk, and would have to.
 func (t *Tree) read(ref Ref, spare []byte, wait bool) ([]byte, error) {

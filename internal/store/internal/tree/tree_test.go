@@ -88,6 +88,9 @@ func TestTheTreeAgreesWithAMap(t *testing.T) {
 				rt.Fatalf("%.4q is left over, and %d live bytes are not counted", cursor.Key(), counted)
 			}
 		}
+		if tree.Evict(tree.root.Segment); tree.cache.get(tree.root) != nil {
+			rt.Fatal("the root is still cached after its segment was evicted")
+		}
 	})
 	if deepest < 4 {
 		t.Errorf("no tree had more than %d levels of branches", deepest)

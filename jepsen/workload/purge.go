@@ -40,7 +40,7 @@ func (w *purge) consume(ctx context.Context, rng *rand.Rand) error {
 		if j, err := decode[job](t.data); err != nil || j.Number != len(w.acks)+1 {
 			return fmt.Errorf("the group got %q when event %d was next", t.data, len(w.acks)+1)
 		}
-		receipt, err := w.Commit(ctx, &commands.Mutation{Ack: &commands.Ack{Token: t.token}})
+		receipt, err := w.Commit(ctx, &commands.Mutation{Ack: &commands.Ack{Token: t.token, Sequences: t.sequences}})
 		if err != nil {
 			// A receive that was given up may still take effect, and claim the run again.
 			return unless(err, errors.Is(err, commands.StaleLease))

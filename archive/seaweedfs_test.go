@@ -3,12 +3,15 @@
 package archive_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -43,6 +46,13 @@ func TestSeaweedFS(t *testing.T) {
 
 	admin := must(minio.New(endpoint, &minio.Options{Creds: credentials.NewStaticV4(access, secret, ""), MaxRetries: 1}))
 	eventually(t, "SeaweedFS has made the bucket", func() bool { return admin.MakeBucket(t.Context(), "archive", minio.MakeBucketOptions{}) == nil })
+	// It makes a bucket's volumes on the first write, and may leave those that come meanwhile waiting.
+	eventually(t, "SeaweedFS takes a write", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := admin.PutObject(ctx, "archive", "first", strings.NewReader("data"), 4, minio.PutObjectOptions{})
+		return err == nil
+	})
 	url := func(prefix string) string { return "s3://archive/" + prefix + "?endpoint=http://" + endpoint }
 	t.Run("objects", func(t *testing.T) { keepsObjects(t, url("objects"), beyondOnePage) })
 	t.Run("cluster", func(t *testing.T) { acrossAFailover(t, url("a/cluster")) })

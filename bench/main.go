@@ -32,7 +32,7 @@ func main() {
 	flags.StringVar(&s.binary, "keyload", "", "a keyload binary to measure, instead of building the checkout")
 	flags.StringVar(&s.profiles, "profile", "", "a folder for CPU profiles of the load and of keyload's nodes")
 	flags.DurationVar(&s.duration, "duration", 0, "how long each measurement takes (default 8s; 1.5s with --quick; 1s for keyload alone)")
-	root.AddCommand(failoverCommand(s), widthCommand(s), depthCommand(s), accessCommand(s), scaleCommand(s), steadyCommand(s), indexesCommand(s), deletesCommand(s), counterCommand(s))
+	root.AddCommand(failoverCommand(s), widthCommand(s), depthCommand(s), accessCommand(s), scaleCommand(s), steadyCommand(s), indexesCommand(s), deletesCommand(s), counterCommand(s), archiveCommand(s))
 	err := root.ExecuteContext(ctx)
 	stop()
 	if err != nil {

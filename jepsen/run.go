@@ -36,6 +36,8 @@ func runCommand() *cobra.Command {
 	flags.StringSliceVar(&t.faults, "faults", nemesis.Names(), `the faults to mix, or "" for none`)
 	flags.StringSliceVar(&t.workloads, "workloads", allWorkloads(), "the workloads to run together")
 	flags.Float64Var(&t.rate, "rate", defaultRate, "steps a second over all callers, at most; a step is a few calls")
+	flags.BoolVar(&t.disaster, "disaster", false, "archive to a store that fails in turns, destroy all disks at the end, and check the restores")
+	flags.DurationVar(&t.maxLag, "max-lag", 2*time.Second, "with --disaster, the longest that a commit may take to be archived while all is healthy")
 	flags.StringVar(&t.dir, "out", "", "the `folder` in which to make this run's own (default: the temporary folder)")
 	flags.BoolVar(&keep, "keep", false, "keep the nodes' logs and data, as a run with an anomaly does")
 	flags.StringVar(&t.binary, "binary", "", `a keyload built with "-tags faults" (default: built from this checkout)`)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keyload/keyload/internal/fakes3"
 	"github.com/keyload/keyload/jepsen/history"
 	"github.com/keyload/keyload/jepsen/nemesis"
 	"github.com/keyload/keyload/jepsen/rig"
@@ -25,9 +27,13 @@ type trial struct {
 	duration          time.Duration
 	rate              float64 // Steps a second, over all actors.
 	workloads, faults []string
+	// disaster has the cluster archive, and ends the trial by destroying it. Unless maxLag is 0, it bounds the archive's lag.
+	disaster bool
+	maxLag   time.Duration
 
 	history *history.History
 	commits int
+	lags    string
 	abort   context.CancelFunc
 }
 
@@ -48,7 +54,14 @@ const settleLimit = 3 * time.Minute
 func (t *trial) run(ctx context.Context) error {
 	starting, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
-	cluster, err := rig.Start(starting, rig.Config{Binary: t.binary, Dir: filepath.Join(t.dir, "cluster"), Nodes: 3, Tuning: smallThresholds})
+	config := rig.Config{Binary: t.binary, Dir: filepath.Join(t.dir, "cluster"), Nodes: 3, Tuning: smallThresholds}
+	var store *fakes3.Server
+	if t.disaster {
+		store = fakes3.Start()
+		defer store.Close()
+		config.Env = archiveSettings(store.URL(disasterName))
+	}
+	cluster, err := rig.Start(starting, config)
 	if err != nil {
 		return err
 	}
@@ -63,7 +76,14 @@ func (t *trial) run(ctx context.Context) error {
 	live, abort := context.WithCancel(ctx)
 	defer abort()
 	t.abort = abort
-	t.exercise(live, cluster, client)
+	workloads := map[string]workload.Workload{}
+	for _, name := range t.workloads {
+		workloads[name] = workload.All[name](client.Session(name))
+	}
+	if t.disaster {
+		workloads[disasterName] = workload.NewDisaster(client.Session(disasterName), store, store.URL(disasterName))
+	}
+	t.exercise(live, cluster, client, workloads)
 	t.commits = client.Commits()
 	page, err := os.Create(filepath.Join(t.dir, "report.html"))
 	if err != nil {
@@ -91,11 +111,9 @@ type actor struct {
 	rng      *rand.Rand
 }
 
-func (t *trial) exercise(ctx context.Context, cluster *rig.Rig, client *workload.Client) {
-	workloads := map[string]workload.Workload{}
+func (t *trial) exercise(ctx context.Context, cluster *rig.Rig, client *workload.Client, workloads map[string]workload.Workload) {
 	var actors []actor
-	for _, name := range t.workloads {
-		workloads[name] = workload.All[name](client.Session(name))
+	for _, name := range slices.Sorted(maps.Keys(workloads)) {
 		t.attempt(ctx, name, settleLimit, func(ctx context.Context) error {
 			steps, err := workloads[name].Start(ctx)
 			for _, step := range steps {
@@ -110,17 +128,27 @@ func (t *trial) exercise(ctx context.Context, cluster *rig.Rig, client *workload
 	}
 
 	var running sync.WaitGroup
-	load, stopLoad := context.WithCancel(ctx)
+	steps, endSteps := context.WithCancel(ctx)
+	defer endSteps()
+	load, stopLoad := context.WithCancel(steps)
+	defer stopLoad()
 	meanPause := float64(time.Second) * float64(len(actors)) / t.rate
 	for _, a := range actors {
 		running.Go(func() {
 			for workload.Sleep(load, time.Duration(2*a.rng.Float64()*meanPause)) == nil {
-				t.attempt(ctx, a.workload, settleLimit, func(ctx context.Context) error { return a.step(ctx, a.rng) })
+				t.attempt(steps, a.workload, settleLimit, func(ctx context.Context) error { return a.step(ctx, a.rng) })
 			}
 		})
 	}
 	faults := nemesis.Nemesis{Rig: cluster, Admin: client.Session("faults"), History: t.history, Faults: t.faults, Seed: t.seed}
-	t.attempt(ctx, "faults", t.duration+settleLimit, func(ctx context.Context) error { return faults.Run(ctx, time.Now().Add(t.duration)) })
+	inflictFaults := func() {
+		t.attempt(ctx, "faults", t.duration+settleLimit, func(ctx context.Context) error { return faults.Run(ctx, time.Now().Add(t.duration)) })
+	}
+	if d, ok := workloads[disasterName].(*workload.Disaster); ok {
+		t.endInDisaster(ctx, d, inflictFaults, func() { endSteps(); running.Wait() })
+		return
+	}
+	inflictFaults()
 	stopLoad()
 	running.Wait()
 
@@ -141,7 +169,7 @@ func (t *trial) summary() string {
 	kinds := slices.Compact(slices.Sorted(slices.Values(faults)))
 	answered, unknown := t.history.Count(history.Answered), t.history.Count(history.Unknown)
 	figures := fmt.Sprintf("seed %d, %s, %d faults of %d kinds, %d calls answered and %d unknown, %d commits decided, slowest recovery %.1fs",
-		t.seed, t.duration, len(faults), len(kinds), answered, unknown, t.commits, slowest.Seconds())
+		t.seed, t.duration, len(faults), len(kinds), answered, unknown, t.commits, slowest.Seconds()) + t.lags
 	if anomalies := t.history.Anomalies(); len(anomalies) > 0 {
 		first, _, _ := strings.Cut(anomalies[0].Text, "\n")
 		return fmt.Sprintf("FAIL: %s, anomaly in %s: %.300s", figures, anomalies[0].Source, first)

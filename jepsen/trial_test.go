@@ -52,6 +52,10 @@ func TestMixedFaults(t *testing.T) {
 	}
 }
 
+func TestTheArchiveOutlivesEveryDisk(t *testing.T) {
+	hold(t, trial{seed: 1, duration: 4 * time.Second, workloads: []string{"queue"}, faults: []string{"kill", "partition"}, disaster: true})
+}
+
 func TestRetriesAndClaimsUnderContention(t *testing.T) {
 	hold(t, trial{seed: 1, duration: 2 * time.Second, workloads: []string{"retry", "queue"}})
 }

@@ -47,6 +47,8 @@ type Config struct {
 	Nodes  int
 	// Tuning lowers the thresholds that the binary passes through fault.Tune.
 	Tuning map[string]int64
+	// Env has further variables for the nodes.
+	Env []string
 }
 
 // Start starts a cluster and waits until it is ready.
@@ -57,7 +59,7 @@ func Start(ctx context.Context, config Config) (*Rig, error) {
 	r.Cluster, err = localcluster.New(ctx, localcluster.Config{
 		Binary: config.Binary, Dir: config.Dir, Nodes: config.Nodes,
 		Prepare: func(n *localcluster.Node, cmd *exec.Cmd) error {
-			cmd.Env = append(os.Environ(), byName[n.Name].Orders())
+			cmd.Env = append(append(os.Environ(), config.Env...), byName[n.Name].Orders())
 			return byName[n.Name].Disk.Attach()
 		},
 	})

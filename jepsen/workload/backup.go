@@ -33,9 +33,9 @@ func (w *backup) Start(ctx context.Context) ([]Actor, error) {
 	return append(actors, w.take), err
 }
 
-func (w *backup) keyload(ctx context.Context, args ...string) error {
-	cmd := exec.CommandContext(ctx, w.rig.Binary, args...)
-	cmd.Env = append(append(os.Environ(), w.rig.Env()...), "XDG_CONFIG_HOME="+w.rig.Dir)
+func (s Session) keyload(ctx context.Context, args ...string) error {
+	cmd := exec.CommandContext(ctx, s.rig.Binary, args...)
+	cmd.Env = append(append(os.Environ(), s.rig.Env()...), "XDG_CONFIG_HOME="+s.rig.Dir)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("keyload %v: %w: %s", args, err, out)
 	}
@@ -69,30 +69,35 @@ func (w *backup) Check(ctx context.Context) error {
 }
 
 func (w *backup) checkRestored(ctx context.Context, file backupFile) error {
-	dir := file.path + "-restored"
+	return w.restored(ctx, file.path+"-restored", []string{file.path}, func(s Session, position uint64) error {
+		if position < file.floor {
+			return fmt.Errorf("it is cut at position %d, but %d was acknowledged before it began", position, file.floor)
+		}
+		return w.audit(ctx, s, position)
+	})
+}
+
+// restored runs `backup restore` with some arguments, serves the result from dir, and has it checked.
+func (s Session) restored(ctx context.Context, dir string, args []string, check func(s Session, position uint64) error) error {
 	if err := errors.Join(os.Mkdir(dir, 0o700), os.Symlink("n1/secrets", filepath.Join(dir, "secrets"))); err != nil {
 		return err
 	}
-	if err := w.keyload(ctx, "backup", "restore", file.path, "--data", filepath.Join(dir, "n1")); err != nil {
+	if err := s.keyload(ctx, append([]string{"backup", "restore", "--data", filepath.Join(dir, "n1")}, args...)...); err != nil {
 		return err
 	}
-	cluster, err := localcluster.Start(ctx, localcluster.Config{Binary: w.rig.Binary, Dir: dir, Nodes: 1})
+	cluster, err := localcluster.Start(ctx, localcluster.Config{Binary: s.rig.Binary, Dir: dir, Nodes: 1})
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	restored, err := NewClient(&rig.Rig{Cluster: cluster, Nodes: []*rig.Node{{Node: cluster.Nodes[0]}}}, w.history)
+	restored, err := NewClient(&rig.Rig{Cluster: cluster, Nodes: []*rig.Node{{Node: cluster.Nodes[0]}}}, s.history)
 	if err != nil {
 		return err
 	}
 	defer restored.Close()
-	s := restored.Session(w.name)
-	status, err := Settle(ctx, s, commands.OpGetClusterStatus, &commands.PlainRequest{})
+	status, err := Settle(ctx, restored.Session(s.name), commands.OpGetClusterStatus, &commands.PlainRequest{})
 	if err != nil {
 		return err
 	}
-	if status.Cut.GetPosition() < file.floor {
-		return fmt.Errorf("it is cut at position %d, but %d was acknowledged before it began", status.Cut.GetPosition(), file.floor)
-	}
-	return w.audit(ctx, s, status.Cut.GetPosition())
+	return check(restored.Session(s.name), status.Cut.GetPosition())
 }

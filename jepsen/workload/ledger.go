@@ -32,6 +32,18 @@ type decided struct {
 	outcome commands.Message // A Receipt, or a stored Problem.
 }
 
+// position is 0 for a refusal.
+func (d decided) position() uint64 {
+	receipt, _ := d.outcome.(*commands.Receipt)
+	return receipt.GetStamp().GetPosition()
+}
+
+// lasts is false for a commit whose key, or whose receipt, goes during the run.
+func (d decided) lasts() bool {
+	database := d.request.Meta.Database
+	return database != revocationName && database != expiringName
+}
+
 // floor gives the position that the cluster had certainly reached before the request was sent.
 func (l *ledger) floor(op *commands.Operation, request commands.Request) uint64 {
 	l.mu.Lock()
@@ -113,8 +125,8 @@ func (c *Client) CheckReceipts(ctx context.Context) error {
 		if receipt, accepted := commit.outcome.(*commands.Receipt); accepted {
 			stamps = append(stamps, receipt.Stamp)
 		}
-		if database := commit.request.Meta.Database; database == revocationName || database == expiringName {
-			continue // Its keys, or its receipts, are gone.
+		if !commit.lasts() {
+			continue
 		}
 		resends.Go(func() error {
 			_, err := Settle(ctx, s, commands.OpCommit, commit.request)

@@ -13,6 +13,7 @@ import (
 	"github.com/keyload/keyload/archive"
 	"github.com/keyload/keyload/cmd/keyload/internal/display"
 	"github.com/keyload/keyload/cmd/keyload/internal/terminal"
+	"github.com/keyload/keyload/cmd/keyload/internal/tuning"
 )
 
 // Read has work read an archive, and shows its progress. A signal ends it.
@@ -22,6 +23,7 @@ func Read(url string, identityFiles []string, work func(context.Context, *archiv
 		return err
 	}
 	defer reader.Close()
+	tuning.Apply()
 	var bar terminal.Bar
 	var shownStage string
 	var shownTotal int64

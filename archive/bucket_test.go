@@ -39,7 +39,9 @@ func keepsObjects(t *testing.T, url string, count int) {
 	for i := range count {
 		name := fmt.Sprintf("d/%04d", i)
 		names = append(names, name)
-		puts.Go(func() error { return b.Put(ctx, name, []byte("old")) })
+		puts.Go(func() error {
+			return bucket.Retry(ctx, patience, func() error { return b.Put(ctx, name, []byte("old")) })
+		})
 	}
 	large := strings.Repeat("large", 4<<20) // The library would send it in parts.
 	check(t, errors.Join(puts.Wait(), b.Put(ctx, "d/0003", []byte("newer")), b.Put(ctx, "e/large", []byte(large))))

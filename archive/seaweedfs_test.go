@@ -3,15 +3,12 @@
 package archive_test
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -28,7 +25,7 @@ func TestSeaweedFS(t *testing.T) {
 	dir := t.TempDir()
 	identities := fmt.Sprintf(`{"identities":[{"name":"test","credentials":[{"accessKey":%q,"secretKey":%q}],"actions":["Admin","Read","Write","List"]}]}`, access, secret)
 	check(t, os.WriteFile(filepath.Join(dir, "s3.json"), []byte(identities), 0o600))
-	weed := exec.CommandContext(t.Context(), "weed", "server", "-dir="+dir, "-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=32",
+	weed := exec.CommandContext(t.Context(), "weed", "server", "-dir="+dir, "-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32",
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock")
 	var endpoint string
 	var reserved []net.Listener
@@ -41,18 +38,12 @@ func TestSeaweedFS(t *testing.T) {
 		check(t, listener.Close())
 	}
 	weed.Dir, weed.Stderr = dir, t.Output()
+	weed.Env = append(os.Environ(), "WEED_MASTER_VOLUME_GROWTH_COPY_1=1") // It would wait 15 s to make a second volume.
 	check(t, weed.Start())
 	t.Cleanup(func() { _ = weed.Wait() })
 
 	admin := must(minio.New(endpoint, &minio.Options{Creds: credentials.NewStaticV4(access, secret, ""), MaxRetries: 1}))
 	eventually(t, "SeaweedFS has made the bucket", func() bool { return admin.MakeBucket(t.Context(), "archive", minio.MakeBucketOptions{}) == nil })
-	// It makes a bucket's volumes on the first write, and may leave those that come meanwhile waiting.
-	eventually(t, "SeaweedFS takes a write", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		_, err := admin.PutObject(ctx, "archive", "first", strings.NewReader("data"), 4, minio.PutObjectOptions{})
-		return err == nil
-	})
 	url := func(prefix string) string { return "s3://archive/" + prefix + "?endpoint=http://" + endpoint }
 	t.Run("objects", func(t *testing.T) { keepsObjects(t, url("objects"), beyondOnePage) })
 	t.Run("cluster", func(t *testing.T) { acrossAFailover(t, url("a/cluster")) })

@@ -41,6 +41,7 @@ type Disaster struct {
 	// acknowledged has some commits, and archived each rise of the position that any node reported.
 	acknowledged, archived []sighting
 	outages                []span
+	struck                 time.Duration
 }
 
 // sighting is when a position was first seen.
@@ -133,6 +134,7 @@ func (w *Disaster) Strike(ctx context.Context) (err error) {
 		seen = len(w.archived)
 		w.mu.Unlock()
 	}
+	w.struck = w.history.Now()
 	for _, n := range w.rig.Nodes {
 		n.Signal(syscall.SIGKILL)
 	}
@@ -147,11 +149,13 @@ func (w *Disaster) Strike(ctx context.Context) (err error) {
 func (w *Disaster) Lags() (calm, overall time.Duration) {
 	for _, commit := range w.acknowledged {
 		allowed := span{commit.at, commit.at + lagPromised}
-		i := slices.IndexFunc(w.archived, func(s sighting) bool { return s.position >= commit.position })
-		if i < 0 || slices.ContainsFunc(w.outages, allowed.overlaps) {
+		if slices.ContainsFunc(w.outages, allowed.overlaps) {
 			continue
 		}
-		lag := w.archived[i].at - commit.at
+		lag := w.struck - commit.at
+		if i := slices.IndexFunc(w.archived, func(s sighting) bool { return s.position >= commit.position }); i >= 0 {
+			lag = w.archived[i].at - commit.at
+		}
 		overall = max(overall, lag)
 		if !slices.ContainsFunc(w.history.Episodes(), func(e history.Episode) bool { return allowed.overlaps(span{e.Start, e.Served}) }) {
 			calm = max(calm, lag)

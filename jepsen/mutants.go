@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"time"
 
@@ -54,7 +55,12 @@ func mutantsCommand() *cobra.Command {
 }
 
 func prove(ctx context.Context, out io.Writer, root string, mutants []mutation.Mutant, budget time.Duration, verbose bool) error {
-	prover := mutation.Prover{Root: root}
+	binaries, err := os.MkdirTemp("", "keyload-baselines-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(binaries)
+	prover := mutation.Prover{Root: root, Binaries: binaries}
 	start := time.Now()
 	var caught int
 	var failed []string

@@ -99,7 +99,7 @@ func TestStaleMutantsAreRefused(t *testing.T) {
 			root := toyModule(t, c.source, c.patch)
 			mutants, err := mutation.Pair(root)
 			if err == nil {
-				_, err = (&mutation.Prover{Root: root}).Prove(t.Context(), mutants[0])
+				_, err = (&mutation.Prover{Root: root, Binaries: t.TempDir()}).Prove(t.Context(), mutants[0])
 			}
 			if err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Fatalf("got %v", err)
@@ -114,7 +114,7 @@ func TestMutantIsCaughtAndTheSourceStays(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	catch, err := (&mutation.Prover{Root: root}).Prove(t.Context(), mutants[0])
+	catch, err := (&mutation.Prover{Root: root, Binaries: t.TempDir()}).Prove(t.Context(), mutants[0])
 	if err != nil || !slices.Equal(catch.Tests, []string{"TestFloor"}) {
 		t.Fatalf("caught by %v: %v", catch.Tests, err)
 	}

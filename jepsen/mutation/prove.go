@@ -18,6 +18,7 @@ import (
 // A Prover runs mutants against their tests. It never changes the files under Root.
 type Prover struct {
 	Root      string
+	Binaries  string             // A folder for the unpatched tests, so that each package is linked once.
 	baselines map[string]testRun // Many mutants share a test, which need pass only once.
 }
 
@@ -81,7 +82,7 @@ func (p *Prover) baseline(ctx context.Context, m Mutant) (testRun, error) {
 	if run, known := p.baselines[key]; known {
 		return run, nil
 	}
-	run, err := p.test(ctx, m, nil, 10*time.Minute)
+	run, err := p.test(ctx, m, nil, 10*time.Minute, "-o="+filepath.Join(p.Binaries, strings.ReplaceAll(m.Package, "/", "-")+".test"))
 	if err == nil {
 		if p.baselines == nil {
 			p.baselines = map[string]testRun{}
@@ -109,10 +110,10 @@ func (p *Prover) writeOverlay(dir string, m Mutant) (string, error) {
 }
 
 // test runs m's test. It is an error if the test could not be built or never started.
-func (p *Prover) test(ctx context.Context, m Mutant, env []string, timeout time.Duration) (testRun, error) {
+func (p *Prover) test(ctx context.Context, m Mutant, env []string, timeout time.Duration, flags ...string) (testRun, error) {
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(m.Test), "/", "$/^") + "$"
 	args := []string{"test", "-json", "-vet=off", "-failfast", "-timeout=" + timeout.String(), "-run=" + pattern}
-	cmd := p.goCommand(ctx, env, append(args, "-count=1", m.Package)...)
+	cmd := p.goCommand(ctx, env, slices.Concat(args, flags, []string{"-count=1", m.Package})...)
 	var output strings.Builder
 	cmd.Stderr = &output
 	events, exit := cmd.Output()

@@ -1,6 +1,9 @@
 package fsm_test
 
 import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -47,6 +50,49 @@ func TestAHealthyGroupKeepsNoRows(t *testing.T) {
 		}
 		if g := o.group("g"); g.Checkpoint != 10_000 || g.Lag != 0 {
 			t.Fatalf("%d streams: the group ends as %v", streams, g)
+		}
+	}
+}
+
+// TestPassedEventsComeInOrder has workers hold and finish batches of interleaved streams in any order.
+func TestPassedEventsComeInOrder(t *testing.T) {
+	for seed := range uint64(12) {
+		const total = 600
+		o, rng := newOffice(t), rand.New(rand.NewPCG(seed, 0))
+		o.ask("groups/create", `{"group":"g","set":"s"}`)
+		for range total / 10 {
+			o.appendToEach(rng.IntN(100), 10, 10+rng.IntN(90))
+		}
+		var out [][]*commands.EventDelivery
+		handed, holder := map[string]uint64{}, map[string]string{}
+		for steps, done := 0, 0; done < total; steps++ {
+			if steps > 10*total {
+				t.Fatalf("seed %d: stuck after %d events", seed, done)
+			}
+			if len(out) == 0 || len(out) < 5 && rng.IntN(3) > 0 {
+				got := o.ask("groups/receive", `{"group":"g","max":%d,"batch":true}`, 1+rng.IntN(40)).(*commands.EventDeliveries).Deliveries
+				for _, d := range got {
+					stream, token := d.Event.Stream, got[len(got)-1].Token
+					if handed[stream]++; d.Event.Revision != handed[stream] || cmp.Or(holder[stream], token) != token {
+						t.Fatalf("seed %d: %v is out of turn", seed, d.Event)
+					}
+					holder[stream] = token
+				}
+				if len(got) > 0 {
+					out = append(out, got)
+				}
+				continue
+			}
+			i := rng.IntN(len(out))
+			o.ack(out[i][len(out[i])-1].Token)
+			for _, d := range out[i] {
+				delete(holder, d.Event.Stream)
+			}
+			done += len(out[i])
+			out = slices.Delete(out, i, i+1)
+		}
+		if g := o.group("g"); g.Checkpoint != total || g.Lag != 0 {
+			t.Fatalf("seed %d: the group ends as %v", seed, g)
 		}
 	}
 }

@@ -17,8 +17,9 @@ type Job struct {
 	Key     string
 	Attempt uint32
 
-	// token may stand for a whole batch of a group's events.
+	// token may stand for a whole batch of a group's events, of which the worker has batchSize.
 	token, partition string
+	batchSize        int32
 	run              *run
 	acked, abandoned bool
 }

@@ -107,8 +107,12 @@ func (p *partition) commit(batch []settlement) (n, refusedAt int, err error) {
 		}
 		mutations, origins = append(mutations, s.mutation), append(origins, n)
 	}
-	for _, m := range mutations {
-		slices.Sort(m.Ack.GetSequences()) // In order, they are quicker to find.
+	for i, m := range mutations {
+		if named := m.Ack.GetSequences(); len(named) > 1 && len(named) == int(batch[origins[i]].job.batchSize) {
+			m.Ack.Sequences = nil
+		} else {
+			slices.Sort(named) // In order, they are quicker to find.
+		}
 	}
 	if len(mutations) > 0 {
 		_, err = p.conn.Commit(p.worker.settling, "", mutations...)

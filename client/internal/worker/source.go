@@ -72,8 +72,8 @@ func Group(name string) Source {
 			if e := d.Event; len(e.GetData()) > 0 || e.GetErased() || e.GetRedacted() {
 				b.jobs = append(b.jobs, Job{Event: e, Key: cmp.Or(e.Stream, e.Key), Attempt: d.Attempt, partition: d.Partition})
 			}
-			for ; d.Token != "" && tokenless < len(b.jobs); tokenless++ {
-				b.jobs[tokenless].token = d.Token
+			for size := len(b.jobs) - tokenless; d.Token != "" && tokenless < len(b.jobs); tokenless++ {
+				b.jobs[tokenless].token, b.jobs[tokenless].batchSize = d.Token, int32(size)
 			}
 		}
 		return b, err

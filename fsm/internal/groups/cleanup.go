@@ -31,7 +31,7 @@ func detach(tx *kernel.Txn, d *kernel.Deletion) error {
 				placed.leave(tx)
 			// INVARIANT(groups-start-over): A group misses no event of a source that was deleted and written again.
 			case placed.place.Epoch != 0:
-				placed.place.Offset, placed.place.Taken = &statepb.Offset{Sequence: placed.Resource.Partition.Sequence}, nil
+				placed.place.Offset, placed.place.Taken, placed.place.Passed = &statepb.Offset{Sequence: placed.Resource.Partition.Sequence}, nil, nil
 				placed.savePlace(tx)
 			}
 		}

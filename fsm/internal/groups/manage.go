@@ -128,7 +128,7 @@ func (g *Group) savePlace(tx *kernel.Txn) { tx.Save(g.placeKey(), g.place) }
 
 // beginEpoch gives the group a new place in its partition.
 func (g *Group) beginEpoch(tx *kernel.Txn, offset *statepb.Offset) {
-	g.place.Epoch, g.place.Offset, g.place.Taken = tx.NewNumber(), offset, nil
+	g.place.Epoch, g.place.Offset, g.place.Taken, g.place.Passed = tx.NewNumber(), offset, nil, nil
 	value := []byte(g.name)
 	if g.wide() {
 		value = delivery.WideEpochValue(g.definition.Epoch)

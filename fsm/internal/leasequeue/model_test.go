@@ -36,7 +36,7 @@ type pair struct {
 // backlog is a source of rows, as a group's events are.
 type backlog []*leasequeue.Row
 
-func (b *backlog) Peek() (*leasequeue.Item, error) {
+func (b *backlog) Peek(func(uint32) bool) (*leasequeue.Item, error) {
 	if len(*b) == 0 {
 		return nil, nil
 	}
@@ -45,7 +45,7 @@ func (b *backlog) Peek() (*leasequeue.Item, error) {
 }
 
 func (b *backlog) Advance()         { *b = (*b)[1:] }
-func (b *backlog) PassOver()        { panic("only a receive that packs passes over") }
+func (b *backlog) PassOver(uint32)  { panic("only a receive that packs passes over") }
 func (b *backlog) WindowFull() bool { return false }
 func (b *backlog) Rewind()          {}
 func (b *backlog) Seen() uint64     { return 0 }

@@ -111,7 +111,7 @@ func (r *receive) fill() (err error) {
 // step deals with the first item, and reports whether to go on.
 func (r *receive) step() (bool, error) {
 	if r.Source != nil {
-		fresh, err := r.Source.Peek()
+		fresh, err := r.Source.Peek(r.stillHeld)
 		if err != nil {
 			return false, err
 		}

@@ -11,12 +11,13 @@ import (
 // Source supplies items that are not in the table yet. They are due, in order of Due and ID, never
 // expire, and come after every item of their key that the table has.
 type Source interface {
-	// Peek returns the next item, or nil. It is valid until the source moves.
-	Peek() (*Item, error)
+	// Peek returns the next item, or nil. It is valid until the source moves. Items that were passed over
+	// before may be passed over again unread, if stillHeld says so of their keys.
+	Peek(stillHeld func(keyHash uint32) bool) (*Item, error)
 	// Advance says that the table has taken that item.
 	Advance()
 	// PassOver leaves it for a later receive.
-	PassOver()
+	PassOver(keyHash uint32)
 	// WindowFull reports whether the source can look no further beyond what was passed over.
 	WindowFull() bool
 	// Rewind goes back to the first item that was passed over.
@@ -45,6 +46,7 @@ type admission struct {
 	patience int64
 	// oldestPassed is the earliest claim that an item was passed over for, or zero.
 	oldestPassed int64
+	stillHeld    func(keyHash uint32) bool
 }
 
 // packing is memory that one receive leaves to the next.
@@ -67,6 +69,10 @@ func (r *receive) runWithSource() error {
 		// A last attempt needs a row, to die with no write.
 		r.packs = r.MaxAttempts != 1 && len(r.totals.Batches) < maxBatches && r.packed(0) < maxPacked
 	}
+	r.stillHeld = func(keyHash uint32) bool {
+		b := r.holder(keyHash)
+		return b != nil && r.waitsFor(b.Claimed, b.Due)
+	}
 	err := r.fill()
 	short := patiencePerItem * int64(r.Max)
 	// INVARIANT(busy-keys-hold-up-no-others): However many items wait for a slow worker, a receive gets past them.
@@ -76,6 +82,7 @@ func (r *receive) runWithSource() error {
 		err = r.fill()
 	}
 	if r.pack.length() > 0 {
+		r.pack.entries = slices.Grow(r.pack.entries, len(r.pack.keys))
 		r.taken.Batch = r.addBatch(r.pack, r.Request.Claim, r.Lease)
 	}
 	if r.oldestPassed != 0 && !r.Exhausted() {
@@ -106,8 +113,9 @@ func (r *receive) admit(it *Item) (bool, error) {
 	r.value = append(r.value[:0], it.Key...)
 	hash := cmp.Or(crc32.Checksum(r.value, castagnoli), 1)
 	// INVARIANT(batches-hold-their-keys): No item goes out while an earlier one of its key is in another batch.
-	if b := r.holders.of(hash); b != nil && slices.Contains(r.totals.Batches, b) {
-		if r.passOver(b.Claimed, b.Due) {
+	if b := r.holder(hash); b != nil {
+		if r.waitsFor(b.Claimed, b.Due) {
+			r.Source.PassOver(hash)
 			return true, nil
 		}
 		return true, r.unpack(b)
@@ -127,7 +135,8 @@ func (r *receive) admit(it *Item) (bool, error) {
 			return false, err
 		}
 		// Even a run of this receive is left to end, so that its key can go on in batches.
-		if head.Claim != 0 && (r.packs || head.Claim != r.Request.Claim) && r.passOver(head.Tallied, head.Due) {
+		if head.Claim != 0 && (r.packs || head.Claim != r.Request.Claim) && r.waitsFor(head.Tallied, head.Due) {
+			r.Source.PassOver(hash)
 			return true, nil
 		}
 	}
@@ -139,13 +148,20 @@ func (r *receive) admit(it *Item) (bool, error) {
 	return r.takeFresh(row)
 }
 
-// passOver leaves the source's item, if the claim on its key is running and recent.
-func (r *receive) passOver(claimed, due int64) bool {
+// holder returns the batch that has a key, or nil.
+func (r *receive) holder(keyHash uint32) *Batch {
+	if b := r.holders.of(keyHash); b != nil && slices.Contains(r.totals.Batches, b) {
+		return b
+	}
+	return nil
+}
+
+// waitsFor reports whether the items of a claim's keys are passed over, because it is running and recent.
+func (r *receive) waitsFor(claimed, due int64) bool {
 	if due <= r.now || claimed+r.patience <= r.now {
 		return false
 	}
 	r.oldestPassed = min(cmp.Or(r.oldestPassed, claimed), claimed)
-	r.Source.PassOver()
 	return true
 }
 

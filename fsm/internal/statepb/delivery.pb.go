@@ -189,7 +189,9 @@ type Group struct {
 	// For a group on all partitions that started "now": the last journal record at that time.
 	StartsAfter uint64 `protobuf:"varint,8,opt,name=starts_after,json=startsAfter,proto3" json:"starts_after,omitempty"`
 	// For a group of one partition that has had limits: its number as a pool, which a seek does not change.
-	Pool          uint64 `protobuf:"varint,9,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool uint64 `protobuf:"varint,9,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Four bytes for each event beyond the offset: the hash of its key if it was passed over, and else zero.
+	Passed        []byte `protobuf:"bytes,10,opt,name=passed,proto3" json:"passed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -285,6 +287,13 @@ func (x *Group) GetPool() uint64 {
 		return x.Pool
 	}
 	return 0
+}
+
+func (x *Group) GetPassed() []byte {
+	if x != nil {
+		return x.Passed
+	}
+	return nil
 }
 
 // Lists the partitions of a queue or a group by when they have work, and sums their leases.
@@ -944,7 +953,7 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"generation\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x12\n" +
-	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\"\xb7\x02\n" +
+	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\"\xcf\x02\n" +
 	"\x05Group\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12/\n" +
 	"\x06source\x18\x02 \x01(\v2\x17.keyload.v1.GroupSourceR\x06source\x12'\n" +
@@ -954,7 +963,9 @@ const file_keyload_state_delivery_proto_rawDesc = "" +
 	"\x06limits\x18\x06 \x01(\v2\x12.keyload.v1.LimitsR\x06limits\x12\x14\n" +
 	"\x05taken\x18\a \x01(\fR\x05taken\x12!\n" +
 	"\fstarts_after\x18\b \x01(\x04R\vstartsAfter\x12\x12\n" +
-	"\x04pool\x18\t \x01(\x04R\x04pool\"\xf3\x01\n" +
+	"\x04pool\x18\t \x01(\x04R\x04pool\x12\x16\n" +
+	"\x06passed\x18\n" +
+	" \x01(\fR\x06passed\"\xf3\x01\n" +
 	"\tDirectory\x12*\n" +
 	"\x06limits\x18\x01 \x01(\v2\x12.keyload.v1.LimitsR\x06limits\x12\"\n" +
 	"\fincarnations\x18\x02 \x01(\rR\fincarnations\x12\x1a\n" +

@@ -174,6 +174,13 @@ func (m *Group) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.Passed) > 0 {
+		i -= len(m.Passed)
+		copy(dAtA[i:], m.Passed)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Passed)))
+		i--
+		dAtA[i] = 0x52
+	}
 	if m.Pool != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Pool))
 		i--
@@ -923,6 +930,10 @@ func (m *Group) SizeVT() (n int) {
 	}
 	if m.Pool != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Pool))
+	}
+	l = len(m.Passed)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1769,6 +1780,37 @@ func (m *Group) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 10:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Passed", wireType)
+			}
+			var byteLen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				byteLen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if byteLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + byteLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Passed = dAtA[iNdEx:postIndex]
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -98,7 +98,8 @@ func Walk(v *kernel.View, h History, low, high uint64, backward bool, visit func
 	if backward {
 		position, last, step = high, low+1, ^uint64(0)
 	}
-	records, positions, fetch := make([]uint64, 0, 32), make([]uint64, 0, 32), v.Store.Fetch
+	size := min(max(h.expected, 32), largestBatch)
+	records, positions, fetch := make([]uint64, 0, size), make([]uint64, 0, size), v.Store.Fetch
 	var reused *eventParts
 	if h.skimmed {
 		fetch, reused = v.Store.Skim, eventArena.New(v)
@@ -160,6 +161,36 @@ func WalkOn(v *kernel.View, h History, position uint64, visit func(*Event) bool)
 	// INVARIANT(readers-pass-holes): A reader gets to the end of a history whose last events left nothing.
 	if more && position < h.Length && v.Err == nil {
 		visit(hole(v, h.Length, h.sequence))
+	}
+}
+
+// IsWholeAfter reports whether it is known that no hole follows a position.
+func (h History) IsWholeAfter(position uint64) bool { return h.lastHole <= position }
+
+// SkimAt lends the events at some rising positions, none of which is a hole, until visit returns false.
+func SkimAt(v *kernel.View, h History, positions []uint64, visit func(*Event) bool) {
+	if len(positions) == 0 {
+		return
+	}
+	records, parts := make([]uint64, 0, len(positions)), eventArena.New(v)
+	v.Fail(v.Store.List(h.List, h.offset+positions[0], false, func(at, record uint64) bool {
+		if at == h.offset+positions[len(records)] {
+			records = append(records, record)
+		}
+		return len(records) < len(positions) && at < h.offset+positions[len(records)]
+	}))
+	whole := len(records) == len(positions)
+	v.Fail(v.Store.Skim(records, func(i int, record []byte) bool {
+		*parts = eventParts{}
+		e := parts.decode(v, records[i], record)
+		if whole = whole && e != nil && h.belongs(positions[i], e); !whole {
+			return false
+		}
+		e.Position = positions[i]
+		return visit(e)
+	}))
+	if !whole {
+		v.Damaged("an event from position %d of a history on is missing, or is another", positions[0])
 	}
 }
 

@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"errors"
+	"runtime"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -163,11 +164,14 @@ func (w *worker) received(claiming *commands.Claiming, b batch) {
 	if w.batchHandler != nil && len(claims) == 1 && claims[0].repeatsItsKeys(b.jobs) {
 		w.restUntil = time.Now().Add(prefetchWindow)
 	}
+	// Go runs next the goroutine that was readied last. That should be a handler, ahead of any further receive.
+	w.changed.Broadcast()
 	for _, c := range claims {
 		w.add(c)
 	}
-	w.changed.Broadcast()
-	w.mu.Unlock()
+	if w.mu.Unlock(); len(claims) > 0 && len(b.jobs) < commands.MaxPageItems {
+		runtime.Gosched()
+	}
 	if w.receiving.Err() != nil {
 		w.releaseWaiting()
 	}

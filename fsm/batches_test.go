@@ -100,7 +100,7 @@ func TestPassedEventsComeInOrder(t *testing.T) {
 func TestASlowKeyHoldsUpNoOther(t *testing.T) {
 	o := newOffice(t)
 	o.ask("groups/create", `{"group":"g","set":"s"}`)
-	for range 6 {
+	for range 10 {
 		o.appendToEach(0, 1000, 1)
 	}
 	o.appendToEach(1, 1, 2)

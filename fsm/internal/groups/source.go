@@ -15,8 +15,9 @@ import (
 	"github.com/keyload/keyload/fsm/internal/streams"
 )
 
-// window is how far beyond an event that it passes over a receive can take others.
-const window = 4096
+// window is how far beyond an event that it passes over a receive can take others. One receive has the
+// budget to read all of it.
+const window = 8192
 
 // taken has a bit for each event beyond the group's offset that it has taken or left out.
 func (g *Group) taken() *big.Int { return new(big.Int).SetBytes(g.place.Taken) }

@@ -172,11 +172,15 @@ func TestOldHistoryExpiresButNeverTheLastPoint(t *testing.T) {
 	dir := t.TempDir()
 	cluster, admin := startCluster(t, 1, archive.Config{URL: dir})
 	reader, own := open(t, dir), filepath.Join(dir, admin.status().Get("incarnation").Str)
-	killed := filepath.Join(own, "part", "00000000000000000001-aaaaaaaa-00000000")
+	// This upload was begun after the first base, and so goes in the upkeep after the second.
+	killed := must(filepath.Glob(own + "/part/*"))[0]
+	killed = killed[:len(killed)-len("zzzzzzzz-00000000")] + "zzzzzzzz-00000000"
 	check(t, os.WriteFile(killed, nil, 0o600))
 	secret := rand.Text()
 	admin.publish(secret)
 	nextBase(cluster, admin, 5*day) // Its state is that of day 0.
+	eventually(t, "the killed upload is gone", func() bool { return len(must(filepath.Glob(killed))) == 0 })
+	same(t, "what can be restored within the week", ranges(t, reader), "0-1")
 	admin.commit(`{"erase":{"topic":"t"}}`)
 	nextBase(cluster, admin, 5*day) // Day 5.
 	eventually(t, "only the first base has expired", func() bool { return ranges(t, reader) == "1-2" })

@@ -37,7 +37,7 @@ func TestDamage(t *testing.T) {
 		return slices.Max(slices.DeleteFunc(slices.Clone(objects), func(name string) bool { return !strings.Contains(name, kind) }))
 	}
 
-	t.Run("is named, and shortens no history", func(t *testing.T) {
+	t.Run("is named", func(t *testing.T) {
 		dir := copyOf(t, whole)
 		for i, name := range objects {
 			path := filepath.Join(dir, name)

@@ -111,7 +111,7 @@ func (r *restoration) fromArchive(url string) error {
 	if err != nil {
 		return fmt.Errorf("nothing was restored: %w", err)
 	}
-	for _, warning := range done.Restored.Warnings {
+	for _, warning := range done.Warnings {
 		terminal.Note("Warning: %s.", warning)
 	}
 	if !r.asJSON {

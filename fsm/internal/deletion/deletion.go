@@ -1,6 +1,6 @@
 // Package deletion deletes resources, partitions and databases. A command takes away their names, and
 // what is stored under their numbers is then reclaimed in steps. Each subject brings a kernel.Cleanup for
-// its own data. docs/adr/0056-names-go-first.md says why.
+// its own data. docs/adr/0058-names-go-first.md says why.
 package deletion
 
 import (

@@ -196,12 +196,13 @@ func TestCallersShareMessagesAndGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
 	node := (&fakeNode{answer: func(r *commands.CommitRequest) *wire.Answer { return receiptFrom(r.Meta.CommandId) }}).start(t)
 	c := connect(t, client.Config{}, node)
+	filler := strings.Repeat("m", 8<<10) // So that calls queue up behind the window, however they are scheduled.
 	var callers sync.WaitGroup
 	for caller := range 100 {
 		callers.Go(func() {
 			for i := range 20 {
 				id := fmt.Sprint(caller, "-", i)
-				if receipt, err := c.Commit(patient(t), id, client.Inbox("c", "m")); err != nil || receipt.Results[0].Id != id {
+				if receipt, err := c.Commit(patient(t), id, client.Inbox("c", filler)); err != nil || receipt.Results[0].Id != id {
 					t.Errorf("%s got %v, %v", id, receipt, err)
 				}
 			}

@@ -33,17 +33,13 @@ import (
 // by "go test ./fsm -record".
 func TestRecordedLogs(t *testing.T) {
 	operations, details := map[uint32]bool{}, map[string]bool{}
-	logs, _ := filepath.Glob("testdata/logs/version-*")
-	for i := range logs {
-		t.Run(fmt.Sprint("version-", i+1), func(t *testing.T) {
-			eachRecording(t, logPath(uint32(i+1)), func(rec *recording) {
+	for version := uint32(1); version <= fsm.Version; version++ {
+		t.Run(fmt.Sprint("version-", version), func(t *testing.T) {
+			eachRecording(t, logPath(version), func(rec *recording) {
 				replay(t, rec)
 				rec.cover(operations, details)
 			})
 		})
-	}
-	if len(logs) < fsm.Version { // The newest version is still being written.
-		return
 	}
 	t.Run("coverage", func(t *testing.T) {
 		for _, op := range commands.Operations() {
@@ -66,6 +62,7 @@ var unrecordable = []string{
 	"the open offer of feed f is missing; release the feed, and open it again",
 	"this node is behind the one that issued the cursor; try again, or read with min_position",
 	"feed f was refreshed or released; tail it again if it is still open",
+	"a follow reads forward without end; leave out direction and before",
 }
 
 func eachRecording(t *testing.T, path string, visit func(*recording)) {

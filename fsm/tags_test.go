@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +54,7 @@ func (r *replica) publishEach(count, perCommand int, describe func(i int) (event
 // A scan of these 24,000 events would take three pages, and no check could do it.
 func TestTheCostOfAQueryFollowsItsMatches(t *testing.T) {
 	r := emptyReplica(t, t.TempDir())
+	r.startRecording()
 	defer r.close()
 	r.version = 1
 	_, err := r.apply(fsm.Found(r.identity("first")))
@@ -72,7 +74,7 @@ func TestTheCostOfAQueryFollowsItsMatches(t *testing.T) {
 		return "Common", []string{[]string{"even", "odd"}[i%2]}
 	})
 	absent := &commands.Mutation{Check: &commands.Check{Topics: []string{"t"}, Query: []*commands.QueryItem{{Types: []string{"Absent"}}, {Tags: []string{"even", "odd"}}}}}
-	if _, err := r.commit(absent); !errors.Is(err, commands.BudgetExceeded) {
+	if _, err := r.commit(absent); !errors.Is(err, commands.BudgetExceeded) || !strings.Contains(err.Error(), "read the query first") {
 		t.Errorf("a check of more old events than it may look at: got %v", err)
 	}
 	r.runChores()

@@ -90,8 +90,11 @@ func TestFlippedBitsAreNoticed(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(h.files)) {
 		names = append(names, slices.Repeat([]string{name}, 1+len(h.files[name])/10_000)...)
 	}
-	for range *flips {
+	for flip := range *flips {
 		name := names[random.IntN(len(names))]
+		if flip < 20 { // It is too small to be hit by chance.
+			name = "manifest"
+		}
 		damaged, at, bit := slices.Clone(h.files[name]), random.IntN(len(h.files[name])), random.IntN(8)
 		damaged[at] ^= 1 << bit
 		j := h.try(name, damaged)

@@ -206,9 +206,12 @@ func TestALowDiskRevokesAViewThatKeepsItsSpace(t *testing.T) {
 	s := open(t, path, store.Options{SegmentBytes: smallSegments, SweepAfter: time.Second, MinFreeBytes: math.MaxInt64})
 	rewriteDocuments(t, s, &m, 0)
 	v := view(t, s)
+	m.check(t, v) // With the tree in the cache, a read goes straight to a segment that will be gone.
 	rewriteDocuments(t, s, &m, 1)
 	eventually(t, "there is one copy", func() bool { return diskBytes(path) < 1_500_000 })
-	_, err := v.Get([]byte("document 1"))
-	wantError(t, err, store.ErrRevoked)
+	for i := range 100 {
+		_, err := v.Get(fmt.Append(nil, "document ", i))
+		wantError(t, err, store.ErrRevoked)
+	}
 	m.check(t, view(t, s))
 }

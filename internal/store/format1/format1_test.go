@@ -89,6 +89,11 @@ func TestFlippedBitsAndCutsAreNotMigrated(t *testing.T) {
 		}
 		file[at] ^= bit
 	}
+	for count := 10; count < len(file); count += pageBytes { // Each page in turn loses its last element.
+		file[count]--
+		read(t, file)
+		file[count]++
+	}
 	for _, size := range []int{0, 100, pageBytes, 2 * pageBytes, len(file) / 2} {
 		if read(t, file[:size]) != 0 || noticed < 300 {
 			t.Errorf("%d bytes passed, and %d flips were noticed", size, noticed)

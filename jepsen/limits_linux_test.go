@@ -192,14 +192,14 @@ func (b *bench) reserve() int64 {
 
 // Each deletion is small, but has the checkpoint write a leaf.
 func TestCheckpointsShrinkToFitALowDisk(t *testing.T) {
-	b, data := newBench(t, 1, map[string]int64{"checkpoint-bytes": 4 * mebibyte, "segment-bytes": mebibyte, "log-bytes": 8 * mebibyte, "min-free-bytes": 8 * mebibyte}), noise(900)
-	for round := range 32 {
+	b, data := newBench(t, 1, map[string]int64{"checkpoint-bytes": 4 * mebibyte, "segment-bytes": mebibyte, "log-bytes": 8 * mebibyte, "min-free-bytes": 8 * mebibyte}), noise(400)
+	for round := range 64 {
 		b.commit(fmt.Sprint(round), repeat(1000, func(i int) string { return putDocument(1000*round+i, data) }))
 	}
 	b.compact(0)
 	b.node.Disk.Set(disk.Health{Capacity: b.node.Disk.Used() + 7*mebibyte})
 	b.await("the disk is low", func() bool { return b.metric(b.node, "disk_low") == 1 })
-	for round := range 32 {
+	for round := range 64 {
 		b.commit(fmt.Sprint("delete", round), repeat(250, func(i int) string {
 			return fmt.Sprintf(`{"delete_document":{"collection":"c","id":"%06d"}}`, 1000*round+4*i)
 		}))

@@ -121,7 +121,14 @@ func TestPowerLossDoesNotUndoACompaction(t *testing.T) {
 		_, err := client.Call(b.ctx, b.db, commands.OpCompactCluster, &commands.PlainRequest{})
 		must(t, err)
 	}
-	_, err := b.node.CutPower(nil)
+	b.node.Kill()
+	manifest := filepath.Join(b.node.DataDir, "state", "manifest")
+	compacted, err := os.ReadFile(manifest)
+	must(t, err)
+	_, err = b.node.CutPower(nil)
+	if found, _ := os.ReadFile(manifest); !bytes.Equal(found, compacted) {
+		t.Error("an earlier manifest is back")
+	}
 	must(t, errors.Join(err, b.Start(b.ctx)))
 	if b.expectEvents("kept", 1, `"lasting"`); holds(b.node.DataDir, crashMark) {
 		t.Error("the erased bytes are back")

@@ -123,6 +123,22 @@ func TestASlowKeyHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestAReceiveWakesOnceABusyKeyIsFree(t *testing.T) {
+	o := newOffice(t)
+	o.ask("groups/create", `{"group":"g","set":"s"}`)
+	o.appendToEach(0, 20, 1)
+	const request = `{"group":"g","max":10,"batch":true}`
+	_, first := o.receiveBatch(10)
+	o.sleepers = map[string]sleeper{}
+	if events, _ := o.receiveBatch(10); events != 0 || o.look("groups/receive", request) {
+		t.Fatalf("got %d events, or no wait, while the key is busy", events)
+	}
+	o.ack(first)
+	if o.sleepers = map[string]sleeper{}; !o.look("groups/receive", request) {
+		t.Error("the receiver waits, though the key is free")
+	}
+}
+
 // Both the first receive and the deletion have more to do than one command may.
 func TestAGroupOverThousandsOfPartitions(t *testing.T) {
 	const partitions = 3000

@@ -69,11 +69,11 @@ const (
 func TestABuildGoesInStepsBesideWrites(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.close()
-	r.fill("default", 1500, numbered)
+	r.fill("default", 3000, numbered)
 	r.fill("p", 700, numbered)
 	r.now = r.now.Add(time.Second)
 	r.mustSend("resources/put", addIndex)
-	r.wantBuilds("i 249/2200 []")
+	r.wantBuilds("i 249/3700 []")
 	r.wantRefusal(commands.IndexNotReady, "documents/query", queryIndex)
 	r.wantRefusal(commands.IndexNotReady, "commit", checkedOnce)
 
@@ -88,11 +88,15 @@ func TestABuildGoesInStepsBesideWrites(t *testing.T) {
 	r.stepBuild()
 	r.install()
 	r.reopen()
-	r.wantBuilds("i 499/2200 []")
+	r.wantBuilds("i 499/3700 []")
+	for range 3 { // A count scans its first and last blocks, so a wrong total shows only in one between.
+		r.stepBuild()
+	}
+	r.mustCommit(deleteDocument("02900"))
 	r.runChores()
 	r.wantBuilds("")
 	got := []uint64{r.count(""), r.count(`,"before":0`), r.count(`,"from":900,"before":903`), r.count(`,"partition":"p"`), r.count(`,"partition":"young"`)}
-	if want := []uint64{1499, 3, 1, 700, 600}; !slices.Equal(got, want) {
+	if want := []uint64{2998, 3, 1, 700, 600}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -38,7 +38,8 @@ type flood struct {
 	prepare func(u user, name string) string
 }
 
-// Each of these has more than half of the work that one entry takes.
+// Each of these has more than half of the work that one entry takes, and is far quicker to accept than
+// to apply, so that they queue up.
 var floods = map[string]flood{
 	"wide feeds": {"event-feeds/open", func(_ user, name string) string {
 		return fmt.Sprintf(`"feed":%q,"sources":[%s],"partitions":[%s]`, name, listOf(50, `{"set":"s#"}`), listOf(1000, `"p#"`))
@@ -62,9 +63,6 @@ var floods = map[string]flood{
 	"checks of large documents": {"commit", func(u user, name string) string {
 		u.commit(fmt.Sprintf(`{"put_document":{"collection":"large","id":%q,"data":%s}}`, name, text(1<<19)))
 		return mutations(listOf(12, fmt.Sprintf(`{"check":{"collection":"large","id":%q,"expected_revision":1}}`, name)))
-	}},
-	"large commits": {"commit", func(_ user, name string) string {
-		return mutations(appendTo(name, "e", text(600<<10)))
 	}},
 }
 

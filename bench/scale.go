@@ -258,7 +258,7 @@ func (g growth) operate(ctx context.Context) error {
 	for _, timed := range []func(context.Context, string, func() error) error{g.atRest, g.underLoad} {
 		events = g.events()
 		err := timed(ctx, "backup", func() error {
-			_, err := output(g.cli(ctx, "backup", "create", backup))
+			_, err := output(g.cli(ctx, "backup", "create", "--yes", backup))
 			return err
 		})
 		if err == nil {

@@ -215,7 +215,8 @@ func TestStalledSendersUseUpTheBudgetAndLoseIt(t *testing.T) {
 				}
 				return admin.call("commit", large).code == ""
 			})
-			same(t, "evictions were counted", admin.metric("evicted_connections_total") > 0, true)
+			// The commit may have had its turn before any sender had stalled for long enough.
+			eventually(t, "evictions are counted", func() bool { return admin.metric("evicted_connections_total") > 0 })
 		})
 	}
 }
